@@ -1,0 +1,1 @@
+"""Running a kernel: on CUDA, on the CPU, or compiled offline."""

@@ -1,0 +1,57 @@
+"""Checks on a kernel's arguments that give the same verdict on every device."""
+
+import enum
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+SCALARS = (int, float, complex, np.number, np.bool_, enum.Enum)
+
+
+def check_count(kernel: str, expected: int, args: tuple[Any, ...]) -> None:
+    if len(args) != expected:
+        raise TypeError(f"Kernel `{kernel}` takes {expected} arguments. Received: {len(args)}")
+
+
+def unusable(kernel: str, value: Any) -> TypeError:
+    return TypeError(
+        f"Kernel `{kernel}` takes numbers, keys, arrays on the source's device, and tuples of "
+        "these. Make an array with batch.empty, or upload a constant one with batch.resident. "
+        f"Received: {type(value).__module__}.{type(value).__qualname__}"
+    )
+
+
+def host_array_on_gpu(kernel: str) -> TypeError:
+    return TypeError(
+        f"Kernel `{kernel}` runs on a GPU and was given a NumPy array, which would be copied there "
+        "and back at every launch. Pass batch.resident(array) for a constant, or make the array "
+        "with batch.empty."
+    )
+
+
+def host_signature(kernel: str, args: tuple[Any, ...]) -> Hashable:
+    """Returns a key that differs wherever Numba's types would, at a fraction of their cost."""
+    parts: list[Hashable] = []
+    for value in args:
+        kind = type(value)
+        if isinstance(value, np.ndarray):
+            if value.dtype == np.float16:
+                raise NotImplementedError(
+                    f"Kernel `{kernel}` uses float16, which the CPU runner does not support. "
+                    "Have it write float32, and cast the result with `astype`."
+                )
+            flags = value.flags
+            layout = flags.c_contiguous, flags.f_contiguous, flags.writeable, flags.aligned
+            parts.append((kind, value.dtype, value.ndim, layout))
+        elif kind is int:
+            if not -(2**63) < value < 2**64:
+                raise OverflowError(f"Kernel `{kernel}` takes 64-bit integers. Received: {value}")
+            parts.append(value >= 2**63)
+        elif isinstance(value, tuple):
+            parts.append((kind, host_signature(kernel, value)))
+        elif isinstance(value, SCALARS):
+            parts.append(kind)
+        else:
+            raise unusable(kernel, value)
+    return tuple(parts)

@@ -1,0 +1,1 @@
+"""Compiles an unmodified Numba CUDA kernel to native code for the CPU."""

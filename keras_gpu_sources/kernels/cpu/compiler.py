@@ -1,0 +1,203 @@
+"""Numba's CPU pipeline, with one more pass that swaps the parts of `numba.cuda` for our own.
+
+The pass works on Numba's IR, so it needs no source code and leaves the user's function as it is.
+
+A kernel whose threads meet, through a barrier or shared memory, is *cooperative*. It becomes a
+generator that yields at each barrier. A generator cannot yield from a function that it calls,
+so the cooperative device functions are inlined into it first.
+"""
+
+import inspect
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core import compiler, ir, ir_utils, postproc
+from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.inline_closurecall import InlineWorker
+from numba.core.untyped_passes import InlineClosureLikes
+
+from keras_gpu_sources.kernels.cpu import arithmetic, collectives, features, memory
+from keras_gpu_sources.kernels.cpu.features import Feature
+
+# As on CUDA: no allocation, no reference counts and no ZeroDivisionError.
+NATIVE = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+INTERNAL = {**NATIVE, "no_cpython_wrapper": True}
+
+_ported: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_cooperative: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
+
+class UnsupportedFeature(Exception):
+    """Its message completes the sentence "The kernel uses ..."."""
+
+
+def port(function: Any) -> Any:
+    """Returns the CPU version of a kernel or a device function."""
+    if function not in _ported:
+        options = getattr(function, "targetoptions", {})
+        _ported[function] = numba.njit(
+            function.py_func,
+            pipeline_class=_Compiler,
+            boundscheck=True,
+            fastmath=False,
+            forceinline=bool(options.get("forceinline")),
+            **INTERNAL,
+        )
+    return _ported[function]
+
+
+def is_cooperative(function: Any, callers: tuple[Any, ...] = ()) -> bool:
+    """Looks through all that `function` calls, and raises if the CPU lacks any of it."""
+    if function.py_func in _cooperative:
+        return _cooperative[function.py_func]
+    if function in callers:
+        return False
+
+    found = False
+    func_ir = _read(function.py_func)
+    known = features.constants(func_ir)
+    for statement in features.assignments(func_ir):
+        value = features.evaluate(statement.value, known)
+        if isinstance(value, Feature):
+            if not value.is_supported:
+                place = f"{statement.loc.filename}:{statement.loc.line}"
+                raise UnsupportedFeature(f"cuda.{value} ({place})")
+            found |= value == features.SHARED_ARRAY or value in collectives.OPERATIONS
+        elif features.is_jitted(value):
+            found |= is_cooperative(value, (*callers, function))
+        else:
+            found |= value is collectives.wait
+    _cooperative[function.py_func] = found
+    return found
+
+
+def _read(py_func: Callable[..., Any]) -> Any:
+    return compiler.run_frontend(py_func, inline_closures=True)
+
+
+class _Translation:
+    """Rewrites the IR of one function, and of whatever is inlined into it."""
+
+    def __init__(self, cooperative: bool) -> None:
+        self.cooperative = cooperative
+        self.shared = memory.Layout()
+        self.locals = memory.Layout()
+
+    def rewrite(self, func_ir: Any, callers: tuple[Any, ...] = ()) -> None:
+        py_func = func_ir.func_id.func
+        if py_func in callers:
+            raise UnsupportedFeature(f"a barrier or shared memory in recursive {py_func.__name__}")
+        known = features.constants(func_ir)
+        to_inline = []
+        for label, block in func_ir.blocks.items():
+            statements, block.body = block.body, []
+            for index, statement in enumerate(statements):
+                if isinstance(statement, ir.Assign):
+                    source = statement.value
+                    if isinstance(source, ir.Expr) and source.op == "call":
+                        callee = _replacement(known.get(source.func.name))
+                        if features.is_jitted(callee) and is_cooperative(callee):
+                            to_inline.append((statement, callee))
+                        else:
+                            self._rewrite_call(block, statement, callee, (py_func, label, index))
+                    else:
+                        _rewrite_value(block, statement, features.evaluate(source, known))
+                block.body.append(statement)
+
+        for statement, callee in to_inline:
+            callee_ir = _read(callee.py_func)
+            self.rewrite(callee_ir, (*callers, py_func))
+            _inline(func_ir, statement, callee_ir)
+
+    def _rewrite_call(self, block: Any, statement: Any, callee: Any, site: Any) -> None:
+        call = statement.value
+        if callee is collectives.wait:
+            statement.value = ir.Yield(call.args[0], call.loc, index=None)
+        elif isinstance(callee, Feature):
+            if callee == features.SHARED_ARRAY:
+                array = memory.shared_array(self.shared, site)
+            elif self.cooperative:
+                array = memory.frame_array(self.locals, site)
+            else:
+                array = memory.stack_array()
+            call.func = _load(block, array, call.loc)
+            # Every array is aligned for the widest load that a CPU needs.
+            call.args = call.args[:2]
+            call.kws = [(name, value) for name, value in call.kws if name != "alignment"]
+        elif (callee is max or callee is min) and len(call.args) == 2:
+            call.func = _load(block, arithmetic.OF_TWO[callee], call.loc)
+
+
+def _replacement(value: Any) -> Any:
+    if isinstance(value, Feature):
+        return features.FUNCTIONS.get(value, value)
+    return arithmetic.MATH.get(value, value) if inspect.isbuiltin(value) else value
+
+
+def _rewrite_value(block: Any, statement: Any, value: Any) -> None:
+    new, loc = _replacement(value), statement.loc
+    if isinstance(new, Feature) and new in features.REGISTERS:
+        statement.value = ir.Expr.call(_load(block, features.REGISTERS[new], loc), (), (), loc)
+    elif features.is_jitted(new) and not is_cooperative(new):
+        statement.value = ir.Global(new.py_func.__name__, port(new), loc)
+    elif isinstance(new, Feature) or features.is_jitted(new) or new is collectives.wait:
+        # Nothing reads it any more: each use is rewritten where it stands.
+        statement.value = ir.Const(None, loc)
+    elif new is not value:
+        statement.value = ir.Global(str(value), new, loc)
+
+
+def _load(block: Any, value: Any, loc: Any) -> Any:
+    variable = block.scope.redefine("$cuda", loc)
+    block.body.append(ir.Assign(ir.Global("cuda", value, loc), variable, loc))
+    return variable
+
+
+def _inline(func_ir: Any, call: Any, callee_ir: Any) -> None:
+    for block in func_ir.blocks.values():
+        for index, statement in enumerate(block.body):
+            if statement is call:
+                func_ir._definitions = ir_utils.build_definitions(func_ir.blocks)
+                InlineWorker(validator=None).inline_ir(func_ir, block, index, callee_ir, ())
+                return
+
+
+def _pause_at_start(func_ir: Any) -> None:
+    """Makes the function a generator, even if it shares memory and has no barrier."""
+    entry = func_ir.blocks[min(func_ir.blocks)]
+    loc = entry.loc
+    lanes, unused = entry.scope.redefine("$lanes", loc), entry.scope.redefine("$unused", loc)
+    entry.insert_before_terminator(ir.Assign(ir.Const(collectives.WHOLE_BLOCK, loc), lanes, loc))
+    entry.insert_before_terminator(ir.Assign(ir.Yield(lanes, loc, index=None), unused, loc))
+    func_ir.is_generator = func_ir.func_id.is_generator = True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Translate(FunctionPass):
+    _name = "keras_gpu_sources_translate"
+
+    def __init__(self) -> None:
+        FunctionPass.__init__(self)
+
+    def run_pass(self, state: Any) -> bool:
+        func_ir = state.func_ir
+        translation = _Translation(_cooperative[state.func_id.func])
+        translation.rewrite(func_ir)
+        # Each array declaration has just become a new intrinsic, which Numba must be told of.
+        state.typingctx.refresh()
+        if translation.cooperative:
+            _pause_at_start(func_ir)
+        func_ir._definitions = ir_utils.build_definitions(func_ir.blocks)
+        postproc.PostProcessor(func_ir).run()
+        state.metadata["shared"], state.metadata["locals"] = translation.shared, translation.locals
+        return True
+
+
+class _Compiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.add_pass_after(_Translate, InlineClosureLikes)
+        pipeline.finalize()
+        return [pipeline]

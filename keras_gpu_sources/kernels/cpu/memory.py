@@ -1,0 +1,107 @@
+"""Local, shared and constant arrays."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from numba.core import cgutils, errors, types
+from numba.core.typing.npydecl import parse_dtype
+from numba.extending import intrinsic
+
+from keras_gpu_sources.kernels.cpu import thread
+from keras_gpu_sources.kernels.cpu.thread import I8, I64
+
+_ALIGNMENT = 16
+
+
+def aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+class Layout:
+    """Gives each place in the source that declares an array its own bytes, as CUDA does."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._offsets: dict[Hashable, int] = {}
+
+    def offset(self, site: Hashable, size: int) -> int:
+        if (site, size) not in self._offsets:
+            self._offsets[site, size] = self.size
+            self.size += aligned(size)
+        return self._offsets[site, size]
+
+
+def stack_array() -> Any:
+    """`cuda.local.array`, in a function that runs to its end without a pause."""
+
+    def allocate(builder: Any, size: int) -> Any:
+        with builder.goto_entry_block():
+            data = builder.alloca(I8, size)
+            data.align = _ALIGNMENT
+            cgutils.memset(builder, data, I64(size), 0)
+        return data
+
+    return _declaration("cuda.local.array", allocate)
+
+
+def frame_array(layout: Layout, site: Hashable) -> Any:
+    """`cuda.local.array`, in a thread that gives up its stack at each barrier."""
+
+    def allocate(builder: Any, size: int) -> Any:
+        base = builder.load(thread.address(builder, 4 * thread.LOCALS, I8.as_pointer()))
+        return builder.gep(base, [I64(layout.offset(site, size))])
+
+    return _declaration("cuda.local.array", allocate)
+
+
+def shared_array(layout: Layout, site: Hashable) -> Any:
+    """`cuda.shared.array`. Dynamic memory comes first, and the fixed arrays follow it."""
+
+    def allocate(builder: Any, size: int) -> Any:
+        if size == 0:
+            return thread.address(builder, thread.SHARED, I8)
+        dynamic = builder.add(thread.read(builder, thread.DYNAMIC_BYTES), I64(_ALIGNMENT - 1))
+        start = builder.and_(dynamic, I64(-_ALIGNMENT))
+        start = builder.add(start, I64(thread.SHARED + layout.offset(site, size)))
+        return thread.address(builder, start, I8)
+
+    return _declaration("cuda.shared.array", allocate, may_be_dynamic=True)
+
+
+def _declaration(
+    name: str, allocate: Callable[[Any, int], Any], may_be_dynamic: bool = False
+) -> Any:
+    @intrinsic(prefer_literal=True)
+    def array(typing_context: Any, shape: Any, dtype: Any) -> Any:
+        literals = list(shape) if isinstance(shape, types.BaseTuple) else [shape]
+        if not all(isinstance(size, types.IntegerLiteral) for size in literals):
+            raise errors.TypingError(f"The shape of a {name} must be constant. Received: {shape}")
+        sizes = [size.literal_value for size in literals]
+        dynamic = may_be_dynamic and sizes == [0]
+        if min(sizes) < 1 and not dynamic:
+            raise errors.TypingError(f"The shape of a {name} must be positive. Received: {sizes}")
+        item = parse_dtype(dtype)
+        if item is None:
+            raise errors.TypingError(f"{name} needs a dtype such as float32. Received: {dtype}")
+        array_type = types.Array(item, len(sizes), "C")
+
+        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            itemsize = context.get_abi_sizeof(context.get_data_type(item))
+            data = allocate(builder, itemsize * math.prod(sizes))
+            extents = sizes
+            if dynamic:
+                extents = [builder.udiv(thread.read(builder, thread.DYNAMIC_BYTES), I64(itemsize))]
+            return thread.make_array(context, builder, array_type, data, extents)
+
+        return array_type(shape, dtype), codegen
+
+    return array
+
+
+@intrinsic
+def const_array_like(typing_context: Any, array: Any) -> Any:
+    """Numba has already frozen a global array into the code."""
+    if isinstance(array, types.Array):
+        return array(array), lambda context, builder, signature, args: args[0]
+    return None

@@ -1,0 +1,111 @@
+"""Launches a Numba CUDA kernel on the CPU."""
+
+import functools
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import errors
+from numba.core.compiler_lock import global_compiler_lock
+
+from keras_gpu_sources.kernels import arguments, workers
+from keras_gpu_sources.kernels.cpu import compiler, loops, memory, thread
+from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape
+
+_PLAN, _FRAMES, _STATUS = numba.int64[::1], numba.uint8[:, ::1], numba.int64[::1]
+
+_programs: weakref.WeakKeyDictionary[Any, dict[Hashable, "_Program"]] = weakref.WeakKeyDictionary()
+
+
+def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape) -> None:
+    name = kernel.py_func.__name__
+    key = arguments.host_signature(name, args)
+    try:
+        program = _programs[kernel][key]
+    except KeyError:
+        program = None
+    if program is None:
+        arguments.check_count(name, kernel.py_func.__code__.co_argcount, args)
+        types = tuple(numba.typeof(arg) for arg in args)
+        program = workers.on_fresh_stack(functools.partial(_compile, kernel, types))
+        _programs.setdefault(kernel, {})[key] = program
+    program.launch(args, shape)
+
+
+@global_compiler_lock
+def _compile(kernel: Any, types: tuple[Any, ...]) -> "_Program":
+    name = kernel.py_func.__name__
+    try:
+        return _Program(kernel, types)
+    except compiler.UnsupportedFeature as error:
+        raise NotImplementedError(
+            f"Kernel `{name}` uses {error}, which the CPU runner does not support. "
+            "Rewrite that part, or run on a GPU."
+        ) from None
+    except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
+        raise TypeError(
+            f"Kernel `{name}` does not compile for ({', '.join(map(str, types))}). "
+            f"{_advice(str(error))}\n{error}"
+        ) from None
+
+
+def _advice(message: str) -> str:
+    if "NRT required" in message:
+        return "A kernel cannot allocate: use cuda.local.array, or pass in a batch.empty array."
+    if "setitem(readonly" in message or "Cannot modify readonly" in message:
+        return "It writes to a read-only array, such as one from batch.resident."
+    return "Numba says:"
+
+
+class _Program:
+    """A kernel, compiled for one set of argument types."""
+
+    def __init__(self, kernel: Any, types: tuple[Any, ...]) -> None:
+        self._name = kernel.py_func.__name__
+        self._cooperative = compiler.is_cooperative(kernel)
+        body = compiler.port(kernel)
+        body.compile(types)
+        result = body.overloads[types]
+        self._shared_bytes = result.metadata["shared"].size
+        packed = numba.types.StarArgTuple.from_types(types)
+        if self._cooperative:
+            context = result.target_context
+            generator = context.get_data_type(result.signature.return_type)
+            generator_bytes = memory.aligned(context.get_abi_sizeof(generator))
+            self._frame_bytes = generator_bytes + result.metadata["locals"].size
+            self._loop = loops.cooperative_loop(body, generator_bytes, self._shared_bytes)
+            self._run = self._loop.compile((_PLAN, _FRAMES, _STATUS, packed))
+        else:
+            self._loop = loops.independent_loop(body)
+            self._run = self._loop.compile((_PLAN, packed))
+        self._scheduler = workers.Scheduler(whole_blocks=self._cooperative)
+
+    def launch(self, args: tuple[Any, ...], shape: LaunchShape) -> None:
+        if memory.aligned(shape.shared_memory) + self._shared_bytes > MAX_SHARED_BYTES:
+            raise ValueError(
+                f"Kernel `{self._name}` needs {self._shared_bytes} bytes of fixed and "
+                f"{shape.shared_memory} of dynamic shared memory, and a block has "
+                f"{MAX_SHARED_BYTES} in all. Use smaller tiles."
+            )
+        self._scheduler.run(functools.partial(self._work, args, shape), shape)
+
+    def _work(self, args: tuple[Any, ...], shape: LaunchShape, plan: np.ndarray) -> int:
+        registers = thread.attach()
+        try:
+            if not self._cooperative:
+                return self._run(plan, args)
+            frames = np.empty((shape.threads_per_block, self._frame_bytes), np.uint8)
+            return self._run(plan, frames, np.empty(len(frames), np.int64), args)
+        except Exception as error:
+            x, y, z, *block = registers[: thread.BLOCK_DIM].tolist()
+            place = f"Kernel `{self._name}`, thread {(x, y, z)} of block {tuple(block)}"
+            if type(error) is not IndexError:
+                error.add_note(f"{place}.")
+                raise
+            shapes = ", ".join(str(arg.shape) for arg in args if isinstance(arg, np.ndarray))
+            raise IndexError(
+                f"{place}: an index is out of bounds. Its arrays have shapes {shapes}. A launch "
+                "can have more threads than rows, so guard with `if i < x.shape[0]`."
+            ) from None
