@@ -3,7 +3,11 @@
 import importlib
 from typing import Any
 
+from keras_gpu_sources.devices.memory_growth import request_memory_growth as _request_memory_growth
+
 __version__ = "0.1.0"
+
+_WORKER_FLAG = "KERAS_GPU_SOURCES_WORKER"  # set in the processes of a SampleSource
 
 # Names load on first use, so that the layers need no Numba and a sample worker no Keras.
 _MODULES = ("callbacks", "layers", "ops", "random")
@@ -19,6 +23,8 @@ _HOMES = {
     "preview": "previewing",
 }
 __all__ = [*_HOMES, *_MODULES]
+
+_request_memory_growth()
 
 
 def __getattr__(name: str) -> Any:

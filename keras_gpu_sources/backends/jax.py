@@ -1,0 +1,136 @@
+"""Handing buffers to JAX."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+
+from keras_gpu_sources.backends.handover import (
+    Handover,
+    Placement,
+    Replica,
+    Tensor,
+    missing_device,
+    unsupported_device,
+)
+from keras_gpu_sources.devices.base import Array, DeviceName, Ready
+from keras_gpu_sources.devices.pool import Fence
+
+_tick = jax.jit(lambda value: value + 1)
+
+
+@functools.cache
+def _devices() -> dict[DeviceName, Any]:
+    cpus = jax.local_devices(backend="cpu") if _has_backend("cpu") else []
+    gpus = jax.local_devices(backend="cuda") if _has_backend("cuda") else []
+    return {DeviceName("cpu", number): cpu for number, cpu in enumerate(cpus)} | {
+        DeviceName("cuda", gpu.local_hardware_id): gpu for gpu in gpus
+    }
+
+
+def _has_backend(name: str) -> bool:
+    try:
+        return bool(jax.local_devices(backend=name))
+    except RuntimeError:
+        return False
+
+
+def _device_name(device: Any) -> DeviceName:
+    for name, known in _devices().items():
+        if known == device:
+            return name
+    raise unsupported_device("JAX", device)
+
+
+@functools.cache
+def _zero_on(device: DeviceName) -> Tensor:
+    return jax.device_put(np.float32(0), _devices()[device])
+
+
+def _mark(device: DeviceName) -> Callable[[], object]:
+    # JAX drops a buffer once its last use is queued. A device runs its computations in order, so
+    # when this tiny one is done, so are they. On the CPU that only keeps Python from running
+    # dozens of steps ahead, each with a buffer of its own.
+    return _tick(_zero_on(device)).block_until_ready
+
+
+def _joined_shape(parts: Sequence[Tensor], shares: int) -> tuple[int, ...]:
+    first = parts[0]
+    if first.ndim == 0 or any(part.shape != first.shape for part in parts):
+        raise ValueError(
+            "Under `keras.distribution` every output needs a batch axis, and the same shape on "
+            f"each device. Received: shapes {[part.shape for part in parts]}"
+        )
+    return (first.shape[0] * shares, *first.shape[1:])
+
+
+def _join(sharding: Any, shares: int, parts: Sequence[Tensor]) -> Tensor:
+    shape = _joined_shape(parts, shares)
+    return jax.make_array_from_single_device_arrays(shape, sharding, list(parts))
+
+
+class _LocalRows:
+    """This process's rows of a batch that spans several, for Keras to join into a global array.
+
+    Keras cuts out each device's rows. From a real array JAX would move them between devices;
+    this answers with the part that was made there.
+    """
+
+    def __init__(self, shares: Sequence[int], parts: Sequence[Tensor]) -> None:
+        by_share = dict(zip(shares, parts, strict=True))
+        self._parts = [by_share[share] for share in sorted(by_share)]
+        self.shape = _joined_shape(parts, len(by_share))
+        self.dtype, self.ndim = parts[0].dtype, parts[0].ndim
+
+    def __getitem__(self, index: tuple[slice, ...]) -> Tensor:
+        return self._parts[(index[0].start or 0) * len(self._parts) // self.shape[0]]
+
+
+class JaxHandover(Handover):
+    def default_device(self) -> DeviceName:
+        (device,) = jax.device_put(np.float32(0)).devices()
+        return _device_name(device)
+
+    def require(self, device: DeviceName) -> None:
+        if device != DeviceName("cpu") and device not in _devices():
+            raise missing_device("JAX", device, list(_devices()))
+
+    def distribution(self, model: Any, device: DeviceName | None) -> Placement | None:
+        distribution = keras.distribution.distribution()
+        if distribution is None:
+            return None
+        sharding = distribution.get_data_layout((None,)).backend_layout
+        size = sharding.mesh.size
+        (rows,) = sharding.shard_shape((size,))
+        local = sharding.addressable_devices_indices_map((size,))
+        replicas = tuple(
+            Replica(_device_name(owner), (index[0].start or 0) // rows)
+            for owner, index in local.items()
+        )
+        shares = size // rows
+        if model is None or sharding.is_fully_addressable:
+            return Placement(replicas, shares, functools.partial(_join, sharding, shares))
+        local_shares = [replica.share for replica in replicas]
+        return Placement(replicas, shares, functools.partial(_LocalRows, local_shares))
+
+    def dtype_for(self, dtype: np.dtype, device: DeviceName) -> np.dtype:
+        return jax.dtypes.canonicalize_dtype(dtype)
+
+    def import_arrays(self, arrays: list[Array], ready: Ready, device: DeviceName) -> list[Tensor]:
+        if device.kind == "cpu":
+            # This shares aligned host memory. It names no device unless it must, because an array
+            # that is committed to the CPU would pull the whole step off the GPU.
+            return jax.device_put(arrays, _devices()[device] if device.number else None)
+        with ready.ordered():
+            return [jax.dlpack.from_dlpack(array) for array in arrays]
+
+    def fence(self, device: DeviceName) -> Fence | None:
+        if device.kind == "cpu" and not device.number:
+            device = self.default_device()
+        return functools.partial(_mark, device)
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        return jax.numpy.copy(tensor)

@@ -1,0 +1,132 @@
+"""The one interface that the CPU and CUDA devices share."""
+
+import contextlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_gpu_sources.devices.pool import Pool
+
+Array = Any  # NumPy's on the CPU, CuPy's on a GPU
+Shape = tuple[int, ...]
+
+
+class DeviceName(NamedTuple):
+    """A device's kind, "cpu" or "cuda", and its number. For a GPU that is CUDA's own number."""
+
+    kind: str
+    number: int = 0
+
+    @classmethod
+    def parse(cls, text: object) -> "DeviceName":
+        match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", text) if isinstance(text, str) else None
+        if match is None:
+            raise ValueError(
+                'Unknown device. Use "auto", "cpu", "cpu:N", "cuda" or "cuda:N". '
+                f"Received: device={text!r}"
+            )
+        return cls(match[1], int(match[2] or 0))
+
+    def __str__(self) -> str:
+        return "cpu" if self == ("cpu", 0) else f"{self.kind}:{self.number}"
+
+
+class Ready:
+    """The moment at which a batch is complete. On the CPU it has always passed."""
+
+    def wait(self) -> None:
+        """Blocks the calling thread until the batch is complete."""
+
+    def ordered(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which a DLPack import queues a wait for this batch, and no later one."""
+        return contextlib.nullcontext()
+
+
+class Device(ABC):
+    """Where a routine runs. Every call that touches memory belongs inside `activate()`."""
+
+    xp: Any
+    stream: Any = None
+
+    def __init__(self, name: DeviceName) -> None:
+        self.name = name
+        self.pool = Pool()
+
+    def activate(self) -> contextlib.AbstractContextManager[Any]:
+        """Makes this device and its stream current on the calling thread."""
+        return contextlib.nullcontext()
+
+    def finish(self) -> Ready:
+        """Marks the end of the work for one batch."""
+        return Ready()
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> tuple[object, int]:
+        """Returns the owner and the aligned address of new memory, or raises `MemoryError`."""
+
+    @abstractmethod
+    def view(self, owner: object, address: int, shape: Shape, dtype: np.dtype) -> Array:
+        """A C-ordered array at `address`. It, and every view of it, keeps `owner` alive."""
+
+    @abstractmethod
+    def address_of(self, array: Array) -> int | None:
+        """Where `array` starts, if it is a C-ordered array of this device's own type."""
+
+    @abstractmethod
+    def adopt(self, value: Any) -> Array:
+        """Views another library's array, without a copy, as one that `copy` accepts."""
+
+    @abstractmethod
+    def copy(self, target: Array, source: Array) -> None:
+        """Copies an adopted array into `target`, casting it to the target's dtype."""
+
+    @abstractmethod
+    def write(self, target: Array, fill: Callable[[np.ndarray], object]) -> None:
+        """Sets `target` to what `fill` writes into a host array of the same shape and dtype."""
+
+    @abstractmethod
+    def zero(self, target: Array) -> None:
+        """Sets every byte of `target` to zero."""
+
+    @abstractmethod
+    def gather(self, target: Array, source: Array, rows: Array) -> None:
+        """Sets `target` to `source[rows]`."""
+
+    @abstractmethod
+    def keep(self, value: Any) -> Array:
+        """Returns `value` as a C-ordered array on this device, outside the pool."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> np.ndarray:
+        """Waits for `array` and returns a copy of it. For diagnosis, never for training."""
+
+
+def is_array(value: object) -> bool:
+    """Whether `value` speaks one of the array protocols that a device can read."""
+    protocols = ("__dlpack__", "__cuda_array_interface__", "__array__")
+    return any(hasattr(type(value), name) or hasattr(value, name) for name in protocols)
+
+
+def is_on_gpu(value: Any) -> bool:
+    """Whether an array's memory belongs to a CUDA device."""
+    if hasattr(value, "__dlpack_device__"):
+        return int(value.__dlpack_device__()[0]) in (2, 13)  # kDLCUDA, kDLCUDAManaged
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def as_host_array(value: Any) -> np.ndarray:
+    """Views any library's host array as NumPy's."""
+    if hasattr(value, "detach"):  # torch does not export a tensor that tracks gradients
+        value = value.detach()
+    return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+
+
+def format_bytes(nbytes: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if nbytes < 1024:
+            return f"{nbytes:.4g} {unit}"
+        nbytes /= 1024
+    return f"{nbytes:.4g} TiB"

@@ -1,0 +1,1 @@
+"""The three sources, the `Batch` that a routine fills, and the path from there to Keras."""

@@ -1,0 +1,173 @@
+"""The argument of a routine."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from keras_gpu_sources.devices.base import Array, Device, Shape
+from keras_gpu_sources.kernels import fills, keys
+from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.sources.arguments import whole_number
+from keras_gpu_sources.sources.residents import Residents
+from keras_gpu_sources.sources.workspace import Workspace
+
+ShapeLike = int | Sequence[int]
+
+
+def _as_shape(shape: Any) -> Shape:
+    try:
+        lengths = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError:
+        raise TypeError(
+            f"`shape` must be an integer or a tuple of integers. Received: shape={shape!r}"
+        ) from None
+    if min(lengths, default=0) < 0:
+        raise ValueError(f"`shape` must have no negative length. Received: shape={shape!r}")
+    return lengths
+
+
+def _as_dtype(dtype: Any) -> np.dtype:
+    try:
+        parsed = np.dtype(dtype)
+    except TypeError:
+        parsed = None
+    if parsed is None or parsed.hasobject or parsed.kind in "SUMm" or not parsed.isnative:
+        raise TypeError(
+            f'`dtype` must be a numeric NumPy dtype, such as "float32". Received: dtype={dtype!r}'
+        )
+    return parsed
+
+
+class Batch:
+    """One device's part of one step: its size, its memory and its random numbers.
+
+    A source makes these and passes them to the routine. One is valid only during that call.
+
+    Attributes:
+        size: The number of rows to make on this device.
+        offset: The place of the first of them in the global batch.
+        step: The number of this batch, counted over all passes.
+        epoch: `step // num_batches`, or None for an endless source.
+        xp: The array module of the device: `cupy` or `numpy`.
+        stream: The CuPy stream that is current during the call, or None on the CPU.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        residents: Residents,
+        rows: range,
+        seed: int,
+        step: int,
+        epoch: int | None,
+    ) -> None:
+        self.size = len(rows)
+        self.offset = rows.start
+        self.step = step
+        self.epoch = epoch
+        self.xp = workspace.device.xp
+        self.stream = workspace.device.stream
+        self._open_workspace: Workspace | None = workspace
+        self._residents = residents
+        self._source_seed = seed
+        self._keys_given = 0
+
+    @property
+    def _workspace(self) -> Workspace:
+        if self._open_workspace is None:
+            raise RuntimeError(
+                f"The batch of step {self.step} was used after its routine returned. Use the "
+                "`batch` that each call gets, and do not keep it."
+            )
+        return self._open_workspace
+
+    @property
+    def _device(self) -> Device:
+        return self._workspace.device
+
+    @property
+    def seed(self) -> int:
+        """An integer fixed by the source's seed, the step and the offset, for other generators."""
+        return keys.make_seed(self._source_seed, self.step, self.offset)
+
+    def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
+        """A pooled array on the device, holding stale values. Returning it costs no copy."""
+        return self._workspace.empty(_as_shape(shape), _as_dtype(dtype))
+
+    def zeros(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
+        """Like `empty`, but filled with zeros."""
+        array = self.empty(shape, dtype)
+        self._device.zero(array)
+        return array
+
+    def launch(
+        self,
+        kernel: Any,
+        *args: Any,
+        grid: ShapeLike | None = None,
+        block: ShapeLike | None = None,
+        shared_memory: int = 0,
+    ) -> None:
+        """Runs a Numba CUDA kernel, a `cupy.RawKernel` or a `kgs.CudaKernel` on this device.
+
+        Args:
+            kernel: The kernel. With no GPU it is compiled for the CPU.
+            *args: Its arguments.
+            grid: Blocks, in one to three dimensions. By default, enough for one thread a row.
+            block: Threads in a block, in one to three dimensions.
+            shared_memory: Bytes of dynamic shared memory for each block.
+        """
+        launch(
+            kernel,
+            args,
+            rows=self.size,
+            grid=grid,
+            block=block,
+            shared_memory=shared_memory,
+            stream=self._device.stream,
+        )
+
+    def new_key(self) -> keys.Key:
+        """A key for `kgs.random`, independent of all others and fixed by seed, step and order."""
+        self._keys_given += 1
+        return keys.make_key(self._source_seed, self.step, self._keys_given - 1, self.offset)
+
+    def uniform(self, shape: ShapeLike) -> Array:
+        """A float32 array of uniform numbers in (0, 1). `shape[0]` must be `size`."""
+        array = self._empty_rows(shape)
+        fills.fill_uniform(array, self.new_key(), self.stream)
+        return array
+
+    def normal(self, shape: ShapeLike) -> Array:
+        """A float32 array of standard normal numbers. `shape[0]` must be `size`."""
+        array = self._empty_rows(shape)
+        fills.fill_normal(array, self.new_key(), self.stream)
+        return array
+
+    def rng_states(self, per_row: int = 1) -> Array:
+        """`size * per_row` states for `numba.cuda.random`, fixed by seed, step and row."""
+        per_row = whole_number("per_row", per_row)
+        states = self.empty(self.size * per_row, fills.RNG_STATE_DTYPE)
+        fills.fill_rng_states(states, self.new_key(), per_row, self.stream)
+        return states
+
+    def resident(self, array: np.ndarray) -> Array:
+        """This device's copy of a constant host array, uploaded the first time it is asked for.
+
+        The source keeps `array` and makes it read-only, since a change would not reach the device.
+        """
+        return self._residents.get(array, self._device, self.step)
+
+    def _empty_rows(self, shape: ShapeLike) -> Array:
+        if _as_shape(shape)[:1] != (self.size,):
+            raise ValueError(
+                f"Random numbers are drawn row by row, so `shape[0]` must be `batch.size`, which "
+                f"is {self.size}. Received: shape={shape!r}"
+            )
+        return self.empty(shape)
+
+    def _close(self) -> None:
+        self._open_workspace = None

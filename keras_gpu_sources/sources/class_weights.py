@@ -1,0 +1,101 @@
+"""`class_weight`, turned into sample weights on the device."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from keras_gpu_sources.devices.base import Array, DeviceName, is_array
+from keras_gpu_sources.sources import outputs
+from keras_gpu_sources.sources.batch import Batch
+
+_BLOCK = 256
+
+
+@cuda.jit
+def weigh(weights: Array, targets: Array, classes: Array, class_weights: Array) -> None:
+    """Looks up each row of `targets`, a label or one score a class, in the sorted `classes`."""
+    row = cuda.grid(1)
+    if row >= targets.shape[0]:
+        return
+    if targets.shape[1] == 1:
+        label = np.int64(math.floor(np.float64(targets[row, 0]) + 0.5))
+    else:
+        label = np.int64(0)
+        for column in range(1, targets.shape[1]):
+            if targets[row, column] > targets[row, label]:
+                label = column
+    low, high = 0, classes.shape[0] - 1
+    while low < high:
+        middle = (low + high) // 2
+        if classes[middle] < label:
+            low = middle + 1
+        else:
+            high = middle
+    weights[row] = class_weights[low] if classes[low] == label else np.float32(1)
+
+
+def _is_sparse(loss: Any) -> bool:
+    if isinstance(loss, list | tuple | dict):
+        return any(map(_is_sparse, loss.values() if isinstance(loss, dict) else loss))
+    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+    return "sparse" in name.lower()
+
+
+class ClassWeights:
+    """As in Keras, a class that the mapping leaves out has the weight 1."""
+
+    def __init__(self, class_weight: Mapping[Any, float], loss: Any) -> None:
+        try:
+            pairs = sorted((int(label), float(weight)) for label, weight in class_weight.items())
+        except (AttributeError, TypeError, ValueError):
+            raise ValueError(
+                "`class_weight` must be a dict from integer classes to numbers. "
+                f"Received: class_weight={class_weight!r}"
+            ) from None
+        classes, weights = zip(*pairs or [(0, 1.0)], strict=True)
+        self._table = (np.array(classes, np.int64), np.array(weights, np.float32))
+        self._uploaded: dict[DeviceName, list[Array]] = {}
+        # With a sparse loss the last axis of a sequence or a mask holds labels, not classes.
+        self._is_sparse = _is_sparse(loss)
+
+    def add_to(self, batch: Batch, data: Any) -> tuple[list[Array], outputs.Structure]:
+        """Returns `(x, y)` with the weights added, flattened."""
+        x, y, given, *_ = [*data, None, None] if isinstance(data, tuple | list) else [None] * 3
+        if given is not None:
+            raise ValueError(
+                "`class_weight` cannot be used with a source that gives sample weights. Multiply "
+                "the class weights into those, and leave `class_weight` out."
+            )
+        if not is_array(y):
+            raise ValueError(
+                "`class_weight` needs batches `(x, y)` whose `y` is one array. For several "
+                "targets, have the source give `(x, y, sample_weight)`."
+            )
+        device = batch._device
+        if device.name not in self._uploaded:
+            self._uploaded[device.name] = [device.keep(column) for column in self._table]
+        has_class_axis = y.ndim > 1 and (y.shape[-1] == 1 or not self._is_sparse)
+        weights = batch.empty(y.shape[:-1] if has_class_axis else y.shape)
+        if weights.size:
+            batch.launch(
+                weigh,
+                weights.reshape(-1),
+                _readable(batch, y).reshape(weights.size, -1),
+                *self._uploaded[device.name],
+                grid=-(-weights.size // _BLOCK),
+                block=_BLOCK,
+            )
+        return outputs.flatten((x, y, weights))
+
+
+def _readable(batch: Batch, y: Array) -> Array:
+    """`y` as a kernel can read it: on the device, in C order, and not a 16-bit float."""
+    dtype = y.dtype if y.dtype.kind in "iu" or y.dtype == np.float64 else np.dtype(np.float32)
+    if batch._device.address_of(y) is not None and y.dtype == dtype:
+        return y
+    copy = batch.empty(y.shape, dtype)
+    batch._device.copy(copy, y)
+    return copy

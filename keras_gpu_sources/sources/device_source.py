@@ -1,0 +1,86 @@
+"""A source whose batches a routine writes straight into device memory."""
+
+import contextlib
+from typing import Any
+
+from keras_gpu_sources.sources import arguments
+from keras_gpu_sources.sources.batch import Batch
+from keras_gpu_sources.sources.maker import Routine
+from keras_gpu_sources.sources.reader import Reader
+from keras_gpu_sources.sources.source import Source
+
+
+class DeviceSource(Source):
+    """Feeds Keras with batches that a routine makes on the device.
+
+    The routine gets a `Batch` and returns `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`, each
+    part an array or a nested dict, list or tuple of arrays. Instead of passing one, a subclass
+    may define `generate`.
+
+    >>> def simulate(batch):
+    ...     x = batch.normal((batch.size, 16))
+    ...     return x, x.sum(axis=1, keepdims=True)
+    >>> x, y = DeviceSource(simulate, batch_size=64, num_batches=100)[0]
+    >>> tuple(x.shape), tuple(y.shape)
+    ((64, 16), (64, 1))
+
+    Args:
+        routine: Called as `routine(batch)` for each step, and for each replica.
+        batch_size: The rows in a batch, over all replicas.
+        num_batches: The steps in a pass. With None the source is endless.
+        seed: Fixes all random numbers. None draws one that `keras.utils.set_random_seed` controls.
+        device: "auto" for the one that Keras trains on, or "cpu", "cpu:N", "cuda" or "cuda:N".
+        prefetch: How many batches are made ahead. With 0 the routine runs on the caller's thread.
+        isolated_stream: A promise that the routine uses `batch.stream` and no other stream, not
+            even the default one. It lets generation overlap training on torch.
+    """
+
+    def __init__(
+        self,
+        routine: Routine | None = None,
+        *,
+        batch_size: int,
+        num_batches: int | None = None,
+        seed: int | None = None,
+        device: str = "auto",
+        prefetch: int = 2,
+        isolated_stream: bool = False,
+    ) -> None:
+        if routine is not None:
+            arguments.function("routine", routine, "routine(batch)")
+        elif type(self).generate is DeviceSource.generate:
+            raise TypeError("Pass a `routine`, or define `generate(self, batch)` in a subclass.")
+        self._given_routine = routine
+        super().__init__(
+            batch_size=batch_size,
+            num_batches=num_batches,
+            seed=seed,
+            device=device,
+            prefetch=prefetch,
+            isolated_stream=arguments.flag("isolated_stream", isolated_stream),
+        )
+
+    @property
+    def batch_size(self) -> int:
+        """The rows in a batch, over all replicas. It may be changed between passes."""
+        return self._batch_size
+
+    @batch_size.setter
+    def batch_size(self, batch_size: int) -> None:
+        self._batch_size = arguments.batch_size(batch_size)
+
+    def generate(self, batch: Batch) -> Any:
+        """Makes one device's part of one step. By default it calls `routine`."""
+        if self._given_routine is None:
+            raise NotImplementedError("This source has no `routine` for `generate` to call.")
+        return self._given_routine(batch)
+
+    def _routine_for(self, steps: range, reader: Reader) -> contextlib.nullcontext[Routine]:
+        return contextlib.nullcontext(self.generate)
+
+    def _repeats(self, other: Any) -> bool:
+        return (
+            type(other) is type(self)
+            and other.seed == self.seed
+            and other._given_routine == self._given_routine
+        )

@@ -1,0 +1,84 @@
+"""Makes the next steps on a thread while the caller works on this one."""
+
+import itertools
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+# Keras never says that `fit` was interrupted, so a thread with nothing to do ends by itself.
+_IDLE_SECONDS = 1.0
+
+
+class _Worker(Generic[T]):
+    """Runs `make` on each requested step, in order. Its thread starts whenever there is work."""
+
+    def __init__(self, make: Callable[[int], T]) -> None:
+        self._make = make
+        self._requests: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._running = False
+        self._stopped = False
+
+    def request(self, step: int) -> None:
+        with self._lock:
+            self._requests.put(step)
+            if not self._running:
+                self._running = True
+                threading.Thread(target=self._run, name="kgs-prefetch").start()
+
+    def result(self) -> T:
+        value, error = self._results.get()
+        if error is not None:
+            raise error
+        return value
+
+    def stop(self) -> None:
+        # The garbage collector may call this on any thread, so it takes no lock.
+        self._stopped = True
+        self._requests.put(None)
+
+    def _run(self) -> None:
+        while not self._stopped:
+            try:
+                step = self._requests.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                with self._lock:  # or a request made just now would find no thread
+                    if self._requests.empty():
+                        self._running = False
+                        return
+                continue
+            if step is not None:
+                try:
+                    self._results.put((self._make(step), None))
+                except BaseException as error:
+                    self._results.put((None, error))
+                    return
+
+
+def prefetched(
+    make: Callable[[int], T], steps: Iterable[int], depth: int
+) -> Generator[T, None, None]:
+    """Yields `make(step)` for each step, with `depth` more being made meanwhile.
+
+    With `depth=0` there is no thread.
+    """
+    if depth == 0:
+        for step in steps:
+            yield make(step)
+        return
+    worker, remaining, requested = _Worker(make), iter(steps), 0
+    try:
+        while True:
+            for step in itertools.islice(remaining, depth + 1 - requested):
+                worker.request(step)
+                requested += 1
+            if requested == 0:
+                return
+            requested -= 1
+            yield worker.result()
+    finally:
+        worker.stop()
