@@ -30,9 +30,18 @@ def host_array_on_gpu(kernel: str) -> TypeError:
     )
 
 
+def check_device(kernel: str, array: Any, device: int) -> None:
+    """Refuses a CuPy array of another GPU: reading it would ruin the CUDA context for good."""
+    if array.data.device_id != device and array.size:
+        raise ValueError(
+            f"Kernel `{kernel}` runs on GPU {device} and was given an array on GPU "
+            f"{array.data.device_id}. batch.resident(host_array) gives each GPU its own copy."
+        )
+
+
 def host_signature(kernel: str, args: tuple[Any, ...]) -> Hashable:
     """Returns a key that differs wherever Numba's types would, at a fraction of their cost."""
-    parts: list[Hashable] = []
+    parts: list[Any] = []
     for value in args:
         kind = type(value)
         if isinstance(value, np.ndarray):

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from keras_gpu_sources.kernels.c import on_cpu
+from keras_gpu_sources.kernels.c.source import is_raw_kernel, require_source
 from keras_gpu_sources.kernels.cpu import runner
-from keras_gpu_sources.kernels.shapes import launch_shape
+from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, launch_shape
 
 
 def launch(
@@ -22,19 +25,33 @@ def launch(
     With a CuPy stream, which must be current like its device, it only queues the work.
     No reference to an argument outlives the call.
     """
-    if not is_numba_kernel(kernel):
-        raise TypeError(
-            "A kernel must be a @cuda.jit function, a cupy.RawKernel or a kgs.CudaKernel. "
-            f"Received: {kernel!r}"
-        )
-    shape = launch_shape(rows, grid, block, shared_memory)
-    if stream is None:
-        runner.launch(kernel, args, shape)
-    else:
-        from keras_gpu_sources.kernels import numba_gpu
+    if is_numba_kernel(kernel):
+        shape = launch_shape(rows, grid, block, shared_memory)
+        if stream is None:
+            runner.launch(kernel, args, shape)
+        else:
+            from keras_gpu_sources.kernels import numba_gpu
 
-        numba_gpu.launch(kernel, args, shape, stream)
+            numba_gpu.launch(kernel, args, shape, stream)
+    elif stream is None:
+        shape = launch_shape(rows, grid, block, shared_memory)
+        on_cpu.program(require_source(kernel)).launch(args, shape)
+    else:
+        from keras_gpu_sources.kernels.c import on_gpu
+
+        limit = MAX_SHARED_BYTES
+        if not isinstance(kernel, CudaKernel) and shared_memory > limit:
+            limit = kernel.max_dynamic_shared_size_bytes  # A RawKernel can opt in to more.
+        on_gpu.launch(kernel, args, launch_shape(rows, grid, block, shared_memory, limit), stream)
 
 
 def is_numba_kernel(kernel: Any) -> bool:
-    return type(kernel).__module__.startswith("numba.cuda.") and hasattr(kernel, "py_func")
+    """False for a CUDA C kernel. Anything that is neither is an error."""
+    if type(kernel).__module__.startswith("numba.cuda.") and hasattr(kernel, "py_func"):
+        return True
+    if isinstance(kernel, CudaKernel) or is_raw_kernel(kernel):
+        return False
+    raise TypeError(
+        "A kernel must be a @cuda.jit function, a cupy.RawKernel or a kgs.CudaKernel. Pass it "
+        f"as it is, with no [grid, block]. Received: {kernel!r}"
+    )

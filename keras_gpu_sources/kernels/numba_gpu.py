@@ -32,6 +32,7 @@ def _configure(
 
 def _convert(kernel: str, value: Any, device: int) -> Any:
     if isinstance(value, cupy.ndarray):
+        arguments.check_device(kernel, value, device)
         return _view(device, value.data.ptr, value.shape, value.strides, value.dtype)
     if isinstance(value, arguments.SCALARS):
         return value

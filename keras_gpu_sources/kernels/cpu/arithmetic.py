@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 
@@ -88,7 +89,7 @@ def _select(typing_context: Any, test: Any, a: Any, b: Any) -> Any:
     return signature, lambda context, builder, signature, args: builder.select(*args)
 
 
-MATH = {
+MATH: dict[Any, Any] = {
     # These three return floats on CUDA, and integers on the CPU.
     math.floor: _unary("llvm.floor"),
     math.ceil: _unary("llvm.ceil"),

@@ -5,7 +5,8 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, errors, types
+from numba import types
+from numba.core import cgutils, errors
 from numba.extending import intrinsic
 
 _UNSIGNED = (types.uint32, types.uint64)

@@ -3,7 +3,8 @@
 from typing import Any
 
 import numba
-from numba.core import cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from keras_gpu_sources.kernels.cpu import thread

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from numba.core import cgutils, errors, types
+from numba import types
+from numba.core import cgutils, errors
 from numba.core.typing.npydecl import parse_dtype
 from numba.extending import intrinsic
 

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import llvmlite.binding
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, errors, types
+from numba import types
+from numba.core import cgutils, errors
 from numba.extending import intrinsic
 
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, MAX_THREADS

@@ -1,0 +1,173 @@
+"""Builds a CUDA C kernel into a shared library for the CPU, and keeps it on disk."""
+
+import ctypes
+import hashlib
+import os
+import pathlib
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+
+from keras_gpu_sources.kernels.c.parameters import INCLUDE
+from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES
+
+_MAIN = """\
+#include "kgs_loops.h"
+#include "kernel.cu"
+#include <kgs/parameters.h>
+
+template <unsigned... Values>
+static const unsigned* kgs_list(kgs_detail::Codes<Values...>) {{
+  static const unsigned list[] = {{Values..., 0}};
+  return list;
+}}
+
+extern "C" {{
+__attribute__((visibility("default"))) const unsigned* kgs_parameters() {{
+  return kgs_list(kgs_detail::Parameters<decltype(&{name})>::type());
+}}
+
+__attribute__((visibility("default")))
+int64_t kgs_run(kgs_host::Plan* plan, void** args, kgs_host::Report* report) {{
+  return kgs_host::run<&{name}>(plan, args, report);
+}}
+}}
+"""
+_FLAGS = (
+    "-std=c++17",
+    "-O2",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-math-errno",
+    # CUDA code reinterprets pointers freely, and expects integers to wrap.
+    "-fno-strict-aliasing",
+    "-fwrapv",
+    # The same results on every CPU, with or without FMA.
+    "-ffp-contract=off",
+    "-w",
+    f"-DKGS_MAX_SHARED_BYTES={MAX_SHARED_BYTES}",
+    f"-I{INCLUDE / 'host'}",
+    f"-I{INCLUDE}",
+)
+_LONG_OPTIONS = {"--define-macro": "-D", "--undefine-macro": "-U", "--include-path": "-I"}
+_DYNAMIC_SHARED = re.compile(
+    r"extern\s+__shared__\s+(?:__align__\(.*?\)\s+)?([\w:<>, ]+?)\s+(\w+)\s*\[\s*\]\s*;"
+)
+_GPU_ONLY = re.compile(
+    r"\b(__(?:shfl|ballot|any|all|match|reduce)\w*_sync|__activemask|__syncwarp|__syncthreads\w*"
+    r"|__shared__|cooperative_groups|__half\w*|__nv_bfloat\w*|cuda_(?:fp|bf)\d+|cuComplex|wmma"
+    r"|curand\w*|tex\dD\w*|surf\dD\w*|cudaTextureObject_t|(?:cub|cupy|thrust|cuda)(?=/|::)"
+    r"|(?:erfc?|normcdf)invf?|clock64)\b"
+)
+
+
+def is_cooperative(kernel: CudaKernel) -> bool:
+    return re.search(r"\b(__shared__|__syncthreads)\b", kernel.code) is not None
+
+
+def load(kernel: CudaKernel) -> ctypes.CDLL:
+    command = [*_compiler(kernel), *_FLAGS, *_platform_flags(), *_host_options(kernel.options)]
+    if is_cooperative(kernel):
+        command.append("-DKGS_COOPERATIVE")
+
+    with tempfile.TemporaryDirectory(prefix="kgs-") as name:
+        folder = pathlib.Path(name)
+        # A file of its own, so that an error quotes the user's line under the user's number.
+        code = _DYNAMIC_SHARED.sub(
+            r"static thread_local \1* const \2 = (\1*)kgs_host::dynamic_shared;", kernel.code
+        )
+        (folder / "kernel.cu").write_text(code, encoding="utf-8")
+        (folder / "main.cpp").write_text(_MAIN.format(name=kernel.name), encoding="utf-8")
+
+        # The preprocessor's output covers every header, and through its predefined macros the
+        # compiler's version and the CPU's instruction sets.
+        text = _run(kernel, [*command, "-E", "-P", "-dD", "main.cpp"], folder)
+        digest = hashlib.sha256(shlex.join(command).encode() + text).hexdigest()
+        cached = _cache_folder() / f"{digest[:32]}.so"
+        try:
+            return ctypes.CDLL(str(cached))
+        except OSError:
+            pass  # Not there yet, or damaged.
+
+        built = folder / cached.name
+        _run(kernel, [*command, "-shared", "main.cpp", "-o", built.name], folder)
+        return ctypes.CDLL(str(_keep(built, cached)))
+
+
+def _keep(built: pathlib.Path, cached: pathlib.Path) -> pathlib.Path:
+    try:
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cached.parent) as staging:
+            # Renamed into place, so that another process never loads half a file.
+            os.replace(shutil.copy(built, staging), cached)
+    except OSError:
+        return built  # With a read-only home, each process compiles for itself.
+    return cached
+
+
+def _cache_folder() -> pathlib.Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return pathlib.Path(home, "keras_gpu_sources").absolute()
+
+
+def _compiler(kernel: CudaKernel) -> list[str]:
+    if sys.platform == "win32":
+        raise NotImplementedError(
+            f"CUDA C kernel `{kernel.name}` cannot run on the CPU on Windows. Use WSL or a GPU, "
+            "or write the kernel with Numba."
+        )
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    candidates = [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]
+    for command in candidates:
+        if shutil.which(command[0]):
+            return command
+    raise RuntimeError(
+        f"Running CUDA C kernel `{kernel.name}` on the CPU needs a C++17 compiler, and "
+        f"{' / '.join(command[0] for command in candidates)} was not found. Install g++ or "
+        "clang++, or set CXX to one."
+    )
+
+
+def _platform_flags() -> list[str]:
+    flags = ["-march=native"] if platform.machine() == "x86_64" else []
+    if sys.platform == "darwin":
+        flags += ["-D_XOPEN_SOURCE=700", "-D_DARWIN_C_SOURCE"]  # for <ucontext.h>
+    return flags
+
+
+def _host_options(options: Sequence[str]) -> Iterator[str]:
+    words = iter(options)
+    for word in words:
+        long_name, _, value = word.partition("=")
+        if long_name in _LONG_OPTIONS:
+            flag = _LONG_OPTIONS[long_name]
+        elif word[:2] in _LONG_OPTIONS.values():
+            flag, value = word[:2], word[2:].strip()
+        else:
+            continue
+        value = value or next(words, "")
+        yield flag + (os.path.abspath(value) if flag == "-I" else value)
+
+
+def _run(kernel: CudaKernel, command: list[str], folder: pathlib.Path) -> bytes:
+    result = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+    if result.returncode == 0:
+        return result.stdout
+
+    log = result.stderr.decode(errors="replace")
+    complaints = "\n".join(line.partition("error")[2] for line in log.splitlines())
+    missing = sorted(set(_GPU_ONLY.findall(complaints)))
+    if re.search(r"\basm\s*(volatile\s*)?\(", kernel.code):
+        missing.append("inline PTX")
+    if missing:
+        raise NotImplementedError(
+            f"Kernel `{kernel.name}` uses {', '.join(missing)}, which the CPU runner does not "
+            f"support. Put that part under `#ifdef __CUDA_ARCH__`, or run on a GPU.\n{log}"
+        )
+    raise TypeError(f"Kernel `{kernel.name}` does not compile for the CPU.\n{log}")

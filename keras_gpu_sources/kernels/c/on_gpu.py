@@ -1,0 +1,53 @@
+"""Launches a CUDA C kernel on a GPU, through CuPy."""
+
+import functools
+from typing import Any
+
+import cupy
+import numpy as np
+
+from keras_gpu_sources.kernels import arguments
+from keras_gpu_sources.kernels.c import parameters
+from keras_gpu_sources.kernels.c.source import source_of
+from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.shapes import LaunchShape
+
+
+def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) -> None:
+    described = [_describe(kernel.name, arg) for arg in args]
+    source = source_of(kernel)
+    if source is None:
+        function, values = kernel, parameters.convert_undeclared(kernel.name, described)
+    else:
+        function, declared = _compile(source)
+        values = parameters.convert(kernel.name, declared, described)
+        if source is not kernel and "<kgs/" not in source.code:
+            # The user's own object carries settings that cannot be read back.
+            function = kernel
+    # CuPy passes a record by value only when it is an array of one element.
+    values = [np.array([value]) if isinstance(value, np.void) else value for value in values]
+    function(shape.grid, shape.block, tuple(values), shared_mem=shape.shared_memory, stream=stream)
+
+
+@functools.cache
+def _compile(kernel: CudaKernel) -> tuple[Any, list[parameters.Parameter]]:
+    code, probe = parameters.with_probe(kernel.code, kernel.name)
+    options = (*kernel.options, f"-I{parameters.INCLUDE}")
+    module = cupy.RawModule(code=code, options=options, name_expressions=(kernel.name, probe))
+    try:
+        declared = parameters.from_probe(module.get_function(probe).name)
+    except cupy.cuda.compiler.CompileException as error:
+        raise TypeError(f"Kernel `{kernel.name}` does not compile for a GPU.\n{error}") from None
+    return module.get_function(kernel.name), declared
+
+
+def _describe(kernel: str, value: Any) -> Any:
+    if isinstance(value, cupy.ndarray):
+        arguments.check_device(kernel, value, cupy.cuda.runtime.getDevice())
+        return parameters.Buffer(value.data.ptr, value.dtype, value.flags.c_contiguous)
+    if getattr(value, "__cuda_ndarray__", False):
+        pointer = value.__cuda_array_interface__["data"][0]
+        return parameters.Buffer(pointer, value.dtype, value.is_c_contiguous())
+    if isinstance(value, np.ndarray):
+        raise arguments.host_array_on_gpu(kernel)
+    return value
