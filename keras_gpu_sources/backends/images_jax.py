@@ -1,0 +1,90 @@
+"""Image primitives for JAX, where XLA compiles everything."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+clip = jnp.clip
+reshape = jnp.reshape
+transpose = jnp.transpose
+where = jnp.where
+
+
+def entry_point(function: Callable) -> Callable:
+    """Mark a function that user code calls."""
+    return function
+
+
+def kernel(function: Callable) -> Callable:
+    """Compile a pure function, so that eager calls fuse too. Keyword-only arguments are static."""
+    parameters = inspect.signature(function).parameters.values()
+    return jax.jit(
+        function, static_argnames=[p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
+    )
+
+
+def fuses() -> bool:
+    """Whether a compiler merges element-wise operations."""
+    return True
+
+
+def materialize(x: Any) -> Any:
+    """Keep the compiler from computing `x` again for each element that reads it."""
+    return jax.lax.optimization_barrier(x)
+
+
+def is_concrete(x: Any) -> bool:
+    return not isinstance(x, jax.core.Tracer)
+
+
+def replica() -> int:
+    """One program sees the whole batch, however it is sharded."""
+    return 0
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    return jnp.asarray(x).astype(dtype)
+
+
+def to_index(x: Any) -> Any:
+    return cast(x, "int32")
+
+
+def indices(count: Any) -> Any:
+    return jnp.arange(count, dtype="int32")
+
+
+def take(x: Any, index: Any, axis: int = 0) -> Any:
+    return jnp.take(x, index, axis=axis, mode="clip")
+
+
+def count(index: Any, size: Any) -> Any:
+    """How often each of `0 .. size - 1` occurs in the vector `index`, as float32."""
+    return jnp.zeros(size, "int32").at[index].add(1).astype("float32")
+
+
+def to_words(x: Any) -> Any:
+    """`x` as 32-bit integers whose sums and products wrap around."""
+    return np.uint32(x) if isinstance(x, int) else cast(x, "uint32")
+
+
+def shift_right(words: Any, bits: int) -> Any:
+    return words >> bits
+
+
+def correlate(padded: Any, weights: Any) -> Any:
+    """Slide a `(height, width)` kernel over each channel of a padded batch."""
+    channels = padded.shape[-1]
+    return jax.lax.conv_general_dilated(
+        padded,
+        jnp.tile(weights[:, :, None, None], (1, 1, 1, channels)),
+        window_strides=(1, 1),
+        padding="VALID",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=channels,
+        precision="highest",  # the default on a GPU is TF32, which is off by 0.1 in 255
+    )

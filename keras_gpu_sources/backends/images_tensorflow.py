@@ -1,0 +1,137 @@
+"""Image primitives for TensorFlow, with and without XLA."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+
+cast = tf.cast
+reshape = tf.reshape
+transpose = tf.transpose
+where = tf.where
+
+# The fill modes in which TensorFlow's own warp agrees with SciPy. Its "wrap" does not.
+WARP_FILL_MODES = ("reflect", "nearest", "constant")
+
+
+def entry_point(function: Callable) -> Callable:
+    """Mark a function that user code calls. AutoGraph would spend seconds rewriting it."""
+    return tf.autograph.experimental.do_not_convert(function)
+
+
+def kernel(function: Callable) -> Callable:
+    """Mark a pure function. Whether it is compiled is up to the caller's `tf.function`."""
+    return function
+
+
+def fuses() -> bool:
+    """Whether a compiler merges element-wise operations."""
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def materialize(x: Any) -> Any:
+    """Keep the compiler from computing `x` again for each element that reads it."""
+    if not fuses():
+        return x
+    (held,) = xla.optimization_barrier(x)
+    held.set_shape(x.shape)
+    return held
+
+
+def is_concrete(x: Any) -> bool:
+    return not tf.is_symbolic_tensor(x)
+
+
+def replica() -> Any:
+    """This replica's number under `tf.distribute`. All replicas hold the same seed."""
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return 0
+    return context.replica_id_in_sync_group
+
+
+def clip(x: Any, low: Any, high: Any) -> Any:
+    return tf.minimum(tf.maximum(x, low), high)
+
+
+def to_index(x: Any) -> Any:
+    # Outside XLA, TensorFlow computes int32 on the host even when there is a GPU.
+    return tf.cast(x, "int32" if fuses() else "int64")
+
+
+def indices(count: Any) -> Any:
+    return tf.range(to_index(count))
+
+
+def take(x: Any, index: Any, axis: int = 0) -> Any:
+    return tf.gather(x, index, axis=axis)
+
+
+def count(index: Any, size: Any) -> Any:
+    """How often each of `0 .. size - 1` occurs in the vector `index`, as float32."""
+    return tf.math.unsorted_segment_sum(tf.ones_like(index, "float32"), index, size)
+
+
+def to_words(x: Any) -> Any:
+    """`x` as 32-bit integers whose sums and products wrap around."""
+    return tf.constant(x, "uint32") if isinstance(x, int) else tf.cast(x, "uint32")
+
+
+def shift_right(words: Any, bits: int) -> Any:
+    return tf.bitwise.right_shift(words, bits)
+
+
+def correlate(padded: Any, weights: Any) -> Any:
+    """Slide a `(height, width)` kernel over each channel of a padded batch."""
+    weights = tf.tile(weights[:, :, None, None], (1, 1, tf.shape(padded)[-1], 1))
+    return tf.nn.depthwise_conv2d(padded, weights, (1, 1, 1, 1), "VALID")
+
+
+def correlate_separable(images: Any, taps_y: Any, taps_x: Any, pad: Callable) -> Any:
+    """Filter each sample with its own taps. `pad(x, axis_y, axis_x)` adds the borders.
+
+    The samples become channels of one image, so that one depthwise convolution serves them all.
+    """
+    batch, channels = tf.shape(images)[0], tf.shape(images)[3]
+    x = pad(tf.transpose(images, (1, 2, 0, 3)), 0, 1)
+    x = tf.reshape(x, (1, tf.shape(x)[0], tf.shape(x)[1], batch * channels))
+    for taps, axis in ((taps_y, 1), (taps_x, 0)):
+        size = taps.shape[1]
+        weights = tf.broadcast_to(tf.transpose(taps)[:, :, None], (size, batch, channels))
+        weights = tf.expand_dims(tf.reshape(weights, (size, batch * channels, 1)), axis)
+        x = tf.nn.depthwise_conv2d(x, weights, (1, 1, 1, 1), "VALID")
+    x = tf.reshape(x, (tf.shape(x)[1], tf.shape(x)[2], batch, channels))
+    x = tf.transpose(x, (2, 0, 1, 3))
+    x.set_shape(images.shape)
+    return x
+
+
+def warp_bilinear(
+    images: Any, matrix: Any, size: tuple, fill_mode: str, fill_value: float, reference: Callable
+) -> Any:
+    """Resample with TensorFlow's kernel. `reference(images)` is the same in plain operations."""
+    if fill_mode not in WARP_FILL_MODES or images.dtype != tf.float32 or not matrix.is_affine:
+        return reference(images)
+    rows = matrix.between_centers().stacked(tf.shape(images)[0])
+
+    @tf.custom_gradient
+    def warp(x: Any) -> Any:
+        # The kernel's registered gradient is a warp back, which only resembles the true one.
+        def gradient(upstream: Any) -> Any:
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = reference(x)
+            return tape.gradient(y, x, output_gradients=upstream)
+
+        y = tf.raw_ops.ImageProjectiveTransformV3(
+            images=x,
+            transforms=rows[:, :8],
+            output_shape=size,
+            fill_value=fill_value,
+            interpolation="BILINEAR",
+            fill_mode=fill_mode.upper(),
+        )
+        return y, gradient
+
+    return warp(images)

@@ -1,0 +1,131 @@
+"""Image primitives for torch, where each operation is a kernel of its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import torch
+from torch.nn import functional
+
+clip = torch.clamp
+reshape = torch.reshape
+transpose = torch.permute
+where = torch.where
+
+# For each fill mode that `grid_sample` has: its `padding_mode` and `align_corners`.
+_GRID_MODES = {
+    "reflect": ("reflection", False),
+    "mirror": ("reflection", True),
+    "nearest": ("border", False),
+    "constant": ("zeros", False),
+}
+
+
+def entry_point(function: Callable) -> Callable:
+    """Mark a function that user code calls."""
+    return function
+
+
+def kernel(function: Callable) -> Callable:
+    """Mark a pure function. Whether it is compiled is up to the caller."""
+    return function
+
+
+def fuses() -> bool:
+    """Whether a compiler merges element-wise operations."""
+    return False
+
+
+def materialize(x: Any) -> Any:
+    return x
+
+
+def is_concrete(x: Any) -> bool:
+    return not getattr(x, "is_meta", False)
+
+
+def replica() -> int:
+    """This process's rank. All ranks hold the same seed."""
+    distributed = torch.distributed
+    return (
+        distributed.get_rank() if distributed.is_available() and distributed.is_initialized() else 0
+    )
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    if not isinstance(x, torch.Tensor):
+        x = keras.ops.convert_to_tensor(x)
+    return x.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+
+
+def to_index(x: Any) -> Any:
+    return x if isinstance(x, int) else x.long()
+
+
+def indices(count: int) -> Any:
+    return keras.ops.arange(count, dtype="int32").long()
+
+
+def take(x: Any, index: Any, axis: int = 0) -> Any:
+    return x.index_select(axis, index.reshape(-1)).unflatten(axis, index.shape)
+
+
+def count(index: Any, size: int) -> Any:
+    """How often each of `0 .. size - 1` occurs in the vector `index`, as float32."""
+    # `bincount` would wait for the device, to learn the largest index.
+    return index.new_zeros(size).scatter_add_(0, index, index.new_ones(1).expand_as(index)).float()
+
+
+def to_words(x: Any) -> Any:
+    """`x` as 32-bit integers whose sums and products wrap around. torch has only signed ones."""
+    return (x + 2**31) % 2**32 - 2**31 if isinstance(x, int) else x.int()
+
+
+def shift_right(words: Any, bits: int) -> Any:
+    return (words >> bits) & ((1 << (32 - bits)) - 1)
+
+
+def correlate(padded: Any, weights: Any) -> Any:
+    """Slide a `(height, width)` kernel over each channel of a padded batch."""
+    channels = padded.shape[-1]
+    weights = weights.expand(channels, 1, -1, -1)
+    with torch.autocast(padded.device.type, enabled=False):
+        return functional.conv2d(padded.permute(0, 3, 1, 2), weights, groups=channels).permute(
+            0, 2, 3, 1
+        )
+
+
+def correlate_separable(images: Any, taps_y: Any, taps_x: Any, pad: Callable) -> Any:
+    """Filter each sample with its own taps. `pad(x, axis_y, axis_x)` adds the borders.
+
+    The samples become channels of one image, so that one depthwise convolution serves them all.
+    """
+    batch, _, _, channels = images.shape
+    x = pad(images.permute(1, 2, 0, 3), 0, 1).flatten(2)[None].permute(0, 3, 1, 2)
+    for taps, axis in ((taps_y, 3), (taps_x, 2)):
+        weights = taps[:, None].expand(batch, channels, -1).reshape(batch * channels, 1, -1)
+        x = functional.conv2d(x, weights.unsqueeze(axis), groups=batch * channels)
+    return x[0].unflatten(0, (batch, channels)).permute(0, 2, 3, 1)
+
+
+def warp_bilinear(
+    images: Any, matrix: Any, size: tuple, fill_mode: str, fill_value: float, reference: Callable
+) -> Any:
+    """Resample with `grid_sample`. `reference(images)` is the same in plain operations."""
+    batch, height, width, _ = images.shape
+    if fill_mode not in _GRID_MODES or min(height, width) == 1:
+        return reference(images)
+    padding_mode, align_corners = _GRID_MODES[fill_mode]
+    x, y = matrix.normalized(height - align_corners, width - align_corners, height, width).grid(
+        *size
+    )
+    grid = torch.stack([x.expand(batch, *size), y.expand(batch, *size)], 1).permute(0, 2, 3, 1)
+    # `grid_sample` fills with zeros only, so the fill value is taken out and put back.
+    offset = fill_value if fill_mode == "constant" else 0.0
+    warped = functional.grid_sample(
+        (images - offset if offset else images).permute(0, 3, 1, 2),
+        grid.to(images.dtype),
+        padding_mode=padding_mode,
+        align_corners=align_corners,
+    ).permute(0, 2, 3, 1)
+    return warped + offset if offset else warped

@@ -1,0 +1,123 @@
+"""What Keras does not tell a layer: who gave `training`, and which model it is running in.
+
+Keras keeps one `training` value for a whole call tree. Any sibling can overwrite it, its own
+image layers default it to True, and `Functional.call` and `stateless_call` drop it in some
+releases. So the answer is read from the calls that enclose the layer, on the Python stack.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import keras
+from keras.src.backend.common import global_state
+
+_LAYER_MODULE = keras.Layer.__module__
+_CALL_NAMES = ("call", "tf__call")  # AutoGraph renames what it rewrites
+_STEP_NAMES = ("train_step", "tf__train_step")
+
+
+@dataclass(frozen=True)
+class CallContext:
+    """How a layer was reached."""
+
+    training: bool | None  # what the nearest caller gave, if any did
+    outermost: Any  # the layer or model that was called first
+    in_train_step: bool
+
+
+@dataclass
+class _Call:
+    layer: Any
+    given: Any = None  # the `training` that its caller wrote
+    passes_on: Any = None  # the `training` that it hands down unasked, if it is one of Keras's
+    dispatched: bool = False  # entered through `__call__` or `stateless_call`, not `call`
+
+
+def read(layer: Any, training: Any) -> CallContext:
+    """Describe the running call of `layer`, to whose `call` Keras passed `training`."""
+    if _dynamo_is_tracing():
+        calls, in_train_step = [], False
+    else:
+        calls, in_train_step = _enclosing_calls(sys._getframe(1))
+
+    entry = getattr(global_state.get_global_attribute("current_call_ctx"), "entry_layer", layer)
+    if not any(call.layer is entry for call in calls):
+        # `torch.compile` has hidden the frames, which leaves Keras's own record.
+        return CallContext(None if training is None else bool(training), entry, in_train_step)
+
+    for call, outer in zip(calls, [*calls[1:], None], strict=True):
+        if call.given is not None and (outer is None or outer.passes_on is not call.given):
+            return CallContext(bool(call.given), calls[-1].layer, in_train_step)
+    return CallContext(None, calls[-1].layer, in_train_step)
+
+
+def sublayers(layer: Any) -> list[Any]:
+    """`layer` and every layer inside it."""
+    return layer._flatten_layers()
+
+
+def has_weights(layer: Any) -> bool:
+    """Whether `layer` has weights, or holds a layer that will make some on its first call."""
+    return bool(layer.weights) or any(
+        not inner.built
+        and not isinstance(inner, keras.Sequential)
+        and type(inner).build is not keras.Layer.build
+        and ".image_preprocessing." not in type(inner).__module__
+        for inner in sublayers(layer)[1:]
+    )
+
+
+def is_keras_image_layer(layer: Any) -> bool:
+    """Whether `layer` is one of Keras's own that take a dict of images and targets."""
+    return hasattr(layer, "transform_segmentation_masks")
+
+
+def _enclosing_calls(frame: FrameType) -> tuple[list[_Call], bool]:
+    """The layer calls on the stack, innermost first, and whether a `train_step` is among them."""
+    calls: list[_Call] = []
+    for outer in _outwards(frame):
+        name = outer.f_code.co_name
+        module = outer.f_globals.get("__name__", "")
+        dispatches = name in ("__call__", "stateless_call") and module == _LAYER_MODULE
+        if not (dispatches or name in _CALL_NAMES or name in _STEP_NAMES):
+            continue
+        variables = outer.f_locals
+        layer = variables.get("self")
+        if not isinstance(layer, keras.Layer):
+            continue
+        if name in _STEP_NAMES:
+            return calls, True
+        if not calls or calls[-1].layer is not layer or calls[-1].dispatched:
+            calls.append(_Call(layer))
+        call = calls[-1]
+        if dispatches:
+            call.given, call.dispatched = _given_training(name, variables), True
+        else:
+            call.given = variables.get("training")
+            if module.startswith("keras.src."):
+                call.passes_on = call.given
+    return calls, False
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _given_training(function: str, variables: Any) -> Any:
+    if "call_spec" in variables:
+        return variables["call_spec"].user_arguments_dict.get("training")
+    if function == "stateless_call" and "kwargs" in variables:
+        return variables["kwargs"].get("training")
+    raise RuntimeError(
+        f"keras_gpu_sources cannot tell whether a layer is training on Keras {keras.__version__}, "
+        f"because `Layer.{function}` has changed. Upgrade keras_gpu_sources or use an older Keras."
+    )
+
+
+def _dynamo_is_tracing() -> bool:
+    return keras.config.backend() == "torch" and sys.modules["torch"].compiler.is_compiling()

@@ -1,0 +1,49 @@
+"""The RandomGrayscale layer."""
+
+from typing import Any
+
+from keras import ops
+
+from keras_gpu_sources.layers.base import PixelLayer, register
+from keras_gpu_sources.ops import arguments, color
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class RandomGrayscale(PixelLayer):
+    """Turns some RGB images grey. They keep their three channels.
+
+    Args:
+        factor: The chance that an image turns grey.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        seed: Fixes the draws.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> layer = kgs.layers.RandomGrayscale(0.2)
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    def __init__(
+        self,
+        factor: float = 0.5,
+        data_format: str | None = None,
+        seed: int | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
+        self.factor = arguments.number("factor", factor, 0.0, 1.0)
+
+    @property
+    def _chance(self) -> float:
+        return self.p * self.factor
+
+    def _check_images(self, shape: tuple) -> None:
+        self._require_rgb(shape)
+
+    def _adjust(self, images: Tensor, draws: Draws) -> Tensor:
+        return ops.concatenate([color.luma(images)] * 3, axis=-1)

@@ -1,0 +1,229 @@
+"""Linear filters: the gaussian blur, and correlation with any kernel."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_gpu_sources.backends.images import native
+from keras_gpu_sources.ops import arguments, borders, tensors
+from keras_gpu_sources.ops.tensors import Tensor, span
+
+# SciPy cuts its gaussian off at this many sigmas.
+_TRUNCATE = 4.0
+# Up to this many weights, a compiler does better with shifted copies than with a convolution.
+_MAX_SHIFTS = 81
+
+
+@native.entry_point
+def gaussian_blur(
+    images: Tensor,
+    sigma: Any,
+    kernel_size: Any = None,
+    fill_mode: str = "reflect",
+    *,
+    fill_value: float = 0.0,
+    data_format: str | None = None,
+) -> Tensor:
+    """Blur images. With the defaults this is `scipy.ndimage.gaussian_filter` over height and width.
+
+    Args:
+        images: `(batch, height, width, channels)`, or one image with no batch axis.
+        sigma: In pixels. A number or a `(height, width)` tuple; or an array or tensor with one
+            number a sample, `(batch,)`, or one pair, `(batch, 2)`. 0 leaves an axis as it is.
+        kernel_size: An odd number of taps, or a `(height, width)` pair. By default the kernel
+            reaches four sigmas, for which `sigma` is read on the host. So give it if `sigma` is a
+            tensor in compiled code, or needs a gradient.
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_value: What lies outside the image when `fill_mode="constant"`.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+
+    Returns:
+        A tensor of the same shape. Floats keep their dtype, and integers become float32.
+
+    Example:
+        >>> kgs.ops.gaussian_blur(np.ones((2, 8, 8, 3)), sigma=np.array([0.5, 2.0])).shape[1]
+        8
+    """
+    options = _fill_options(fill_mode, fill_value)
+    data_format = arguments.data_format(data_format)
+    images = _as_tensor(images, "GaussianBlur")
+    batch = _as_working_batch(images, data_format)
+    if kernel_size is None and ops.is_tensor(sigma) and native.is_concrete(sigma):
+        sigma = ops.convert_to_numpy(sigma)
+    sigma = _sigma_pairs(sigma, batch.shape[0])
+    if kernel_size is not None:
+        sizes = arguments.kernel_size(kernel_size)
+        taps = [gaussian_taps(sigma[:, axis], sizes[axis]) for axis in (0, 1)]
+    elif isinstance(sigma, np.ndarray):
+        taps = [truncated_taps(sigma[:, axis]) for axis in (0, 1)]
+    else:
+        raise ValueError(
+            "In compiled code a tensor `sigma` needs a `kernel_size`, because shapes are fixed "
+            "before values are known. Use `2 * ceil(4 * largest_sigma) + 1`. "
+            "Received: kernel_size=None"
+        )
+    return _like(correlate_separable(batch, *taps, **options), images, data_format)
+
+
+@native.entry_point
+def filter2d(
+    images: Tensor,
+    kernel: Any,
+    fill_mode: str = "reflect",
+    *,
+    fill_value: float = 0.0,
+    data_format: str | None = None,
+) -> Tensor:
+    """Slide `kernel` over each channel, as `scipy.ndimage.correlate` does.
+
+    Args:
+        images: `(batch, height, width, channels)`, or one image with no batch axis.
+        kernel: `(height, width)`, as an array, nested lists or a tensor. It is neither flipped
+            nor normalised, and its centre is at `(height // 2, width // 2)`.
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_value: What lies outside the image when `fill_mode="constant"`.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+
+    Returns:
+        A tensor of the same shape. Floats keep their dtype, and integers become float32.
+
+    Example:
+        >>> sobel = [[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]]
+        >>> float(keras.ops.max(kgs.ops.filter2d(np.ones((8, 8, 1)), sobel)))
+        0.0
+    """
+    options = _fill_options(fill_mode, fill_value)
+    data_format = arguments.data_format(data_format)
+    images = _as_tensor(images, "Filter2D")
+    if not (ops.is_tensor(kernel) or isinstance(kernel, keras.Variable)):
+        kernel = arguments.filter_kernel(kernel)
+    elif len(kernel.shape) != 2 or not all(kernel.shape):
+        arguments.refuse("kernel", "2-D, with a known `(height, width)`", kernel)
+    batch = _as_working_batch(images, data_format)
+    kernel = ops.convert_to_tensor(kernel, tensors.dtype_of(batch))
+    return _like(correlate(batch, kernel, **options), images, data_format)
+
+
+def gaussian_taps(sigma: Tensor, size: int) -> Tensor:
+    """`(n, size)` weights that sum to 1, for `(n,)` sigmas."""
+    distance = tensors.positions(size) - size // 2
+    sigma = ops.maximum(ops.convert_to_tensor(sigma, "float32"), 1e-3)
+    weights = ops.exp(-0.5 * ops.square(distance / sigma[:, None]))
+    # Weights this small change nothing, and a CPU is very slow at their subnormal products.
+    weights = tensors.fill_where(weights < 1e-10, 0.0, weights)
+    return weights / ops.sum(weights, axis=1, keepdims=True)
+
+
+def truncated_taps(sigma: np.ndarray) -> Tensor:
+    """Like `gaussian_taps`, with each row cut off where SciPy would cut it."""
+    radius = (_TRUNCATE * sigma[:, None] + 0.5).astype(int)
+    distance = np.arange(-radius.max(), radius.max() + 1)
+    weights = np.exp(-0.5 * (distance / np.maximum(sigma[:, None], 1e-3)) ** 2)
+    weights *= np.abs(distance) <= radius
+    return ops.convert_to_tensor(weights / weights.sum(axis=1, keepdims=True), "float32")
+
+
+@native.kernel
+def correlate_separable(
+    images: Tensor, taps_y: Tensor, taps_x: Tensor, *, fill_mode: str, fill_value: float = 0.0
+) -> Tensor:
+    """Filter down and across with symmetric taps: `(batch, size)`, or `(1, size)` for all."""
+    taps_y, taps_x = native.cast(taps_y, images.dtype), native.cast(taps_x, images.dtype)
+
+    def pad(x: Tensor, axis: int, taps: Tensor) -> Tensor:
+        return borders.pad(x, axis, taps.shape[1] // 2, taps.shape[1] // 2, fill_mode, fill_value)
+
+    if not native.fuses():
+        return native.correlate_separable(
+            images,
+            taps_y,
+            taps_x,
+            lambda x, y_axis, x_axis: pad(pad(x, y_axis, taps_y), x_axis, taps_x),
+        )
+
+    batch, height, width, channels = ops.shape(images)
+    x = tensors.reshape(images, (batch, height, width * channels))
+    x = _sum_of_shifts(native.materialize(pad(x, 1, taps_y)), taps_y, 1, height, 1)
+    x = pad(tensors.reshape(native.materialize(x), (batch, height, width, channels)), 2, taps_x)
+    x = tensors.reshape(x, (batch, height, (width + taps_x.shape[1] - 1) * channels))
+    x = _sum_of_shifts(native.materialize(x), taps_x, 2, width * channels, channels)
+    return tensors.reshape(x, (batch, height, width, channels))
+
+
+@native.kernel
+def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: float = 0.0) -> Tensor:
+    """Correlate each channel with a `(height, width)` kernel."""
+    rows, columns = kernel.shape
+    _, height, width, _ = ops.shape(images)
+    padded = images
+    for axis, size in ((1, rows), (2, columns)):
+        padded = borders.pad(padded, axis, size // 2, (size - 1) // 2, fill_mode, fill_value)
+    if not native.fuses() or rows * columns > _MAX_SHIFTS:
+        return native.correlate(padded, kernel)
+    padded = native.materialize(padded)
+    terms = [
+        kernel[i, j] * padded[:, i : i + height, j : j + width]
+        for i in range(rows)
+        for j in range(columns)
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def _sum_of_shifts(padded: Tensor, taps: Tensor, axis: int, length: Any, step: Any) -> Tensor:
+    radius = taps.shape[1] // 2
+    taps = native.materialize(taps)[:, :, None, None]
+    total = taps[:, radius] * span(padded, axis, radius * step, length)
+    for i in range(radius):
+        near, far = (span(padded, axis, j * step, length) for j in (i, 2 * radius - i))
+        total = total + taps[:, i] * (near + far)
+    return total
+
+
+def _fill_options(fill_mode: Any, fill_value: Any) -> dict[str, Any]:
+    return {
+        "fill_mode": arguments.choice("fill_mode", fill_mode, arguments.FILL_MODES),
+        "fill_value": arguments.number("fill_value", fill_value),
+    }
+
+
+def _as_tensor(images: Any, layer: str) -> Tensor:
+    if isinstance(images, keras.KerasTensor):
+        raise TypeError(
+            f"`kgs.ops` takes real tensors. To build a Functional model use `kgs.layers.{layer}`, "
+            f"or call the function in a layer's `call`. Received: images={images}"
+        )
+    return ops.convert_to_tensor(images)
+
+
+def _as_working_batch(images: Tensor, data_format: str) -> Tensor:
+    dtype = tensors.working_dtype(tensors.dtype_of(images))
+    return native.cast(tensors.to_batch(images, data_format), dtype)
+
+
+def _like(batch: Tensor, images: Tensor, data_format: str) -> Tensor:
+    result = tensors.from_batch(batch, data_format, batched=len(images.shape) == 4)
+    return native.cast(result, images.dtype) if tensors.is_float(images) else result
+
+
+def _sigma_pairs(sigma: Any, batch: Any) -> Any:
+    """`sigma` as `(1, 2)` or `(batch, 2)`: a NumPy array if its values are known."""
+    if isinstance(sigma, keras.Variable):
+        sigma = ops.convert_to_tensor(sigma)
+    if not (ops.is_tensor(sigma) or isinstance(sigma, np.ndarray)):
+        return np.array([arguments.pair("sigma", sigma, 0.0)])
+
+    shape = tuple(sigma.shape)
+    rows = shape[0] if shape else 1
+    mismatch = isinstance(rows, int) and isinstance(batch, int) and rows not in (1, batch)
+    if mismatch or shape[1:] not in ((), (2,)):
+        raise ValueError(
+            f"An array `sigma` must have shape ({batch},) or ({batch}, 2): a number or a pair for "
+            f"each image. Give one `(height, width)` pair as a tuple. Received: sigma.shape={shape}"
+        )
+    if isinstance(sigma, np.ndarray):
+        if not np.all(np.isfinite(sigma) & (sigma >= 0)):
+            arguments.refuse("sigma", "finite, and 0 or more", sigma)
+        return np.broadcast_to(sigma.astype("float64").reshape(rows, -1), (rows, 2))
+    return sigma if len(shape) == 2 else ops.stack([ops.reshape(sigma, (-1,))] * 2, axis=1)

@@ -1,0 +1,98 @@
+"""Shapes, layouts and dtypes. Inside `ops/`, images are `(batch, height, width, channels)`."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_gpu_sources.backends.images import native
+
+Tensor = Any
+Scalar = Any  # a Python number if it is known while tracing; else a tensor, maybe one a sample
+
+
+def dtype_of(x: Tensor) -> str:
+    return keras.backend.standardize_dtype(x.dtype)
+
+
+def is_float(x: Tensor) -> bool:
+    return "float" in dtype_of(x)
+
+
+def is_known(value: Scalar) -> bool:
+    return isinstance(value, int | float)
+
+
+def working_dtype(dtype: str) -> str:
+    """Half precision holds too few digits for sums of pixels, so only the result is rounded."""
+    return "float64" if dtype == "float64" else "float32"
+
+
+def as_float(size: Scalar) -> Scalar:
+    return float(size) if is_known(size) else native.cast(size, "float32")
+
+
+def minimum(a: Scalar, b: Scalar) -> Scalar:
+    return min(a, b) if is_known(a) and is_known(b) else ops.minimum(a, b)
+
+
+def maximum(a: Scalar, b: Scalar) -> Scalar:
+    return max(a, b) if is_known(a) and is_known(b) else ops.maximum(a, b)
+
+
+def floor(value: Scalar) -> Scalar:
+    return float(math.floor(value)) if is_known(value) else ops.floor(value)
+
+
+def positions(size: Scalar) -> Tensor:
+    """`0 .. size - 1` as float32."""
+    return native.cast(native.indices(size), "float32")
+
+
+def per_sample(value: Scalar, like: Tensor) -> Scalar:
+    """One number a sample, in the rank and dtype of `like`."""
+    if is_known(value):
+        return value
+    return native.cast(native.reshape(value, (-1,) + (1,) * (len(like.shape) - 1)), like.dtype)
+
+
+def select(chosen: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """The samples of `a` where the vector `chosen` is true, and those of `b` elsewhere."""
+    return native.where(native.reshape(chosen, (-1,) + (1,) * (len(a.shape) - 1)), a, b)
+
+
+def fill_where(condition: Tensor, value: float, x: Tensor) -> Tensor:
+    """`x`, of any dtype, with `value` where `condition` holds."""
+    return native.where(condition, native.cast(value, x.dtype), x)
+
+
+def span(x: Tensor, axis: int, start: Scalar, length: Scalar) -> Tensor:
+    return x[(slice(None),) * axis + (slice(start, start + length),)]
+
+
+def check_image_shape(shape: Any) -> None:
+    if len(shape) not in (3, 4):
+        raise ValueError(
+            "Images must have a channel axis: rank 3 for one image, or rank 4 for a batch. "
+            f"Received: images.shape={tuple(shape)}"
+        )
+
+
+def to_batch(images: Tensor, data_format: str) -> Tensor:
+    """One image or a batch, in either layout, as `(batch, height, width, channels)`."""
+    check_image_shape(images.shape)
+    if len(images.shape) == 3:
+        images = images[None]
+    return native.transpose(images, (0, 2, 3, 1)) if data_format == "channels_first" else images
+
+
+def from_batch(images: Tensor, data_format: str, batched: bool) -> Tensor:
+    """Undo `to_batch`."""
+    if data_format == "channels_first":
+        images = native.transpose(images, (0, 3, 1, 2))
+    return images if batched else images[0]
+
+
+def reshape(x: Tensor, shape: tuple) -> Tensor:
+    return native.reshape(x, tuple(shape))
