@@ -1,0 +1,196 @@
+"""A picture of a batch before and after augmentation, with its targets drawn on top."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gpu_sources.augmented import Augmented
+from keras_gpu_sources.backends import layer_context
+from keras_gpu_sources.layers import batch as keys
+from keras_gpu_sources.layers.targets import Targets, as_pipeline
+from keras_gpu_sources.ops import arguments, boxes
+
+_INCHES = 1.9  # for one image
+_MASK_OPACITY = 0.45
+
+
+def preview(
+    data: Any,
+    augment: Any = None,
+    *,
+    targets: Any = None,
+    count: int = 6,
+    value_range: tuple[float, float] | None = None,
+    bounding_box_format: str | None = None,
+    data_format: str | None = None,
+) -> Any:
+    """Draw the first samples of `data`, and below them the same samples augmented.
+
+    Args:
+        data: Images; a dict of images and targets; `(x, y)`; or something that yields batches of
+            those, such as a source or a `tf.data.Dataset`.
+        augment: A layer, a list of layers, or an `Augmented` model. Its seeds are put back
+            afterwards, so a preview does not change a training run.
+        targets: What `y` is, as for `Augmented`. By default that of an `Augmented` model; else
+            masks if it has the images' size, boxes if it is their dict, and labels otherwise.
+        count: The most samples to draw.
+        value_range: The values of black and white. By default (0, 1) or (0, 255) if the images
+            fit, and else their own extremes.
+        bounding_box_format: By default that of `augment`.
+        data_format: By default that of `augment`, or Keras's setting.
+
+    Returns:
+        A Matplotlib figure.
+
+    Example:
+        >>> figure = kgs.preview(np.zeros((4, 8, 8, 3)), kgs.layers.RandomRotation(0.1))
+        >>> len(figure.axes)
+        8
+    """
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("`kgs.preview` needs Matplotlib: `pip install matplotlib`.") from error
+
+    count = arguments.integer("count", count, 1)
+    if isinstance(augment, Augmented):
+        augment, targets = augment.augment, targets or augment.targets
+    pipeline = as_pipeline([] if augment is None else augment)
+    layers = layer_context.sublayers(pipeline)
+    box_format = bounding_box_format or _setting(layers, "bounding_box_format")
+    data_format = arguments.data_format(data_format or _setting(layers, "data_format"))
+
+    rows = {"before": _first_batch(data, targets, data_format)}
+    if keys.BOXES in rows["before"]:
+        arguments.choice("bounding_box_format", box_format, boxes.FORMATS)
+    if augment is not None:
+        rows["after"] = _augmented(pipeline, rows["before"], box_format)
+
+    count = min(count, len(rows["before"][keys.IMAGES]))
+    figure, axes = pyplot.subplots(
+        len(rows),
+        count,
+        figsize=(_INCHES * count, (_INCHES + 0.2) * len(rows)),
+        squeeze=False,
+        layout="constrained",
+    )
+    for row, (name, entries) in zip(axes, rows.items(), strict=True):
+        limits = arguments.value_range(value_range or _likely_range(entries[keys.IMAGES]))
+        for i, ax in enumerate(row):
+            sample = keras.tree.map_structure(lambda leaf, i=i: leaf[i], entries)
+            _draw_sample(ax, sample, limits, box_format, data_format)
+        if augment is not None:
+            row[0].set_ylabel(name)
+    return figure
+
+
+def _setting(layers: list, name: str) -> Any:
+    return next(filter(None, (getattr(layer, name, None) for layer in layers)), None)
+
+
+def _first_batch(data: Any, targets: Any, data_format: str) -> dict[str, Any]:
+    """The images and targets of the first batch, as NumPy arrays with a batch axis."""
+    if not (hasattr(data, "shape") or isinstance(data, Mapping | tuple)):
+        data = next(iter(data), None)
+        if data is None:
+            raise ValueError("`data` has no batch to draw.")
+    x, y, _ = keras.utils.unpack_x_y_sample_weight(keras.tree.map_structure(_to_numpy, data))
+    shape = keys.images_of(x).shape
+    size = shape[-2:] if data_format == "channels_first" else shape[-3:-1]
+    entries = Targets(targets or _likely_kind(y, size)).as_dict(x, y)
+    entries = {key: entries[key] for key in (keys.IMAGES, *keys.TARGETS) if key in entries}
+    return entries if len(shape) == 4 else keras.tree.map_structure(lambda v: v[None], entries)
+
+
+def _augmented(pipeline: Any, entries: dict, box_format: str | None) -> dict:
+    states = [v for v in pipeline.variables if "seed_generator" in v.path]
+    saved = [keras.ops.convert_to_numpy(state).copy() for state in states]
+    try:
+        inputs = keras.tree.map_structure(keras.ops.convert_to_tensor, entries)
+        return keras.tree.map_structure(_to_numpy, pipeline._run(inputs, True, box_format))
+    finally:
+        for state, value in zip(states, saved, strict=True):
+            state.assign(value)
+
+
+def _to_numpy(x: Any) -> np.ndarray:
+    # A `tf.data` batch holds TensorFlow tensors on any backend.
+    array = keras.ops.convert_to_numpy(x) if keras.ops.is_tensor(x) else np.asarray(x)
+    return array.astype("float32") if "float" in array.dtype.name else array
+
+
+def _likely_kind(y: Any, size: tuple) -> Any:
+    if isinstance(y, Mapping) and "boxes" in y:
+        return keys.BOXES
+    if isinstance(y, Mapping):
+        return {key: key if key in keys.TARGETS else _likely_kind(v, size) for key, v in y.items()}
+    if isinstance(y, list | tuple):
+        return [_likely_kind(part, size) for part in y]
+    shape = np.shape(y)
+    return keys.MASKS if size in (shape[-2:], shape[-3:-1]) else keys.LABELS
+
+
+def _likely_range(images: np.ndarray) -> tuple[float, float]:
+    low, high = float(images.min()), float(images.max())
+    for top in (1.0, 255.0):
+        # Noise may overshoot a little, and dim 8-bit images still pass a tenth of their range.
+        if -0.01 * top <= low and high <= 1.01 * top and (top == 1 or high > 25):
+            return 0.0, top
+    return low, max(high, low + 1e-6)
+
+
+def _draw_sample(ax: Any, sample: dict, limits: tuple, box_format: Any, data_format: str) -> None:
+    def channels_last(array: np.ndarray) -> np.ndarray:
+        if array.ndim == 2:
+            return array[..., None]
+        return np.moveaxis(array, 0, -1) if data_format == "channels_first" else array
+
+    image = np.clip(
+        (channels_last(sample[keys.IMAGES]) - limits[0]) / (limits[1] - limits[0]), 0, 1
+    )
+    height, width, channels = image.shape
+    # This extent makes the axes' coordinates the pixel-edge ones of boxes and keypoints.
+    options = {"extent": (0, width, height, 0), "interpolation": "nearest"}
+    ax.imshow(image[..., :3] if channels >= 3 else image[..., [0, 0, 0]], **options)
+    for mask in keras.tree.flatten(sample.get(keys.MASKS, [])):
+        mask = channels_last(mask)
+        classes = mask.argmax(-1) if mask.shape[-1] > 1 else np.rint(mask[..., 0] * 1.0).astype(int)
+        ax.imshow(np.dstack([_color(classes), _MASK_OPACITY * (classes != 0)]), **options)
+    if keys.BOXES in sample:
+        keys.map_box_dicts(
+            lambda entry: _draw_boxes(ax, entry, box_format, (height, width)), sample[keys.BOXES]
+        )
+    for points in keras.tree.flatten(sample.get(keys.KEYPOINTS, [])):
+        ax.scatter(*points.T, s=22, c=_color(np.arange(len(points))), edgecolors="white")
+    for label in keras.tree.flatten(sample.get(keys.LABELS, []))[:1]:
+        ax.set_title(_describe(np.ravel(label)), fontsize=9)
+    ax.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
+
+
+def _draw_boxes(ax: Any, entry: dict, box_format: str, size: tuple) -> None:
+    from matplotlib.patches import Rectangle
+
+    for box, label in zip(entry["boxes"], entry["labels"], strict=True):
+        label = int(np.ravel(label)[0])
+        if label >= 0:
+            left, top, right, bottom = boxes.to_edges(box, box_format, size)
+            outline = {"fill": False, "edgecolor": _color(label), "linewidth": 1.8}
+            ax.add_patch(Rectangle((left, top), right - left, bottom - top, **outline))
+
+
+def _color(index: Any) -> np.ndarray:
+    from matplotlib import colormaps
+
+    return np.array(colormaps["tab10"].colors)[index % 10]
+
+
+def _describe(label: np.ndarray) -> str:
+    """A class and its share for one-hot and mixed labels, and else the first few numbers."""
+    if len(label) > 1 and label.min() >= 0 and abs(label.sum() - 1) < 1e-3:
+        classes = [i for i in np.argsort(-label.astype(float))[:2] if label[i] >= 0.005]
+        if len(classes) == 1:
+            return str(classes[0])
+        return ", ".join(f"{i}: {label[i]:.2f}" for i in classes)
+    return ", ".join(f"{value:.3g}" for value in label[:3]) + (", ..." if len(label) > 3 else "")
