@@ -1,0 +1,159 @@
+"""The workloads in other libraries, each in the layout and the form that suits it best.
+
+Their parameters are drawn once, outside the timing, and their geometry is one warp.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from benchmarks import harness
+from benchmarks import workloads as w
+from benchmarks.harness import Contender
+from benchmarks.workloads import Workload
+
+# OpenCV rounds a warp's coordinates, and a GPU may convolve in TF32.
+_TOLERANCE = 3e-3
+
+
+def contenders(work: Workload, images: np.ndarray) -> Iterator[Contender]:
+    """Those that are installed, and that run on the active framework or on none."""
+    backend = keras.config.backend()
+    if backend == "tensorflow" and work.kind == "blur":
+        yield from _tensorflow_blurs(work, images)
+    if backend == "jax" and harness.installed("dm_pix"):
+        yield Contender("dm_pix", _dm_pix(work, images), tolerance=_TOLERANCE)
+    if backend == "torch" and harness.installed("kornia"):
+        yield Contender("Kornia", _kornia(work, images), tolerance=_TOLERANCE)
+    if harness.installed("cv2"):
+        yield Contender("OpenCV (CPU)", _opencv(work, images), tolerance=_TOLERANCE)
+
+
+def _coins(work: Workload, batch: int) -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    flips, signs = rng.choice((1, -1), (2, batch))
+    return {
+        "matrix": np.float32([work.matrix(f, s) for f, s in zip(flips, signs, strict=True)]),
+        "hue": np.float32(signs * w.HUE_TURNS),
+        "gray": rng.random(batch) < w.GRAY_CHANCE,
+        "blur": rng.random(batch) < w.BLUR_CHANCE,
+        "sigma": np.full(batch, work.sigma, "float32"),
+    }
+
+
+def _tensorflow_blurs(work: Workload, images: np.ndarray) -> Iterator[Contender]:
+    """The two ways in which a blur with a sigma for each image is usually written by hand."""
+    import tensorflow as tf
+
+    def blur(image: Any) -> Any:
+        distance = tf.range(work.taps, dtype="float32") - work.taps // 2
+        taps = tf.nn.softmax(-0.5 * (distance / tf.random.uniform((), *w.pin(work.sigma))) ** 2)
+        taps = tf.tile(taps[:, None, None, None], (1, 1, 3, 1))
+        image = tf.nn.depthwise_conv2d(image[None], taps, (1, 1, 1, 1), "SAME")
+        return tf.nn.depthwise_conv2d(
+            image, tf.transpose(taps, (1, 0, 2, 3)), (1, 1, 1, 1), "SAME"
+        )[0]
+
+    # No `prefetch`, and a fresh pass for each call: work done ahead would be timed for a rival.
+    passes = 4
+    dataset = tf.data.Dataset.from_tensor_slices(images).repeat(passes)
+    dataset = dataset.map(blur, num_parallel_calls=tf.data.AUTOTUNE).batch(len(images))
+    yield Contender("ds.map(conv2d) (CPU)", lambda: list(dataset)[-1], passes, _TOLERANCE)
+    x = tf.constant(images)
+    mapped = tf.function(lambda x: tf.map_fn(blur, x))
+    yield Contender("tf.map_fn(conv2d)", lambda: mapped(x), tolerance=_TOLERANCE)
+
+
+def _dm_pix(work: Workload, images: np.ndarray) -> Callable:
+    import dm_pix
+    import jax
+    import jax.numpy as jnp
+
+    def one(image: Any, coins: dict) -> Any:
+        if work.kind in ("geometry", "simclr"):
+            (xx, xy, x), (yx, yy, y) = coins["matrix"][:2]
+            matrix = jnp.array([[yy, yx, 0, y], [xy, xx, 0, x], [0, 0, 1, 0]])
+            image = dm_pix.affine_transform(image, matrix, order=1, mode="nearest")
+        if work.kind in ("jitter", "simclr"):
+            image = jnp.clip(dm_pix.adjust_brightness(image, w.BRIGHTNESS), 0, 1)
+            image = jnp.clip(dm_pix.adjust_contrast(image, 1 + w.CONTRAST), 0, 1)
+            image = dm_pix.adjust_hue(
+                dm_pix.adjust_saturation(image, w.SATURATION_GAIN), coins["hue"]
+            )
+        if work.kind == "simclr":
+            image = jnp.where(coins["gray"], dm_pix.rgb_to_grayscale(image, keep_dims=True), image)
+        if work.taps:
+            blurred = dm_pix.gaussian_blur(image, coins["sigma"], work.taps)
+            image = blurred if work.kind == "blur" else jnp.where(coins["blur"], blurred, image)
+        return image
+
+    compiled, arguments = (
+        jax.jit(jax.vmap(one)),
+        jax.device_put((images, _coins(work, len(images)))),
+    )
+    return lambda: compiled(*arguments)
+
+
+def _kornia(work: Workload, images: np.ndarray) -> Callable:
+    import kornia
+    import torch
+
+    coins = _coins(work, len(images))
+    coins["matrix"] = np.linalg.inv(coins["matrix"])[:, :2]
+    coins = {name: keras.ops.convert_to_tensor(value) for name, value in coins.items()}
+    planes = keras.ops.convert_to_tensor(images).permute(0, 3, 1, 2).contiguous()
+    sigma = coins["sigma"][:, None].expand(-1, 2)
+
+    def run() -> Any:
+        x = planes
+        if work.kind in ("geometry", "simclr"):
+            x = kornia.geometry.warp_affine(
+                x, coins["matrix"], x.shape[2:], padding_mode="reflection"
+            )
+        if work.kind in ("jitter", "simclr"):
+            x = kornia.enhance.adjust_brightness(x, w.BRIGHTNESS)
+            x = kornia.enhance.adjust_contrast_with_mean_subtraction(x, 1 + w.CONTRAST)
+            x = kornia.enhance.adjust_saturation(x, w.SATURATION_GAIN)
+            x = kornia.enhance.adjust_hue(x, 2 * np.pi * coins["hue"])
+        if work.kind == "simclr":
+            x = torch.where(coins["gray"][:, None, None, None], kornia.color.rgb_to_grayscale(x), x)
+            chosen = coins["blur"]
+            x[chosen] = kornia.filters.gaussian_blur2d(x[chosen], work.taps, sigma[chosen])
+        if work.kind == "blur":
+            x = kornia.filters.gaussian_blur2d(x, work.taps, sigma)
+        return x.permute(0, 2, 3, 1)
+
+    return run
+
+
+def _opencv(work: Workload, images: np.ndarray) -> Callable:
+    import cv2
+
+    coins = _coins(work, len(images))
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+
+    def one(i: int) -> np.ndarray:
+        x = images[i]
+        if work.kind in ("geometry", "simclr"):
+            x = cv2.warpAffine(
+                x, coins["matrix"][i, :2], x.shape[:2], flags=flags, borderMode=cv2.BORDER_REFLECT
+            )
+        if work.kind in ("jitter", "simclr"):
+            x = np.clip(x + np.float32(w.BRIGHTNESS), 0, 1)
+            gain, mean = 1 + w.CONTRAST, np.array(cv2.mean(x)[:3])
+            x = np.clip(cv2.transform(x, np.c_[gain * np.eye(3), (1 - gain) * mean]), 0, 1)
+            hue, saturation, value = cv2.split(cv2.cvtColor(x, cv2.COLOR_RGB2HSV))
+            hue += 360 * (coins["hue"][i] % 1)  # OpenCV wraps it round
+            saturation = np.minimum(saturation * np.float32(w.SATURATION_GAIN), 1)
+            x = cv2.cvtColor(cv2.merge([hue, saturation, value]), cv2.COLOR_HSV2RGB)
+        if work.kind == "simclr" and coins["gray"][i]:
+            x = cv2.cvtColor(cv2.cvtColor(x, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+        if work.kind == "blur" or (work.kind == "simclr" and coins["blur"][i]):
+            x = cv2.GaussianBlur(
+                x, (work.taps, work.taps), work.sigma, borderType=cv2.BORDER_REFLECT
+            )
+        return x
+
+    return lambda: [one(i) for i in range(len(images))]

@@ -1,0 +1,51 @@
+"""What the geometric chain adds to the training step of a small CNN."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+import keras_gpu_sources as kgs
+from benchmarks.harness import Contender, Report
+
+
+def run(report: Report) -> None:
+    batch, size = (2, 32) if report.quick else (32, 224)
+    title = f"A small CNN's training step: {batch} x {size} x {size} x 3"
+    if not report.wants(title):
+        return
+    rng = np.random.default_rng(0)
+    x = keras.ops.convert_to_tensor(rng.random((batch, size, size, 3), "float32"))
+    y = keras.ops.convert_to_tensor(rng.integers(0, 10, batch, "int32"))
+    fronts = {
+        "no augmentation": [],
+        "kgs.layers": [kgs.layers.Pipeline(geometric_chain(kgs.layers))],
+        "keras.layers": geometric_chain(keras.layers),
+    }
+    contenders = [
+        Contender(name, _trainer(front, x, y), tolerance=3.0) for name, front in fronts.items()
+    ]
+    # The labels are random, so a step that works gives a loss near that of a guess.
+    report.race(title, contenders, lambda loss: abs(loss - np.log(10)), unit="step")
+
+
+def geometric_chain(library: Any) -> list:
+    return [
+        library.RandomFlip("horizontal"),
+        library.RandomRotation(0.1),
+        library.RandomZoom(0.2),
+        library.RandomTranslation(0.1, 0.1),
+        library.RandomShear(0.1, 0.1),
+    ]
+
+
+def _trainer(front: list, x: Any, y: Any) -> Callable[[], float]:
+    convolutions = [
+        keras.layers.Conv2D(width, 3, strides=2, padding="same", activation="relu")
+        for width in (32, 64, 128, 128)
+    ]
+    head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(10, activation="softmax")]
+    model = keras.Sequential([keras.Input(x.shape[1:]), *front, *convolutions, *head])
+    model.compile(keras.optimizers.SGD(1e-3), "sparse_categorical_crossentropy")
+    return lambda: model.train_on_batch(x, y)
