@@ -90,13 +90,19 @@ class _Translation:
         if py_func in callers:
             raise UnsupportedFeature(f"a barrier or shared memory in recursive {py_func.__name__}")
         known = features.constants(func_ir)
+        flats = {
+            statement.target.name
+            for statement in features.assignments(func_ir)
+            if _is_expression(statement.value, "getattr") and statement.value.attr == "flat"
+        }
         to_inline = []
         for label, block in func_ir.blocks.items():
             statements, block.body = block.body, []
             for index, statement in enumerate(statements):
+                _check_flat_index(block, statement, flats)
                 if isinstance(statement, ir.Assign):
                     source = statement.value
-                    if isinstance(source, ir.Expr) and source.op == "call":
+                    if _is_expression(source, "call"):
                         callee = _replacement(known.get(source.func.name))
                         if features.is_jitted(callee) and is_cooperative(callee):
                             to_inline.append((statement, callee))
@@ -128,6 +134,23 @@ class _Translation:
             call.kws = [(name, value) for name, value in call.kws if name != "alignment"]
         elif (callee is max or callee is min) and len(call.args) == 2:
             call.func = _load(block, arithmetic.OF_TWO[callee], call.loc)
+
+
+def _is_expression(source: Any, kind: str) -> bool:
+    return isinstance(source, ir.Expr) and source.op == kind
+
+
+def _check_flat_index(block: Any, statement: Any, flats: set[str]) -> None:
+    if isinstance(statement, ir.SetItem):
+        operands = statement.target, statement.index
+    elif isinstance(statement, ir.Assign) and _is_expression(statement.value, "getitem"):
+        operands = statement.value.value, statement.value.index
+    else:
+        return
+    if operands[0].name in flats:
+        loc = statement.loc
+        check = ir.Expr.call(_load(block, memory.check_flat_index, loc), operands, (), loc)
+        block.body.append(ir.Assign(check, block.scope.redefine("$unused", loc), loc))
 
 
 def _replacement(value: Any) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numba
 from numba import cuda
-from numba.core import ir
+from numba.core import errors, ir
+from numba.core.registry import cpu_target
 
 from keras_gpu_sources.kernels.cpu import arithmetic, atomics, collectives, memory, thread
 
@@ -97,7 +98,9 @@ def evaluate(source: Any, known: dict[str, Any]) -> Any:
         if owner is cuda and source.attr in (*_SUPPORTED, *_NAMESPACES):
             return Feature(source.attr)
         if isinstance(owner, types.ModuleType):
-            return _identify(getattr(owner, source.attr, None))
+            value = _identify(getattr(owner, source.attr, None))
+            # Some have aliases, and an error should use the user's own word.
+            return Feature(source.attr) if owner is cuda and isinstance(value, Feature) else value
     return None
 
 
@@ -105,10 +108,27 @@ def _identify(value: Any) -> Any:
     name = _feature_names().get(id(value))
     if name is not None:
         return Feature(name)
+    if inspect.isfunction(value) and (jitted := _as_jitted(value)) is not None:
+        return jitted
     home = getattr(value, "__module__", None) if callable(value) else None
     if isinstance(home, str) and home.startswith("numba.cuda.") and not _is_portable(value):
         return Feature(f"{home.removeprefix('numba.cuda.')}.{getattr(value, '__name__', value)}")
     return value
+
+
+@functools.cache
+def _as_jitted(function: Any) -> Any:
+    """Left to itself, Numba would compile a `@register_jitable` function with no bounds checks."""
+    context = cpu_target.typing_context
+    context.refresh()
+    try:
+        templates = context.resolve_value_type(function).templates
+    except (AttributeError, ValueError, errors.TypingError):
+        return None
+    overloads = [getattr(template, "_overload_func", None) for template in templates]
+    if any("register_jitable" in getattr(overload, "__qualname__", "") for overload in overloads):
+        return numba.njit(function)
+    return None
 
 
 def _is_portable(value: Any) -> bool:

@@ -101,6 +101,20 @@ def _declaration(
 
 
 @intrinsic
+def check_flat_index(typing_context: Any, container: Any, index: Any) -> Any:
+    """Numba's bounds checks leave out `array.flat[index]`."""
+    if not (isinstance(container, types.NumpyFlatType) and isinstance(index, types.Integer)):
+        return types.none(container, index), lambda context, *_: context.get_dummy_value()
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        size = context.get_function(len, types.intp(container))(builder, args[:1])
+        cgutils.do_boundscheck(context, builder, args[1], size)
+        return context.get_dummy_value()
+
+    return types.none(container, types.intp), codegen
+
+
+@intrinsic
 def const_array_like(typing_context: Any, array: Any) -> Any:
     """Numba has already frozen a global array into the code."""
     if isinstance(array, types.Array):

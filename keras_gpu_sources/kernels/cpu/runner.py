@@ -52,7 +52,7 @@ def _compile(kernel: Any, types: tuple[Any, ...]) -> "_Program":
 
 
 def _advice(message: str) -> str:
-    if "NRT required" in message:
+    if "NRT required" in message or "Only accept returning of array" in message:
         return "A kernel cannot allocate: use cuda.local.array, or pass in a batch.empty array."
     if "setitem(readonly" in message or "Cannot modify readonly" in message:
         return "It writes to a read-only array, such as one from batch.resident."
@@ -68,6 +68,8 @@ class _Program:
         body = compiler.port(kernel)
         body.compile(types)
         result = body.overloads[types]
+        if not self._cooperative and result.signature.return_type != numba.types.none:
+            raise errors.TypingError("A kernel cannot return a value. Write it to an array.")
         self._shared_bytes = result.metadata["shared"].size
         packed = numba.types.StarArgTuple.from_types(types)
         if self._cooperative:
