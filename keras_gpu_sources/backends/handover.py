@@ -74,6 +74,10 @@ class Handover(ABC):
     def copy(self, tensor: Tensor) -> Tensor:
         """A copy on the same device, in the framework's own memory."""
 
+    def placement_for_look(self, placement: Placement) -> Placement:
+        """The placement of the batch from which Keras builds the model."""
+        return placement
+
     def dtype_for(self, dtype: np.dtype, device: DeviceName) -> np.dtype:
         """The dtype in which an array of `dtype` has to be handed over."""
         return dtype

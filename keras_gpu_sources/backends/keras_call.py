@@ -47,9 +47,8 @@ def _trainer_frames() -> Iterator[FrameType]:
 
 @dataclasses.dataclass(frozen=True)
 class DataArguments:
-    """One data set, and what was passed beside it."""
+    """What was passed beside a data set."""
 
-    x: Any
     y: Any
     sample_weight: Any
     steps: int | None
@@ -66,6 +65,7 @@ class KerasCall:
     steps_per_execution: int
     is_look: bool  # Keras only wants shapes and dtypes, to build the model
     # The rest is for `fit` alone.
+    validation_x: Any = None
     validation: DataArguments | None = None
     batch_size: int | None = None
     class_weight: Any = None
@@ -84,15 +84,18 @@ class KerasCall:
         method, names = frame.f_code.co_name, frame.f_locals
         try:
             iterator = names["epoch_iterator"]
+            if iterator._enumerate_iterator.__module__ != _EPOCH_ITERATOR:
+                raise KerasChangedError("its epoch iterator has moved")
             call = cls(
                 method,
                 names["self"],
                 DataArguments(
-                    names["x"],
                     None if method == "predict" else names["y"],
                     None if method == "predict" else names["sample_weight"],
                     iterator.steps_per_epoch,
-                    "steps_per_epoch" if method == "fit" else "steps (or validation_steps)",
+                    "`steps_per_epoch`"
+                    if method == "fit"
+                    else "`steps` (in `fit`, `validation_steps`)",
                 ),
                 iterator.steps_per_execution,
                 is_look=_BOUND_AFTER_LOOK[method] not in names,
@@ -102,14 +105,14 @@ class KerasCall:
             validation = None
             if names["validation_data"] is not None:
                 validation = DataArguments(
-                    names["val_x"],
                     names["val_y"],
                     names["val_sample_weight"],
                     names["validation_steps"],
-                    "validation_steps",
+                    "`validation_steps`",
                 )
             return dataclasses.replace(
                 call,
+                validation_x=validation and names["val_x"],
                 validation=validation,
                 batch_size=names["batch_size"],
                 class_weight=names["class_weight"],

@@ -105,6 +105,10 @@ class TensorFlowHandover(Handover):
 
         return Placement(replicas, strategy.num_replicas_in_sync, combine, takes_uneven_shares=True)
 
+    def placement_for_look(self, placement: Placement) -> Placement:
+        # Keras would average the replicas' parts, which fails for bools and across processes.
+        return Placement(placement.replicas[:1], placement.shares)
+
     def dtype_for(self, dtype: np.dtype, device: DeviceName) -> np.dtype:
         # TensorFlow keeps a function's int32 inputs in host memory, even on a GPU.
         return np.dtype(np.int64) if device.kind == "cuda" and dtype == np.int32 else dtype

@@ -17,7 +17,7 @@ from keras_gpu_sources.sources.workspace import Workspace
 ShapeLike = int | Sequence[int]
 
 
-def _as_shape(shape: Any) -> Shape:
+def as_shape(shape: Any) -> Shape:
     try:
         lengths = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
     except TypeError:
@@ -29,7 +29,7 @@ def _as_shape(shape: Any) -> Shape:
     return lengths
 
 
-def _as_dtype(dtype: Any) -> np.dtype:
+def as_dtype(dtype: Any) -> np.dtype:
     try:
         parsed = np.dtype(dtype)
     except TypeError:
@@ -95,7 +95,7 @@ class Batch:
 
     def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
         """A pooled array on the device, holding stale values. Returning it costs no copy."""
-        return self._workspace.empty(_as_shape(shape), _as_dtype(dtype))
+        return self._workspace.empty(as_shape(shape), as_dtype(dtype))
 
     def zeros(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
         """Like `empty`, but filled with zeros."""
@@ -162,7 +162,7 @@ class Batch:
         return self._residents.get(array, self._device, self.step)
 
     def _empty_rows(self, shape: ShapeLike) -> Array:
-        if _as_shape(shape)[:1] != (self.size,):
+        if as_shape(shape)[:1] != (self.size,):
             raise ValueError(
                 f"Random numbers are drawn row by row, so `shape[0]` must be `batch.size`, which "
                 f"is {self.size}. Received: shape={shape!r}"

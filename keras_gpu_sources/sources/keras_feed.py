@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from keras_gpu_sources.backends import keras_call
 from keras_gpu_sources.backends.adapter import DirectDataset
+from keras_gpu_sources.backends.handover import active_handover
 from keras_gpu_sources.backends.keras_call import DataArguments, KerasCall, KerasChangedError
 from keras_gpu_sources.devices.base import Array
 from keras_gpu_sources.sources import outputs
@@ -24,6 +25,7 @@ def batches(source: "Source", call: KerasCall) -> Iterator[Any]:
     placement, finish = source._placement(call), _Finish(call)
     steps = source._schedule.current_pass()
     if call.is_look:
+        placement = active_handover().placement_for_look(placement)
         (batch,) = source._stream(steps[:1], Reader(placement, prefetch=0, finish=finish))
         # Keras may take a whole execution, and one more ahead. It trains on none of them.
         yield from itertools.repeat(batch, 2 * call.steps_per_execution + 1)
@@ -52,12 +54,12 @@ def _training(source: "Source", call: KerasCall, read: Any) -> Iterator[Any]:
 
 
 def _check_arguments(source: "Source", call: KerasCall) -> None:
-    _check_data(call.data)
+    _check_data(source, call.data)
     if call.epoch != call.epochs.start:
         return
-    validation: Any = call.validation and call.validation.x
+    validation = call.validation_x
     if call.validation and isinstance(validation, DirectDataset):
-        _check_data(call.validation)  # now, rather than after an epoch of training
+        _check_data(validation, call.validation)  # now, rather than after an epoch of training
         if source._repeats(validation) and not call.is_look:
             warnings.warn(
                 f"The validation source has the training source's routine and seed "
@@ -73,16 +75,16 @@ def _check_arguments(source: "Source", call: KerasCall) -> None:
         )
 
 
-def _check_data(data: DataArguments) -> None:
+def _check_data(source: DirectDataset, data: DataArguments) -> None:
     for name, value in (("y", data.y), ("sample_weight", data.sample_weight)):
         if value is not None:
             raise ValueError(
                 f"`{name}` cannot be passed beside a source. Have the source give it: its batches "
                 "may be `(x, y)` or `(x, y, sample_weight)`."
             )
-    if data.x.num_batches is None and not (data.steps and data.steps > 0):
+    if source.num_batches is None and not (data.steps and data.steps > 0):
         raise ValueError(
-            f"This source is endless, so Keras would never finish. Pass `{data.steps_name}`, or "
+            f"This source is endless, so Keras would never finish. Pass {data.steps_name}, or "
             "give the source `num_batches`."
         )
 

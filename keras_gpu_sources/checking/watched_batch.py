@@ -1,0 +1,106 @@
+"""A `Batch` that marks its memory, so that unwritten cells and stray writes can be seen."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from keras_gpu_sources.devices.base import Array, is_on_gpu
+from keras_gpu_sources.kernels import offline
+from keras_gpu_sources.kernels.launch import is_numba_kernel, launch
+from keras_gpu_sources.sources.batch import Batch, ShapeLike, as_dtype, as_shape
+
+# One for each run. Repeated to any width they are huge numbers, which no routine makes by chance.
+MARKS = (0x7A, 0x79, 0x7B, 0x78, 0x77, 0x76)
+_GUARD = 0xC3
+_GUARD_BYTES = 1 << 16
+
+
+def holds_mark(array: np.ndarray, mark: int) -> np.ndarray:
+    """Which cells still consist of the byte `mark` alone."""
+    as_bytes = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return np.asarray((as_bytes.reshape(*array.shape, array.itemsize) == mark).all(axis=-1))
+
+
+@dataclasses.dataclass
+class KernelLog:
+    """What one check has learnt about the kernels, over all its runs."""
+
+    seen: dict[int, Any] = dataclasses.field(default_factory=dict)
+    faults: list[str] = dataclasses.field(default_factory=list)
+    notes: dict[str, None] = dataclasses.field(default_factory=dict)  # an ordered set
+
+
+class WatchedBatch(Batch):
+    def __init__(self, *args: Any, mark: int, log: KernelLog) -> None:
+        super().__init__(*args)
+        self._mark = mark
+        self._log = log
+        self._guards: list[tuple[str, Array, Array]] = []
+
+    def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
+        shape, dtype, device = as_shape(shape), as_dtype(dtype), self._device
+        end = _GUARD_BYTES + math.prod(shape) * dtype.itemsize
+        # CUDA C has no bounds checks, and a missing `if` overruns by up to a block of rows.
+        after = max(_GUARD_BYTES, min(1024 * math.prod(shape[1:]) * dtype.itemsize, 64 << 20))
+        raw = super().empty(end + after, np.uint8)
+
+        def fill(host: np.ndarray) -> None:
+            host[:] = _GUARD
+            host[_GUARD_BYTES:end] = self._mark
+
+        device.write(raw, fill)
+        self._guards.append((f"{dtype} array of shape {shape}", raw[:_GUARD_BYTES], raw[end:]))
+        return device.view(raw, (device.address_of(raw) or 0) + _GUARD_BYTES, shape, dtype)
+
+    def launch(self, kernel: Any, *args: Any, **shape: Any) -> None:
+        name = kernel.py_func.__name__ if is_numba_kernel(kernel) else kernel.name
+        is_new = id(kernel) not in self._log.seen
+        self._log.seen[id(kernel)] = kernel
+        if self.stream is None:
+            super().launch(kernel, *args, **shape)
+            if is_new:
+                self._compile_for_gpu(kernel, name, args)
+        else:
+            if is_new and is_numba_kernel(kernel):
+                self._rehearse_on_cpu(kernel, name, args, shape)
+            try:
+                super().launch(kernel, *args, **shape)
+            except Exception as error:
+                self._log.faults.append(f"Kernel `{name}` does not run on the GPU: {error}")
+                raise
+        self.check_guards(f"Kernel `{name}`")
+
+    def check_guards(self, culprit: str) -> None:
+        for array, *guards in self._guards:
+            for side, guard in zip(("before the start", "past the end"), guards, strict=True):
+                if (self._device.to_host(guard) != _GUARD).any():
+                    raise IndexError(f"{culprit} wrote out of bounds, {side} of the {array}.")
+
+    def _compile_for_gpu(self, kernel: Any, name: str, args: tuple[Any, ...]) -> None:
+        if not offline.available():
+            note = "Skipped compiling the kernels for a GPU: that needs the cu12 or cu13 extra."
+        else:
+            try:
+                compiled = offline.compile_for_gpu(kernel, args)
+                note = (
+                    f"Kernel `{name}` compiles for a GPU: {compiled.registers} registers, "
+                    f"{compiled.spill_bytes} bytes spilled."
+                )
+            except offline.CompileError as error:
+                self._log.faults.append(str(error))
+                return
+        self._log.notes[note] = None
+
+    def _rehearse_on_cpu(self, kernel: Any, name: str, args: Any, shape: dict[str, Any]) -> None:
+        """A GPU does not check indices, so the kernel first runs on host copies, which do."""
+        copies = tuple(self._device.to_host(arg) if is_on_gpu(arg) else arg for arg in args)
+        try:
+            launch(kernel, copies, rows=self.size, **shape)
+        except IndexError:
+            raise
+        except Exception as error:
+            reason = str(error).partition("\n")[0]
+            self._log.notes[f"Skipped the index check of kernel `{name}`: {reason}"] = None

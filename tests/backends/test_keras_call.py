@@ -1,0 +1,66 @@
+"""If a test here fails after an upgrade of Keras, see backends/keras_call.py."""
+
+import keras
+import pytest
+
+from keras_gpu_sources.backends import keras_call
+from keras_gpu_sources.backends.keras_call import KerasCall, KerasChangedError
+from keras_gpu_sources.sources.device_source import DeviceSource
+from tests.sources.helpers import on_cpu, recorder, stamp
+
+
+class Spy(DeviceSource):
+    def __init__(self):
+        super().__init__(stamp, batch_size=2, num_batches=4, device="cpu")
+        self.calls = []
+
+    def _batches_for(self, call):
+        if not call.is_look:
+            self.calls.append(call)
+        return super()._batches_for(call)
+
+
+def test_keras_takes_a_source_as_its_own_adapter():
+    from keras.src.trainers.data_adapters import get_data_adapter
+
+    source = on_cpu(stamp)
+    assert get_data_adapter(source) is source, "Keras would now send batches through the host"
+
+
+def test_the_calling_frames_tell_what_they_should():
+    model, source, validation = recorder(), Spy(), Spy()
+    model.fit(
+        source,
+        initial_epoch=3,
+        epochs=5,
+        class_weight={0: 2.0},
+        validation_data=validation,
+        validation_steps=2,
+        verbose=0,
+    )
+    model.predict(source, steps=3, verbose=0)
+    first, second, predict = source.calls
+    assert (first.method, first.epoch, second.epoch, first.epochs) == ("fit", 3, 4, range(3, 5))
+    assert (first.model, first.class_weight, first.validation_x) == (model, {0: 2.0}, validation)
+    assert (predict.method, predict.data.steps) == ("predict", 3)
+    assert [(call.method, call.data.steps) for call in validation.calls] == [("evaluate", 2)] * 2
+    assert keras_call.has_compiled_loss(model)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("_TRAINER", "keras.src.elsewhere", "not read by `fit`"),
+        ("_EPOCH_ITERATOR", "keras.src.elsewhere", "epoch iterator has moved"),
+        ("_BOUND_AFTER_LOOK", {"fit": "renamed"}, "`fit` no longer has `renamed`"),
+    ],
+)
+def test_a_change_in_keras_is_an_error_and_not_a_guess(monkeypatch, name, value, message):
+    monkeypatch.setattr(keras_call, name, value)
+    with pytest.raises(KerasChangedError, match=f"Keras {keras.__version__}.*{message}"):
+        recorder().fit(on_cpu(stamp, num_batches=1), verbose=0)
+
+
+def test_there_is_no_call_outside_keras():
+    with pytest.raises(KerasChangedError):
+        KerasCall.find()

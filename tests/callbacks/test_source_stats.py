@@ -1,0 +1,59 @@
+import csv
+
+import keras
+import pytest
+
+import keras_gpu_sources as kgs
+from tests.sources.helpers import on_cpu, recorder, stamp
+
+
+def test_the_figures_on_a_clock_that_the_test_moves(monkeypatch):
+    now = [0.0]
+
+    def slow(batch):
+        now[0] += 3
+        return stamp(batch)
+
+    class SlowStep(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            now[0] += 1
+
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+    source, validation = (on_cpu(slow, 8, num_batches=n, prefetch=0) for n in (5, 2))
+    callbacks = [kgs.callbacks.SourceStats(source), SlowStep()]
+    history = recorder().fit(
+        source, epochs=2, validation_data=validation, callbacks=callbacks, verbose=0
+    )
+    assert history.history["data_wait"] == [0.75, 0.75]
+    assert history.history["samples_per_second"] == [2, 2]
+
+
+def fit_with(logger):
+    source = on_cpu(stamp, num_batches=3)
+    callbacks = [logger, kgs.callbacks.SourceStats(source)]  # the logger comes first
+    return recorder().fit(source, epochs=2, callbacks=callbacks, verbose=0).history
+
+
+def test_it_reaches_csv_logger(tmp_path):
+    history = fit_with(keras.callbacks.CSVLogger(str(tmp_path / "log.csv")))
+    rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
+    for name in ("data_wait", "samples_per_second"):
+        assert [float(row[name]) for row in rows] == pytest.approx(history[name])
+
+
+def test_it_reaches_tensorboard(tmp_path):
+    tf = pytest.importorskip("tensorflow", reason="Keras's TensorBoard callback needs it")
+    history = fit_with(keras.callbacks.TensorBoard(str(tmp_path), write_graph=False))
+    logged = {}
+    for path in (tmp_path / "train").iterdir():
+        for event in tf.compat.v1.train.summary_iterator(str(path)):
+            for value in event.summary.value:
+                logged.setdefault(value.tag, []).append(tf.make_ndarray(value.tensor).item())
+    for name in ("data_wait", "samples_per_second"):
+        assert logged[f"epoch_{name}"] == pytest.approx(history[name])
+
+
+def test_the_wrong_source_is_an_error():
+    stats = kgs.callbacks.SourceStats(on_cpu(stamp))
+    with pytest.raises(ValueError, match="saw no batch"):
+        recorder().fit(on_cpu(stamp, num_batches=1), callbacks=[stats], verbose=0)

@@ -1,0 +1,67 @@
+"""One of two processes that train together over the loopback interface.
+
+Arguments: this process's rank, and two free ports.
+"""
+
+import contextlib
+import json
+import os
+import sys
+
+import keras
+import pytest
+
+import keras_gpu_sources as kgs
+from tests.sources.helpers import BACKEND, assert_trained_on, linear, regression, rows_of
+
+rank, addresses = int(sys.argv[1]), [f"127.0.0.1:{port}" for port in sys.argv[2:]]
+local_replicas, scope = 1, contextlib.nullcontext
+
+if BACKEND == "jax":
+    import jax
+
+    local_replicas = 2
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", local_replicas)
+    jax.distributed.initialize(
+        addresses[0],
+        num_processes=2,
+        process_id=rank,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=addresses[0],
+    )
+    keras.distribution.set_distribution(keras.distribution.DataParallel())
+elif BACKEND == "tensorflow":
+    import tensorflow as tf
+
+    os.environ["TF_CONFIG"] = json.dumps(
+        {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}}
+    )
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    scope = strategy.scope
+else:
+    import torch
+
+    torch.distributed.init_process_group("gloo", f"tcp://{addresses[0]}", world_size=2, rank=rank)
+
+shares = set()
+
+
+def routine(batch):
+    shares.add((batch.offset, batch.size))
+    return regression(batch)
+
+
+with scope():
+    model = linear()
+model.fit(kgs.DeviceSource(routine, batch_size=8, num_batches=3), epochs=2, verbose=0)
+assert_trained_on(model, [rows_of(step)[:2] for step in range(6)])
+size = 4 // local_replicas
+assert shares == {(offset, size) for offset in range(4 * rank, 4 * rank + 4, size)}, shares
+
+with pytest.raises(ValueError, match="same `seed`"):
+    model.fit(kgs.ArraySource(rows_of(0), batch_size=8, shuffle=True), verbose=0)
+
+if BACKEND == "torch":
+    torch.distributed.destroy_process_group()
+print("trained alike")

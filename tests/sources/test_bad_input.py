@@ -1,0 +1,162 @@
+"""Bad input gets an error that names the cause and the remedy."""
+
+import warnings
+
+import keras
+import numpy as np
+import pytest
+from numba import cuda
+
+import keras_gpu_sources as kgs
+from tests.sources.helpers import host, on_cpu, recorder, stamp, trained_steps
+
+
+@pytest.fixture(scope="module")
+def model():
+    return recorder()
+
+
+@cuda.jit
+def overrun(x):
+    x[cuda.grid(1) + 1, 0] = 1
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"batch_size": 0}, ValueError, "`batch_size` must be from 1.*batch_size=0"),
+        ({"batch_size": 2.0}, TypeError, "`batch_size` must be an integer"),
+        ({"batch_size": True}, TypeError, "`batch_size` must be an integer"),
+        ({"num_batches": 0}, ValueError, "`num_batches` must be at least 1"),
+        ({"prefetch": -1}, ValueError, "`prefetch` must be at least 0"),
+        ({"seed": -1}, ValueError, "`seed` must be from 0"),
+        ({"seed": "7"}, TypeError, "`seed` must be an integer"),
+        ({"device": "tpu"}, ValueError, 'Unknown device. Use "auto"'),
+        ({"device": None}, ValueError, "Unknown device"),
+        ({"device": "cpu:99"}, ValueError, "has no device cpu:99; it has cpu"),
+        ({"device": "cuda:99"}, ValueError, "has no device cuda:99.*CUDA support"),
+        ({"isolated_stream": "no"}, TypeError, "must be True or False"),
+        ({"routine": None}, TypeError, "Pass a `routine`, or define `generate"),
+        ({"routine": 3}, TypeError, "`routine` must be a Python function"),
+        ({"routine": overrun}, TypeError, "`batch.launch`"),
+    ],
+)
+def test_bad_arguments_are_refused_at_construction(options, error, message):
+    with pytest.raises(error, match=message):
+        kgs.DeviceSource(**{"routine": stamp, "batch_size": 4, **options})
+
+
+def ones(*shape, dtype="float32"):
+    return np.ones(shape, dtype)
+
+
+def launch_overrun(batch):
+    x = batch.empty((batch.size, 1))
+    batch.launch(overrun, x)
+    return x, x
+
+
+@pytest.mark.parametrize(
+    ("routine", "error", "message"),
+    [
+        (lambda b: None, TypeError, "returned None.*`return` missing"),
+        (lambda b: [1.0, 2.0], TypeError, "Python float as `x`.*list of numbers"),
+        (lambda b: (ones(2, 1), [0, 1]), TypeError, r"Python int as `y\[0\]`"),
+        (lambda b: (ones(2, 1), np.array(["a", "b"])), TypeError, "`y` has the dtype <U1"),
+        (lambda b: ones(4, 1), ValueError, "compiled with a loss, but the source gives no `y`"),
+        (lambda b: (ones(4, 1), None), ValueError, "gives no `y`"),
+        (lambda b: (None, ones(4, 1)), ValueError, "Keras takes `x`"),
+        (lambda b: (ones(4, 1),) * 4, ValueError, "Group several inputs"),
+        (lambda b: (ones(4, 1), ones(1, 1)), ValueError, r"`y` has .*\(1, 1\).*`x` has \(4, 1\)"),
+        (lambda b: (ones(4, 1), ones(4, 1), ones(3)), ValueError, "`sample_weight` has the shape"),
+        (lambda b: b.empty((2**24, 2**24)), MemoryError, "does not fit.*Lower `batch_size`"),
+        (launch_overrun, IndexError, "overrun"),
+    ],
+)
+def test_a_bad_first_batch_is_refused_before_training(model, routine, error, message):
+    trained_steps(model)
+    with pytest.raises(error, match=message):
+        model.fit(on_cpu(routine, num_batches=2), verbose=0)
+    assert trained_steps(model) == []
+
+
+@pytest.mark.parametrize(
+    ("later", "error", "message"),
+    [
+        ((ones(4, 1),) * 3, ValueError, r"was \(array, array\), and now it is \(array, array, a"),
+        ((ones(4, 1), ones(4, 1, dtype="int8")), TypeError, "`y` changed from float32 at step 0"),
+        ((ones(4, 1), ones(4)), ValueError, r"`y` had 2 axes.*\(4,\)"),
+        ((ones(4, 1), ones(3, 1)), ValueError, "same number of rows"),
+    ],
+)
+def test_a_change_between_steps_is_refused(model, later, error, message):
+    source = on_cpu(lambda batch: later if batch.step == 2 else stamp(batch), num_batches=4)
+    with pytest.raises(error, match=message) as caught:
+        model.fit(source, verbose=0)
+    assert "step 2" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("name", ["y", "sample_weight"])
+def test_nothing_may_be_passed_beside_a_source(model, name):
+    source, beside = on_cpu(stamp, num_batches=1), {name: ones(4, 1)}
+    validation = (source, *(beside.get(part) for part in ("y", "sample_weight")))
+    trained_steps(model)
+    for call in (
+        lambda: model.fit(source, **beside, verbose=0),
+        lambda: model.evaluate(source, **beside, verbose=0),
+        lambda: model.fit(on_cpu(stamp, num_batches=1), validation_data=validation, verbose=0),
+    ):
+        with pytest.raises(ValueError, match=f"`{name}` cannot be passed beside a source"):
+            call()
+    assert trained_steps(model) == []
+
+
+def test_an_endless_source_needs_a_step_count(model):
+    endless, finite = on_cpu(stamp), on_cpu(stamp, num_batches=1)
+    for call, name in (
+        (lambda: model.fit(endless, verbose=0), "steps_per_epoch"),
+        (lambda: model.evaluate(endless, verbose=0), "steps"),
+        (lambda: model.predict(endless, verbose=0), "steps"),
+        (lambda: model.fit(finite, validation_data=endless, verbose=0), "validation_steps"),
+    ):
+        with pytest.raises(ValueError, match=f"endless.*`{name}`"):
+            call()
+    assert finite.epoch == 0
+    with pytest.raises(TypeError, match="no length"):
+        len(endless)
+    with pytest.raises(ValueError, match="no passes"):
+        endless.epoch = 1
+
+
+def test_validating_on_the_training_data_gets_a_warning(model):
+    def fit(validation_seed):
+        source, validation = (on_cpu(stamp, num_batches=1, seed=s) for s in (1, validation_seed))
+        model.fit(source, validation_data=validation, epochs=2, verbose=0)
+
+    with pytest.warns(UserWarning, match="validates on training data") as caught:
+        fit(1)
+    assert sum("validates" in str(warning.message) for warning in caught) == 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        fit(2)
+
+
+def test_another_batch_size_for_fit_gets_a_warning(model):
+    with pytest.warns(UserWarning, match="batch_size=32.*batches of 4 rows"):
+        model.fit(on_cpu(stamp, num_batches=1), batch_size=32, verbose=0)
+
+
+def test_an_array_on_a_gpu_does_not_travel_to_a_cpu_source():
+    class OnGpu:
+        __cuda_array_interface__ = None
+
+    with pytest.raises(TypeError, match=r'array on a GPU.*device="cuda"'):
+        on_cpu(lambda batch: OnGpu()).at(0)
+
+
+def test_the_device_that_was_taken_is_told():
+    assert on_cpu(stamp).device == "cpu"
+    source = kgs.DeviceSource(stamp, batch_size=2)
+    is_on_gpu = any(word in str(keras.ops.ones(1).device).lower() for word in ("gpu", "cuda"))
+    assert source.device == ("cuda:0" if is_on_gpu else "cpu")
+    assert host(source.at(3)[0]).tolist() == [[3], [3]]
