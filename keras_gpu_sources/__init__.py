@@ -1,16 +1,41 @@
 """Train Keras models on batches made on the GPU, and augment inside the model."""
 
-import importlib
-from typing import Any
+import contextlib as _contextlib
+import importlib as _importlib
+import os as _os
+import typing as _typing
 
 from keras_gpu_sources.devices.memory_growth import request_memory_growth as _request_memory_growth
 
+if _typing.TYPE_CHECKING:
+    from keras_gpu_sources import callbacks, layers, ops, random
+    from keras_gpu_sources.augmented import Augmented
+    from keras_gpu_sources.checking import CheckError, check
+    from keras_gpu_sources.kernels.cuda_c import CudaKernel
+    from keras_gpu_sources.previewing import preview
+    from keras_gpu_sources.sources.array_source import ArraySource
+    from keras_gpu_sources.sources.batch import Batch
+    from keras_gpu_sources.sources.device_source import DeviceSource
+    from keras_gpu_sources.sources.sample_source import SampleSource
+
 __version__ = "0.1.0"
+__all__ = [
+    "ArraySource",
+    "Augmented",
+    "Batch",
+    "CheckError",
+    "CudaKernel",
+    "DeviceSource",
+    "SampleSource",
+    "callbacks",
+    "check",
+    "layers",
+    "ops",
+    "preview",
+    "random",
+]
 
-_WORKER_FLAG = "KERAS_GPU_SOURCES_WORKER"  # set in the processes of a SampleSource
-
-# Names load on first use, so that the layers need no Numba and a sample worker no Keras.
-_MODULES = ("callbacks", "layers", "ops", "random")
+# Names load on first use, so that the layers need no Numba. The rest of `__all__` are modules.
 _HOMES = {
     "ArraySource": "sources.array_source",
     "Augmented": "augmented",
@@ -22,21 +47,30 @@ _HOMES = {
     "check": "checking",
     "preview": "previewing",
 }
-__all__ = [*_HOMES, *_MODULES]
-
-_request_memory_growth()
+_WORKER_FLAG = "KERAS_GPU_SOURCES_WORKER"  # set in the processes of a SampleSource
 
 
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        value = importlib.import_module(f"{__name__}.{name}")
-    elif name in _HOMES:
-        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    else:
+def _load(name: str) -> object:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value
-    return value
+    module = _importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:
     return sorted(__all__)
+
+
+_request_memory_growth()
+
+# `load_model` finds only the classes that are registered already. A sample worker does without,
+# to stay free of Keras. If no backend is installed, the first use of a name says so.
+if _WORKER_FLAG not in _os.environ:
+    with _contextlib.suppress(ModuleNotFoundError):
+        _load("layers")
+        _load("Augmented")

@@ -26,7 +26,7 @@ def weigh(weights: Array, targets: Array, classes: Array, class_weights: Array) 
         label = np.int64(0)
         for column in range(1, targets.shape[1]):
             if targets[row, column] > targets[row, label]:
-                label = column
+                label = np.int64(column)
     low, high = 0, classes.shape[0] - 1
     while low < high:
         middle = (low + high) // 2
@@ -63,7 +63,8 @@ class ClassWeights:
 
     def add_to(self, batch: Batch, data: Any) -> tuple[list[Array], outputs.Structure]:
         """Returns `(x, y)` with the weights added, flattened."""
-        x, y, given, *_ = [*data, None, None] if isinstance(data, tuple | list) else [None] * 3
+        parts: list[Any] = list(data) if isinstance(data, tuple | list) else [data]
+        x, y, given = [*parts, None, None][:3]
         if given is not None:
             raise ValueError(
                 "`class_weight` cannot be used with a source that gives sample weights. Multiply "

@@ -54,6 +54,10 @@ def routine(batch):
 
 with scope():
     model = linear()
+if BACKEND == "tensorflow":
+    # Keras cannot reduce a step's scalar logs across workers, whatever the data come from.
+    train_step = model.train_step
+    model.train_step = lambda data: train_step(data) and {}
 model.fit(kgs.DeviceSource(routine, batch_size=8, num_batches=3), epochs=2, verbose=0)
 assert_trained_on(model, [rows_of(step)[:2] for step in range(6)])
 size = 4 // local_replicas

@@ -1,0 +1,190 @@
+"""How fast a source feeds `fit`, how well it overlaps the step, and how it scales."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+import keras_gpu_sources as kgs
+from benchmarks.harness import Contender, Report, gpu_name, wait
+from keras_gpu_sources.backends.adapter import DirectDataset
+
+WIDTH = 64
+PAUSE = 0.02
+
+
+class Resident(DirectDataset):
+    """The ceiling: one batch that is on the device already, with no work between steps."""
+
+    def __init__(self, batch: Any, steps: int) -> None:
+        super().__init__()
+        self._batch, self._steps = batch, steps
+
+    @property
+    def num_batches(self) -> int:
+        return self._steps
+
+    def _batches_for(self, call: Any) -> Iterator[Any]:
+        return itertools.repeat(self._batch, self._steps)
+
+    def _epoch_trained(self, call: Any) -> None:
+        pass
+
+
+class Stock(keras.utils.PyDataset):
+    def __init__(self, make: Callable[[], Any], steps: int) -> None:
+        super().__init__()
+        self._make, self._steps = make, steps
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __getitem__(self, index: int) -> Any:
+        return self._make()
+
+
+class SlowStep(keras.callbacks.Callback):
+    """Stands for a device that is busy: it takes time, and no core."""
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        time.sleep(PAUSE)
+
+
+def run(report: Report) -> None:
+    for rows, steps in ((64, 3),) if report.quick else ((4096, 150), (32, 500)):
+        _feeding(report, rows, steps)
+    _overlap(report, steps=3 if report.quick else 40)
+    _scaling(report, *((32, 3) if report.quick else (4096, 100)))
+
+
+def _fitter(data: Any, **options: Any) -> Callable[[], float]:
+    """Returns a call that fits an MLP for an epoch. Nothing is learnt, so the loss stays fixed."""
+    layers = [
+        keras.layers.Dense(WIDTH, activation="relu"),
+        keras.layers.Dense(1, kernel_initializer="zeros"),
+    ]
+    model = keras.Sequential([keras.Input((WIDTH,)), *layers])
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    return lambda: model.fit(data, shuffle=False, verbose=0, **options).history["loss"][0]
+
+
+def _error(loss: np.ndarray) -> float:
+    return abs(float(loss) - 4)  # every label is 2, and every prediction 0
+
+
+def _free_routine(batch: kgs.Batch) -> Any:
+    """Does the least that a routine can: it fills its outputs."""
+    x, y = batch.zeros((batch.size, WIDTH)), batch.empty((batch.size, 1))
+    y.fill(2)
+    return x, y
+
+
+def _source(rows: int, steps: int, routine: Any = _free_routine) -> Any:
+    return kgs.DeviceSource(routine, batch_size=rows, num_batches=steps, isolated_stream=True)
+
+
+def _feeding(report: Report, rows: int, steps: int) -> None:
+    title = f"fit with a routine that costs nothing: {rows} x {WIDTH}"
+    if not report.wants(title):
+        return
+
+    def on_host() -> Any:
+        return np.zeros((rows, WIDTH), "float32"), np.full((rows, 1), 2, "float32")
+
+    source = _source(rows, steps)
+    feeds = {
+        "DeviceSource": source,
+        "one resident batch": Resident(source.at(0), steps),
+        "stock PyDataset": Stock(on_host, steps),
+    }
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        feeds["from_generator"] = tf.data.Dataset.from_generator(
+            lambda: (on_host() for _ in range(steps)),
+            output_signature=tuple(map(tf.TensorSpec.from_tensor, map(tf.constant, on_host()))),
+        ).apply(tf.data.experimental.assert_cardinality(steps))
+    if gpu_name():
+        import cupy
+
+        def round_trip() -> Any:
+            made = cupy.zeros((rows, WIDTH), "float32"), cupy.full((rows, 1), 2, "float32")
+            return tuple(array.get() for array in made)
+
+        feeds["round trip through the host"] = Stock(round_trip, steps)
+    contenders = [Contender(name, _fitter(data), steps, 1e-4) for name, data in feeds.items()]
+    report.race(title, contenders, _error, unit="step")
+
+
+def _overlap(report: Report, steps: int) -> None:
+    rows, workers = 8, 4
+
+    def slow_routine(batch: kgs.Batch) -> Any:
+        time.sleep(PAUSE)
+        return _free_routine(batch)
+
+    def slow_sample(item: int, rng: np.random.Generator) -> Any:
+        time.sleep(PAUSE * workers / rows)
+        return np.zeros(WIDTH, "float32"), [2.0]
+
+    sources = {
+        "DeviceSource": _source(rows, steps, slow_routine),
+        "SampleSource": kgs.SampleSource(
+            slow_sample, batch_size=rows, num_batches=steps, workers=workers
+        ),
+    }
+    for name, source in sources.items():
+        step_alone = Resident(source.at(0), steps)
+        contenders = [
+            Contender("both", _fitter(source, callbacks=[SlowStep()]), steps, 1e-4),
+            Contender("the step alone", _fitter(step_alone, callbacks=[SlowStep()]), steps, 1e-4),
+            Contender("the routine alone", _reader(source), steps, tolerance=None),
+        ]
+        title = f"{name}: a routine and a step that each wait {PAUSE * 1e3:.0f} ms"
+        report.race(title, contenders, _error, unit="step")
+
+
+def _reader(source: Any) -> Callable[[], None]:
+    def read() -> None:
+        for batch in source:
+            wait(batch)
+
+    return read
+
+
+def _scaling(report: Report, rows: int, steps: int) -> None:
+    title = f"Scaling from {steps} steps of {rows} x {WIDTH}"
+    if not report.wants(title):
+        return
+    sizes = {
+        "as it is": (rows, steps),
+        "10 times the steps": (rows, 10 * steps),
+        "10 times the batch": (10 * rows, steps),
+    }
+    contenders = [Contender(name, _fitter(_source(*size)), 1, 1e-4) for name, size in sizes.items()]
+    report.race(title, contenders, _error, unit="fit")
+    peaks = [
+        (name, _peak_mib(*size), size[0] * (WIDTH + 1) * 4 / 2**20) for name, size in sizes.items()
+    ]
+    report.table(
+        "Memory that the source holds at its peak in `fit`",
+        ["", "MiB", "batches"],
+        [[name, f"{peak:.1f}", f"{peak / batch:.1f}"] for name, peak, batch in peaks],
+    )
+
+
+def _peak_mib(rows: int, steps: int) -> float:
+    """Every pooled buffer is given to the routine at some time, so their addresses add up."""
+    buffers: dict[int, int] = {}
+
+    def routine(batch: kgs.Batch) -> Any:
+        arrays = _free_routine(batch)
+        for array in arrays:
+            buffers[array.ctypes.data if batch.stream is None else array.data.ptr] = array.nbytes
+        return arrays
+
+    _fitter(_source(rows, steps, routine))()
+    return sum(buffers.values()) / 2**20
