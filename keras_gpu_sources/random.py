@@ -20,10 +20,10 @@ from keras_gpu_sources.kernels.keys import Key as _Key
 __all__ = ["bits4", "normal", "normal4", "uniform", "uniform4"]
 
 _bits4 = _philox.sampler(_philox.Function.BITS4, 4)
-_uniform = _philox.sampler(_philox.Function.UNIFORM, 1, _philox.to_uniform)
-_normal = _philox.sampler(_philox.Function.NORMAL, 1, _philox.to_normal)
-_uniform4 = _philox.sampler(_philox.Function.UNIFORM4, 4, _philox.to_uniform)
-_normal4 = _philox.sampler(_philox.Function.NORMAL4, 4, _philox.to_normal)
+_uniform = _philox.sampler(_philox.Function.UNIFORM, 1, _philox.Transforms.uniform)
+_normal = _philox.sampler(_philox.Function.NORMAL, 1, _philox.Transforms.normal)
+_uniform4 = _philox.sampler(_philox.Function.UNIFORM4, 4, _philox.Transforms.uniform)
+_normal4 = _philox.sampler(_philox.Function.NORMAL4, 4, _philox.Transforms.normal)
 
 # A caller's `fastmath` would otherwise be inherited, and be free to change the last bit.
 _jit = _numba.njit(fastmath=False, forceinline=True)

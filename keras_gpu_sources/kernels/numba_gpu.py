@@ -1,15 +1,21 @@
 """Launches a Numba CUDA kernel on a GPU, with no copy, allocation or wait."""
 
 import functools
-import warnings
+import threading
+import weakref
+from collections.abc import Hashable
 from typing import Any
 
 import cupy
+import numba
 import numpy as np
 from numba import cuda
 
-from keras_gpu_sources.kernels import arguments
+from keras_gpu_sources.kernels import arguments, workers
 from keras_gpu_sources.kernels.shapes import Dim3, LaunchShape
+
+_signatures: weakref.WeakKeyDictionary[Any, set[Hashable]] = weakref.WeakKeyDictionary()
+_config_lock = threading.Lock()
 
 
 def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) -> None:
@@ -17,7 +23,25 @@ def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) 
     arguments.check_count(name, kernel.py_func.__code__.co_argcount, args)
     device = cupy.cuda.runtime.getDevice()
     views = [_convert(name, arg, device) for arg in args]
-    _configure(kernel, shape.grid, shape.block, shape.shared_memory, device, stream.ptr)(*views)
+    call = _configure(kernel, shape.grid, shape.block, shape.shared_memory, device, stream.ptr)
+    compiled, signature = _signatures.setdefault(kernel, set()), _signature(views)
+    if signature in compiled:
+        call(*views)
+    else:
+        workers.on_fresh_stack(functools.partial(_first_launch, call, views, device))
+        compiled.add(signature)
+
+
+def _first_launch(call: Any, views: list[Any], device: int) -> None:
+    cupy.cuda.runtime.setDevice(device)
+    call(*views)
+
+
+def _signature(views: Any) -> Hashable:
+    return tuple(
+        _signature(view) if type(view) is tuple else getattr(view, "_numba_type_", type(view))
+        for view in views
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -25,9 +49,14 @@ def _configure(
     kernel: Any, grid: Dim3, block: Dim3, shared_memory: int, device: int, stream: int
 ) -> Any:
     # Numba warns of any grid below 128 blocks, which is every batch of under 16,384 rows.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*Grid size")
-        return kernel[grid, block, cuda.external_stream(stream), shared_memory]
+    # `warnings.catch_warnings` will not do here: it disturbs the filters of other threads.
+    with _config_lock:
+        setting = numba.config.CUDA_LOW_OCCUPANCY_WARNINGS
+        numba.config.CUDA_LOW_OCCUPANCY_WARNINGS = 0
+        try:
+            return kernel[grid, block, cuda.external_stream(stream), shared_memory]
+        finally:
+            numba.config.CUDA_LOW_OCCUPANCY_WARNINGS = setting
 
 
 def _convert(kernel: str, value: Any, device: int) -> Any:

@@ -120,9 +120,11 @@ def _c_ptx(kernel: CudaKernel, cc: tuple[int, int]) -> list[str]:
         *kernel.options,
         *(f"-I{folder}" for folder in _include_folders()),
     ]
-    program = nvrtc.createProgram(kernel.code, "kernel.cu", (), ())
+    code, probe = parameters.with_probe(kernel.code, kernel.name)
+    program = nvrtc.createProgram(code, "kernel.cu", (), ())
     try:
         nvrtc.addNameExpression(program, kernel.name)
+        nvrtc.addNameExpression(program, probe)
         nvrtc.compileProgram(program, options)
         return [nvrtc.getPTX(program).decode().rstrip("\0")]
     except nvrtc.NVRTCError:

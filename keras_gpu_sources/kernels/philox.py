@@ -15,6 +15,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, errors
+from numba.core.cpu import CPUContext
 from numba.extending import intrinsic
 
 from keras_gpu_sources.kernels.keys import Key
@@ -79,55 +80,75 @@ def _counter(builder: Any, function: Function, row: Any, draw: Any, lane: Any) -
     return [draw_low, row_low, builder.trunc(lane, _I32), builder.or_(rest, _I32(function << 28))]
 
 
-def _fma(builder: Any, *operands: Any) -> Any:
-    signature = ir.FunctionType(_F32, [_F32] * 3)
-    fma = cgutils.get_or_insert_function(builder.module, signature, "llvm.fma.f32")
-    return builder.call(fma, [_F32(x) if isinstance(x, float) else x for x in operands])
+class Transforms:
+    """Emits the transforms for one word, or for a vector of words, with the same bits."""
+
+    def __init__(self, builder: Any, word_type: Any) -> None:
+        self._builder = builder
+        self._int = word_type
+        self._count = word_type.count if isinstance(word_type, ir.VectorType) else 0
+        self._real = ir.VectorType(_F32, self._count) if self._count else _F32
+
+    def uniform(self, word: Any) -> Any:
+        """(word + 1/2) / 2**32, held below 1."""
+        b, largest = self._builder, self._int(0xFFFFFF00)
+        word = b.select(b.icmp_unsigned("<", word, largest), word, largest)
+        return self._fma(b.uitofp(word, self._real), 2.0**-32, 2.0**-33)
+
+    def normal(self, word: Any) -> Any:
+        """The inverse normal CDF: the top bit is the sign, and the rest the tail probability."""
+        b = self._builder
+        # Both come from the integer, since 1 - t would lose the digits of a small x.
+        t, x = self._fraction(word), self._fraction(b.not_(word))
+        w = self._minus_log2(self._fma(t, x, t))
+
+        centre = self._polynomial(_CENTRE, b.fsub(w, self._real(4.0)))
+        ratio = cgutils.alloca_once_value(b, centre)
+        is_tail = b.fcmp_ordered(">=", w, self._real(8.0))
+        flags = b.bitcast(is_tail, ir.IntType(self._count or 1))
+        with cgutils.if_unlikely(b, cgutils.is_not_null(b, flags)):
+            tail = self._polynomial(_TAIL, b.fsub(w, self._real(20.0)))
+            b.store(b.select(is_tail, tail, centre), ratio)
+
+        magnitude = b.bitcast(b.fmul(x, b.load(ratio)), self._int)
+        return b.bitcast(b.or_(magnitude, b.and_(word, self._int(0x80000000))), self._real)
+
+    def _fraction(self, word: Any) -> Any:
+        low_bits = self._builder.and_(word, self._int(0x7FFFFFFF))
+        return self._fma(self._builder.sitofp(low_bits, self._real), 2.0**-31, 2.0**-32)
+
+    def _minus_log2(self, value: Any) -> Any:
+        b = self._builder
+        bits = b.bitcast(value, self._int)
+        exponent = b.ashr(b.sub(bits, self._int(_SQRT_HALF_BITS)), self._int(23))
+        mantissa = b.bitcast(b.sub(bits, b.shl(exponent, self._int(23))), self._real)
+        r = b.fsub(mantissa, self._real(1.0))
+        whole = b.sitofp(b.sub(self._int(0), exponent), self._real)
+        return self._fma(r, self._polynomial(_MINUS_LOG2, r), whole)
+
+    def _polynomial(self, coefficients: Sequence[float], x: Any) -> Any:
+        total = coefficients[0]
+        for coefficient in coefficients[1:]:
+            total = self._fma(total, x, coefficient)
+        return total
+
+    def _fma(self, *operands: Any) -> Any:
+        name = f"llvm.fma.v{self._count}f32" if self._count else "llvm.fma.f32"
+        signature = ir.FunctionType(self._real, [self._real] * 3)
+        fma = cgutils.get_or_insert_function(self._builder.module, signature, name)
+        values = [self._real(x) if isinstance(x, float) else x for x in operands]
+        return self._builder.call(fma, values)
 
 
-def _polynomial(builder: Any, coefficients: Sequence[float], x: Any) -> Any:
-    total = coefficients[0]
-    for coefficient in coefficients[1:]:
-        total = _fma(builder, total, x, coefficient)
-    return total
-
-
-def to_uniform(builder: Any, word: Any) -> Any:
-    """(word + 1/2) / 2**32, held below 1."""
-    largest = _I32(0xFFFFFF00)
-    word = builder.select(builder.icmp_unsigned("<", word, largest), word, largest)
-    return _fma(builder, builder.uitofp(word, _F32), 2.0**-32, 2.0**-33)
-
-
-def to_normal(builder: Any, word: Any) -> Any:
-    """The inverse normal CDF: the top bit is the sign, and the rest the tail probability."""
-
-    def fraction(bits: Any) -> Any:
-        low_bits = builder.and_(bits, _I32(0x7FFFFFFF))
-        return _fma(builder, builder.sitofp(low_bits, _F32), 2.0**-31, 2.0**-32)
-
-    # Both come from the integer, since 1 - t would lose the digits of a small x.
-    t, x = fraction(word), fraction(builder.not_(word))
-    w = _minus_log2(builder, _fma(builder, t, x, t))
-
-    ratio = cgutils.alloca_once(builder, _F32)
-    with builder.if_else(builder.fcmp_ordered("<", w, _F32(8)), likely=True) as (centre, tail):
-        with centre:
-            builder.store(_polynomial(builder, _CENTRE, builder.fsub(w, _F32(4))), ratio)
-        with tail:
-            builder.store(_polynomial(builder, _TAIL, builder.fsub(w, _F32(20))), ratio)
-
-    magnitude = builder.bitcast(builder.fmul(x, builder.load(ratio)), _I32)
-    return builder.bitcast(builder.or_(magnitude, builder.and_(word, _I32(0x80000000))), _F32)
-
-
-def _minus_log2(builder: Any, value: Any) -> Any:
-    bits = builder.bitcast(value, _I32)
-    exponent = builder.ashr(builder.sub(bits, _I32(_SQRT_HALF_BITS)), _I32(23))
-    mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, _I32(23))), _F32)
-    r = builder.fsub(mantissa, _F32(1))
-    whole = builder.sitofp(builder.neg(exponent), _F32)
-    return _fma(builder, r, _polynomial(builder, _MINUS_LOG2, r), whole)
+def _apply(context: Any, builder: Any, transform: Callable[..., Any], words: list[Any]) -> Any:
+    if len(words) == 1 or not isinstance(context, CPUContext):
+        return [transform(Transforms(builder, _I32), word) for word in words]
+    # A transform is one long chain of FMAs, so a CPU does four side by side in the time of one.
+    vector = ir.VectorType(_I32, len(words))(ir.Undefined)
+    for place, word in enumerate(words):
+        vector = builder.insert_element(vector, word, _I32(place))
+    values = transform(Transforms(builder, vector.type), vector)
+    return [builder.extract_element(values, _I32(place)) for place in range(len(words))]
 
 
 def sampler(function: Function, count: int, transform: Callable[..., Any] | None = None) -> Any:
@@ -141,7 +162,7 @@ def sampler(function: Function, count: int, transform: Callable[..., Any] | None
         counter = _counter(builder, function, builder.add(offset, row), draw, lane)
         words = _philox(builder, counter, _halves(builder, bits))[:count]
         if transform is not None:
-            words = [transform(builder, word) for word in words]
+            words = _apply(context, builder, transform, words)
         return words[0] if count == 1 else cgutils.pack_array(builder, words)
 
     @intrinsic

@@ -210,5 +210,5 @@ def test_cudas_limits_hold_on_the_cpu(options, error, message):
 
 @pytest.mark.parametrize("kernel", [below_zero, jitted_store, "unguarded"])
 def test_only_kernels_can_be_launched(kernel):
-    with pytest.raises(TypeError, match="must be a @cuda.jit function"):
+    with pytest.raises(TypeError, match=r"must be a @cuda\.jit function"):
         launch(kernel, (np.zeros(1), 0), rows=1)

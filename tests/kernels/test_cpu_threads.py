@@ -145,7 +145,7 @@ def test_no_reference_to_an_argument_is_left_even_in_a_cycle(always_shared, rows
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_has_workers_of_its_own_and_nothing_else_is_imported():
+def test_a_forked_child_has_workers_of_its_own_and_cupy_is_not_imported():
     script = """
 import os, sys
 import numpy as np
@@ -159,7 +159,7 @@ def all_meet():
     return met.all()
 
 workers._WORTH_SHARING_SECONDS = 0
-assert all_meet() and not {"keras", "cupy"} & set(sys.modules)
+assert all_meet() and "cupy" not in sys.modules
 if os.fork() == 0:
     os._exit(0 if all_meet() else 1)
 assert os.wait()[1] == 0

@@ -92,7 +92,7 @@ def test_a_wrong_argument_is_named(place, value, error, message):
 
 
 def test_a_wrong_argument_count():
-    with pytest.raises(TypeError, match="`scalars` takes 9 arguments. Received: 1"):
+    with pytest.raises(TypeError, match=r"`scalars` takes 9 arguments\. Received: 1"):
         launch(c_kernels.scalars, (np.zeros(8),), rows=1)
 
 

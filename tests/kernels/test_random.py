@@ -35,7 +35,8 @@ def _raw_philox(typing_context, counter, key):
 @intrinsic
 def _transforms(typing_context, word):
     def codegen(context, builder, signature, args):
-        pair = [philox.to_uniform(builder, args[0]), philox.to_normal(builder, args[0])]
+        transforms = philox.Transforms(builder, args[0].type)
+        pair = [transforms.uniform(args[0]), transforms.normal(args[0])]
         return cgutils.pack_array(builder, pair)
 
     return types.UniTuple(types.float32, 2)(types.uint32), codegen

@@ -36,13 +36,13 @@ class UnsupportedFeature(Exception):
 def port(function: Any) -> Any:
     """Returns the CPU version of a kernel or a device function."""
     if function not in _ported:
-        options = getattr(function, "targetoptions", {})
         _ported[function] = numba.njit(
             function.py_func,
             pipeline_class=_Compiler,
             boundscheck=True,
             fastmath=False,
-            forceinline=bool(options.get("forceinline")),
+            # A call costs more than a short thread does, and hides what loops could hoist.
+            forceinline=True,
             **INTERNAL,
         )
     return _ported[function]

@@ -32,7 +32,6 @@ template <class T> struct Describe : Aggregate<T> {};
 template <class T> struct Describe<T*> {
   static const unsigned value = Describe<typename Plain<T>::type>::value | 0x80;
 };
-template <class T> struct Describe<T**> : Describe<unsigned long long*> {};
 template <class T, unsigned N> struct Describe<T[N]> : Describe<T> {};
 template <> struct Describe<void> : Code<'*', 0> {};
 template <> struct Describe<kgs::Key> : Code<'K', 0, 16> {};
@@ -53,6 +52,9 @@ KGS_DESCRIBE(unsigned long long, 'u')
 KGS_DESCRIBE(float, 'f')
 KGS_DESCRIBE(double, 'f')
 #undef KGS_DESCRIBE
+
+// A table of pointers is an array of uint64.
+template <class T> struct Describe<T**> : Describe<unsigned long long*> {};
 
 template <unsigned... Values> struct Codes {};
 
