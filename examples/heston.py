@@ -98,7 +98,7 @@ def simulate(batch):
     return x, y
 
 
-BATCH_SIZE, NUM_BATCHES, EPOCHS = (1024, 100, 3) if SMALL else (4096, 500, 12)
+BATCH_SIZE, NUM_BATCHES, EPOCHS = (512, 200, 2) if SMALL else (1024, 1000, 14)
 source = kgs.DeviceSource(simulate, batch_size=BATCH_SIZE, num_batches=NUM_BATCHES)
 print(kgs.check(source))
 
@@ -121,7 +121,7 @@ def make_model():
             keras.layers.Rescaling(20.0),
         ]
     )
-    rate = keras.optimizers.schedules.CosineDecay(5e-3, NUM_BATCHES * EPOCHS)
+    rate = keras.optimizers.schedules.CosineDecay(1e-2, NUM_BATCHES * EPOCHS)
     model.compile(keras.optimizers.Adam(rate), "mse")
     return model
 
@@ -166,7 +166,7 @@ plt.show()
 
 # %%
 class ThroughTheHost(keras.utils.PyDataset):
-    num_batches = 20 if SMALL else 200
+    num_batches = 20 if SMALL else 300
 
     def __getitem__(self, index):
         return tuple(np.array(keras.ops.convert_to_numpy(part)) for part in source.at(index))

@@ -52,6 +52,15 @@ class Source(DirectDataset):
         if self._chosen_device not in (None, DeviceName("cpu")):
             self._maker.device(DeviceName.parse(device))
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in ("__getitem__", "__iter__", "__len__", "at", "num_batches"):
+            if getattr(cls, name) is not getattr(Source, name):
+                raise TypeError(
+                    f"{cls.__name__} overrides `{name}`, which training would not use. Make "
+                    "batches in `generate`, and pass `num_batches` to `super().__init__`."
+                )
+
     # What a subclass defines.
 
     def _routine_for(

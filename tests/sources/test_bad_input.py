@@ -46,6 +46,12 @@ def test_bad_arguments_are_refused_at_construction(options, error, message):
         kgs.DeviceSource(**{"routine": stamp, "batch_size": 4, **options})
 
 
+@pytest.mark.parametrize("name", ["__getitem__", "__len__"])
+def test_a_subclass_in_the_manner_of_a_plain_py_dataset_is_refused(name):
+    with pytest.raises(TypeError, match=f"Mine overrides `{name}`.*`generate`"):
+        type("Mine", (kgs.DeviceSource,), {name: lambda self, index=0: 1})
+
+
 def ones(*shape, dtype="float32"):
     return np.ones(shape, dtype)
 

@@ -128,7 +128,7 @@ def test_memory_is_flat_over_2000_steps_of_4_mib(traced_mib):
         return batch.empty((1024, 1024))
 
     for x in on_cpu(routine, num_batches=2001):
-        keras.ops.isnan(x[:1])
+        _ = x[:1] + 1
     assert at_step[2000] - at_step[100] < 4 * 4
 
 
