@@ -1,8 +1,8 @@
 """A GPU as a device. CuPy owns the memory, the side stream and the events."""
 
-import collections
 import contextlib
 import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +21,12 @@ from keras_gpu_sources.devices.base import (
 from keras_gpu_sources.devices.memory_growth import ADVICE
 
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+
+
+# What queued copies read, each with the event after which its owner may have it back. This is not
+# kept by the device, because a batch can outlive its source while its upload is still queued.
+_in_flight: list[tuple[Any, list[object]]] = []
+_in_flight_lock = threading.Lock()
 
 
 def _import_cupy(name: DeviceName) -> Any:
@@ -78,7 +84,10 @@ class CudaDevice(Device):
             raise RuntimeError(f"CuPy cannot use {name}: {error}. {remedy}") from error
         # What queued copies read, kept until they have run: otherwise its owner could reuse it.
         self._being_read: list[object] = []
-        self._in_flight: collections.deque[tuple[Any, list[object]]] = collections.deque()
+        # Other streams that wrote this batch's inputs, each with an array that keeps it alive.
+        self._writers: list[tuple[int, object]] = []
+        # Marks the memory that only this device's stream can be given next.
+        self._own_memory = type("OwnMemory", (cupy.cuda.UnownedMemory,), {"__slots__": ()})
 
     @property
     def gpu(self) -> Any:
@@ -93,11 +102,14 @@ class CudaDevice(Device):
     def finish(self) -> Ready:
         event = self.xp.cuda.Event(block=True, disable_timing=True)
         event.record(self.stream)
-        while self._in_flight and self._in_flight[0][0].done:
-            self._in_flight.popleft()
-        if self._being_read:
-            self._in_flight.append((event, self._being_read))
-            self._being_read = []
+        while self._writers:
+            # Without this wait that stream could refill its array before the copy has read it.
+            self.xp.cuda.runtime.streamWaitEvent(self._writers.pop()[0], event.ptr)
+        with _in_flight_lock:
+            _in_flight[:] = [entry for entry in _in_flight if not entry[0].done]
+            if self._being_read:
+                _in_flight.append((event, self._being_read))
+                self._being_read = []
         return _EventReady(self, event)
 
     def allocate(self, nbytes: int) -> tuple[object, int]:
@@ -122,7 +134,7 @@ class CudaDevice(Device):
 
     def view(self, owner: object, address: int, shape: Shape, dtype: np.dtype) -> Array:
         nbytes = math.prod(shape) * dtype.itemsize
-        memory = self.xp.cuda.UnownedMemory(address, nbytes, owner, self.name.number)
+        memory = self._own_memory(address, nbytes, owner, self.name.number)
         return self.xp.ndarray(shape, dtype, self.xp.cuda.MemoryPointer(memory, 0))
 
     def address_of(self, array: Array) -> int | None:
@@ -165,6 +177,7 @@ class CudaDevice(Device):
             written = cuda.Event(disable_timing=True)
             cuda.runtime.eventRecord(written.ptr, interface["stream"])
             self.stream.wait_event(written)
+            self._writers.append((interface["stream"], value))
         memory = cuda.UnownedMemory(address, 0, value)  # CuPy finds out which GPU it is on
         return self.xp.ndarray(
             shape, dtype, cuda.MemoryPointer(memory, 0), strides=interface.get("strides")
@@ -175,7 +188,9 @@ class CudaDevice(Device):
             self.write(target, lambda host: np.copyto(host, source, casting="unsafe"))
         else:
             self.xp.copyto(target, source, casting="unsafe")
-            self._being_read.append(source)
+            # Holding a pooled array would look as if the routine had kept it, and cost a copy.
+            if not isinstance(source.data.mem, self._own_memory):
+                self._being_read.append(source)
 
     def write(self, target: Array, fill: Callable[[np.ndarray], object]) -> None:
         if target.size == 0:
@@ -194,6 +209,10 @@ class CudaDevice(Device):
 
     def keep(self, value: Any) -> Array:
         source = self.adopt(value)
+        if not isinstance(source, np.ndarray):
+            # The kernel that makes the array may still be queued on the default stream, with
+            # which an isolated stream does not take turns.
+            self.stream.wait_event(self.xp.cuda.Stream.null.record())
         if self.address_of(source) is not None:
             return source
         memory, address = self.allocate(max(source.nbytes, 1))
