@@ -3,18 +3,18 @@
 import functools
 import threading
 import weakref
-from collections.abc import Hashable
 from typing import Any
 
 import cupy
 import numba
 import numpy as np
 from numba import cuda
+from numba.cuda.cudadrv import driver
 
 from keras_gpu_sources.kernels import arguments, workers
 from keras_gpu_sources.kernels.shapes import Dim3, LaunchShape
 
-_signatures: weakref.WeakKeyDictionary[Any, set[Hashable]] = weakref.WeakKeyDictionary()
+_signatures: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()
 _config_lock = threading.Lock()
 
 
@@ -22,6 +22,7 @@ def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) 
     name = kernel.py_func.__name__
     arguments.check_count(name, kernel.py_func.__code__.co_argcount, args)
     device = cupy.cuda.runtime.getDevice()
+    _introduce(device)
     views = [_convert(name, arg, device) for arg in args]
     call = _configure(kernel, shape.grid, shape.block, shape.shared_memory, device, stream.ptr)
     compiled, signature = _signatures.setdefault(kernel, set()), _signature(views)
@@ -32,12 +33,22 @@ def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) 
         compiled.add(signature)
 
 
+@functools.cache
+def _introduce(device: int) -> None:
+    """Has Numba adopt the current device's context.
+
+    numba-cuda 0.22 fails at that on any thread that has not made a `Device` of its own.
+    """
+    driver.Device(device)
+    cuda.current_context()
+
+
 def _first_launch(call: Any, views: list[Any], device: int) -> None:
     cupy.cuda.runtime.setDevice(device)
     call(*views)
 
 
-def _signature(views: Any) -> Hashable:
+def _signature(views: Any) -> tuple[Any, ...]:
     return tuple(
         _signature(view) if type(view) is tuple else getattr(view, "_numba_type_", type(view))
         for view in views

@@ -67,6 +67,8 @@ def compile_for_gpu(kernel: Any, args: tuple[Any, ...], cc: tuple[int, int] = (7
     def build() -> Compiled:
         try:
             return _assemble(to_ptx(), cc)
+        except ImportError:
+            raise  # No fault of the kernel's.
         except Exception as error:  # Four compilers, each with exceptions of its own.
             raise CompileError(
                 f"Kernel `{name}` would not compile for a GPU (sm_{cc[0]}{cc[1]}).\n{error}"
@@ -90,6 +92,10 @@ def _numba_ptx(kernel: Any, signature: tuple[Any, ...], cc: tuple[int, int]) -> 
         codes, _ = cuda.compile_all(
             kernel.py_func, signature, device=False, abi="numba", cc=cc, output="ptx", **options
         )
+    if any("numba_attempt_nocopy_reshape" in code for code in codes):
+        # A real launch links this in, but `compile_all` leaves it out.
+        source = pathlib.Path(cuda.__file__).with_name("reshape_funcs.cu").read_text()
+        codes.append(_nvrtc_ptx(source, (), ["-rdc=true"], cc))
     return codes
 
 
@@ -110,23 +116,26 @@ def _pretend_device(cc: tuple[int, int]) -> Iterator[None]:
 
 
 def _c_ptx(kernel: CudaKernel, cc: tuple[int, int]) -> list[str]:
-    from cupy_backends.cuda.libs import nvrtc
-
+    code, probe = parameters.with_probe(kernel.code, kernel.name)
     options = [
-        f"-arch=compute_{cc[0]}{cc[1]}",
         # As CuPy compiles it.
         "--device-as-default-execution-space",
         "-ftz=true",
         *kernel.options,
         *(f"-I{folder}" for folder in _include_folders()),
     ]
-    code, probe = parameters.with_probe(kernel.code, kernel.name)
+    return [_nvrtc_ptx(code, (kernel.name, probe), options, cc)]
+
+
+def _nvrtc_ptx(code: str, names: tuple[str, ...], options: list[str], cc: tuple[int, int]) -> str:
+    from cupy_backends.cuda.libs import nvrtc
+
     program = nvrtc.createProgram(code, "kernel.cu", (), ())
     try:
-        nvrtc.addNameExpression(program, kernel.name)
-        nvrtc.addNameExpression(program, probe)
-        nvrtc.compileProgram(program, options)
-        return [nvrtc.getPTX(program).decode().rstrip("\0")]
+        for name in names:
+            nvrtc.addNameExpression(program, name)
+        nvrtc.compileProgram(program, [f"-arch=compute_{cc[0]}{cc[1]}", *options])
+        return nvrtc.getPTX(program).decode().rstrip("\0")
     except nvrtc.NVRTCError:
         raise TypeError(nvrtc.getProgramLog(program)) from None
     finally:
@@ -144,13 +153,24 @@ def _include_folders() -> list[Any]:
 
 
 def _assemble(codes: list[str], cc: tuple[int, int]) -> Compiled:
-    from cuda.core import Linker, LinkerOptions, ObjectCode
+    from cuda.bindings import nvjitlink
 
     # A cached result comes with no log.
-    options = LinkerOptions(arch=f"sm_{cc[0]}{cc[1]}", verbose=True, no_cache=True)
-    linker = Linker(*(ObjectCode.from_ptx(code.encode()) for code in codes), options=options)
-    linker.link("cubin")
-    log = linker.get_info_log()
+    options = [f"-arch=sm_{cc[0]}{cc[1]}", "-verbose", "-no-cache"]
+    linker = nvjitlink.create(len(options), options)
+    try:
+        for ptx in (code.encode() for code in codes):
+            nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx, len(ptx), "kernel.ptx")
+        nvjitlink.complete(linker)
+        info = bytearray(nvjitlink.get_info_log_size(linker))
+        nvjitlink.get_info_log(linker, info)
+    except nvjitlink.nvJitLinkError as error:
+        errors = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, errors)
+        raise TypeError(f"{error}\n{errors.decode().rstrip(chr(0))}") from None
+    finally:
+        nvjitlink.destroy(linker)
+    log = info.decode()
     return Compiled(
         ptx="\n".join(codes),
         registers=max(map(int, re.findall(r"Used (\d+) registers", log))),

@@ -31,9 +31,8 @@ def declared():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.FunctionDef) and any(map(_makes_kernel, node.decorator_list)):
                 found.append((path, node.name))
-            elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Call):
-                if _makes_kernel(node.value) and "(" in ast.unparse(node.value):
-                    found.append((path, ast.unparse(node.targets[0])))
+            elif isinstance(node, ast.Assign) and _makes_kernel(node.value):
+                found.append((path, ast.unparse(node.targets[0])))
     for path in _files("*.cu"):
         found += [(path, name) for name in re.findall(r"__global__ void (\w+)", path.read_text())]
     return [_label(path, name) for path, name in found]

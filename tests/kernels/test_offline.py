@@ -85,6 +85,17 @@ def test_a_read_only_array_is_an_ordinary_one_on_a_gpu():
     assert "st.global" in offline.compile_for_gpu(store, (x,)).ptx
 
 
+def test_a_kernel_that_needs_numbas_own_helper_library_links():
+    @cuda.jit
+    def folded(x):
+        x.reshape((2, len(x) // 2))[1, 0] = 1
+
+    x = np.zeros(4)
+    launch(folded, (x,), rows=1)
+    assert x.tolist() == [0, 0, 1, 0]
+    assert offline.compile_for_gpu(folded, (x,)).registers > 0
+
+
 @cuda.jit
 def uses_numpys_generator(x):
     x[0] = np.random.random() + 1
