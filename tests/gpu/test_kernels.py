@@ -1,0 +1,198 @@
+"""A kernel gives on a GPU what it gives on the CPU."""
+
+import gc
+import math
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+from numba import cuda
+from numba.cuda.random import xoroshiro128p_normal_float32, xoroshiro128p_uniform_float32
+
+import keras_gpu_sources as kgs
+from keras_gpu_sources.kernels import fills
+from keras_gpu_sources.kernels.keys import make_key
+from keras_gpu_sources.kernels.launch import launch
+from tests.kernels import c_kernels, portable_kernels
+from tests.kernels.random_kernels import all_functions, all_functions_in_c, draw_all
+
+pytestmark = pytest.mark.gpu
+
+KEY = make_key(7, 3, 0, offset=2**40)
+
+
+@pytest.fixture
+def cupy(gpu):
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
+def stream(cupy):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        yield stream
+
+
+@pytest.fixture
+def on_both(cupy, stream):
+    """Launches on each device, and returns pairs of the arrays as the GPU and the CPU left them."""
+
+    def run(kernel, args, rows=1, **options):
+        on_gpu = tuple(cupy.asarray(x) if isinstance(x, np.ndarray) else x for x in args)
+        launch(kernel, on_gpu, rows=rows, stream=stream, **options)
+        launch(kernel, args, rows=rows, **options)
+        pairs = zip(on_gpu, args, strict=True)
+        return [(theirs.get(), ours) for theirs, ours in pairs if isinstance(ours, np.ndarray)]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        all_functions,
+        cuda.jit(all_functions.py_func, fastmath=True),
+        all_functions_in_c,
+        kgs.CudaKernel(all_functions_in_c.code, "all_functions", options=["--use_fast_math"]),
+    ],
+    ids=["numba", "numba fastmath", "c", "c fastmath"],
+)
+def test_random_numbers_have_the_same_bits(cupy, stream, kernel):
+    on_gpu = draw_all(kernel, KEY, 200, 100, lane=3, xp=cupy, stream=stream)
+    for name, expected in draw_all(all_functions, KEY, 200, 100, lane=3).items():
+        assert on_gpu[name].get().tobytes() == expected.tobytes(), name
+
+
+@pytest.mark.parametrize("fill", [fills.fill_uniform, fills.fill_normal])
+def test_fills_have_the_same_bits(cupy, stream, fill):
+    on_gpu, on_cpu = cupy.empty((50, 3, 7), np.float32), np.empty((50, 3, 7), np.float32)
+    fill(on_gpu, KEY, stream)
+    fill(on_cpu, KEY, None)
+    np.testing.assert_array_equal(on_gpu.get(), on_cpu)
+
+
+def test_numbas_generator_gives_the_same_numbers(cupy, stream):
+    @cuda.jit
+    def draw(out, states):
+        i = cuda.grid(1)
+        if i < len(out):
+            out[i, 0] = xoroshiro128p_uniform_float32(states, i)
+            out[i, 1] = xoroshiro128p_normal_float32(states, i)
+
+    def run(xp, stream):
+        states, out = xp.empty(60, fills.RNG_STATE_DTYPE), xp.empty((60, 2), np.float32)
+        fills.fill_rng_states(states, KEY, 2, stream)
+        launch(draw, (out, states), rows=60, stream=stream)
+        return out
+
+    on_gpu, on_cpu = run(cupy, stream).get(), run(np, None)
+    np.testing.assert_array_equal(on_gpu[:, 0], on_cpu[:, 0])
+    np.testing.assert_allclose(on_gpu[:, 1], on_cpu[:, 1], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", portable_kernels.launches())
+def test_numba_kernels_agree(on_both, name):
+    kernel, args, grid, block, shared_memory = portable_kernels.launches()[name]
+    for on_gpu, on_cpu in on_both(
+        kernel, args, grid=grid, block=block, shared_memory=shared_memory
+    ):
+        np.testing.assert_allclose(on_gpu, on_cpu, rtol=1e-12)
+
+
+def test_the_corners_of_arithmetic_agree(on_both):
+    @cuda.jit
+    def corners(out, x, zero, nan):
+        one = np.float32(1)
+        out[0], out[1], out[2] = 1 / zero, math.sqrt(zero - 1), math.floor(1e30 + zero)
+        out[3], out[4], out[5], out[6] = max(nan, 1.0), max(1.0, nan), min(nan, 1.0), min(1.0, nan)
+        out[7], out[8], out[9] = math.floor(x) + one - x, x + 1.0 - x, max(x, one) + one - x
+        out[10], out[11] = round(2.5 + zero), (int(zero) - 7) // 2
+
+    args = (np.zeros(12), np.float32(2**26), 0.0, math.nan)
+    np.testing.assert_array_equal(*on_both(corners, args, block=1)[0])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "args", "options"),
+    [
+        (c_kernels.scalars, (np.zeros(8), *c_kernels.SCALARS), {"block": 1}),
+        (c_kernels.maths, (np.zeros(14, np.float32), 0.3), {"block": 1}),
+        (
+            c_kernels.visit,
+            (np.zeros(288, np.int32), np.zeros(3, np.int32), np.zeros(1, np.float32)),
+            {"grid": (2, 3, 2), "block": (3, 2, 4)},
+        ),
+        (
+            c_kernels.block_sum,
+            (np.arange(192.0), np.zeros(3)),
+            {"grid": 3, "block": 64, "shared_memory": 512},
+        ),
+    ],
+    ids=["scalars", "maths", "visit", "block_sum"],
+)
+def test_cuda_c_kernels_agree(on_both, kernel, args, options):
+    args = tuple(x.copy() if isinstance(x, np.ndarray) else x for x in args)
+    for on_gpu, on_cpu in on_both(kernel, args, **options):
+        np.testing.assert_allclose(on_gpu, on_cpu, rtol=1e-5)
+
+
+@pytest.mark.parametrize("head", ["", "#include <kgs/random.cuh>\n"])
+def test_a_raw_kernel_gets_its_declared_types(cupy, stream, on_both, head):
+    code = 'extern "C" __global__ void put(float* x, float a, int n) { x[0] = a * n * SIGN; }'
+    kernel = cupy.RawKernel(head + code, "put", options=("-DSIGN=-1",))
+    assert on_both(kernel, (np.zeros(1, np.float32), 0.5, 3), block=1) == [(-1.5, -1.5)]
+
+    x = cupy.zeros(4, np.float32)
+    for args, message in [
+        ((x, 0.5), "takes 3 arguments"),
+        ((x.view(np.int32), 0.5, 3), "array of int32"),
+        ((x[::2], 0.5, 3), "not C-contiguous"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            launch(kernel, args, rows=1, stream=stream)
+
+
+def test_a_kernel_whose_types_cannot_be_read_needs_typed_scalars(cupy, stream):
+    code = "template <class T> __global__ void put(T* x, T a) { x[0] = a; }"
+    kernel = cupy.RawModule(code=code, name_expressions=["put<float>"]).get_function("put<float>")
+    x = cupy.zeros(1, np.float32)
+    with pytest.raises(TypeError, match="give each number a type"):
+        launch(kernel, (x, 0.5), rows=1, stream=stream)
+    launch(kernel, (x, np.float32(0.5)), rows=1, stream=stream)
+    assert x.get() == 0.5
+
+
+def test_a_compile_error_shows_the_users_line(cupy, stream):
+    kernel = kgs.CudaKernel("__global__ void typo() {\n  undeclared = 1;\n}", "typo")
+    with pytest.raises(TypeError, match=r"(?s)`typo`.*\(2\).*undeclared = 1;"):
+        launch(kernel, (), rows=1, stream=stream)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "rest"), [(portable_kernels.reverse, ()), (c_kernels.maths, (0.3,))]
+)
+def test_a_host_array_is_refused(stream, kernel, rest):
+    with pytest.raises(TypeError, match=r"batch\.resident"):
+        launch(kernel, (np.zeros(14, np.float32), *rest), rows=1, stream=stream)
+
+
+def test_a_first_launch_is_quiet_and_keeps_no_argument(cupy, stream):
+    @cuda.jit
+    def fresh(pair):
+        pair[0][0] = abs(min(1, pair[1], 3))
+
+    def launch_and_drop():
+        x = cupy.zeros(1)
+        launch(fresh, ((x, 2.0),), rows=1, stream=stream)
+        assert x.get() == 1
+        return weakref.ref(x)
+
+    gc.disable()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            assert [launch_and_drop()() for _ in range(2)] == [None, None]
+    finally:
+        gc.enable()
