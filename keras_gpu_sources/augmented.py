@@ -74,22 +74,6 @@ class Augmented(keras.Model):
         """Lets `compile` take losses and metrics by the names of the model's outputs."""
         return getattr(self.model, "output_names", None)
 
-    def compile(self, *args: Any, **kwargs: Any) -> None:
-        super().compile(*args, **kwargs)
-        mixes = any(isinstance(x, MixingLayer) for x in layer_context.sublayers(self.augment))
-        if mixes and self.targets == keys.LABELS:
-            for loss in keras.tree.flatten(getattr(self, "loss", None)):
-                name = (
-                    loss
-                    if isinstance(loss, str)
-                    else getattr(loss, "__name__", type(loss).__name__)
-                )
-                if name.lower().replace("_", "") == "sparsecategoricalcrossentropy":
-                    raise ValueError(
-                        "Mixed labels are not class numbers. Use one-hot labels with "
-                        f'"categorical_crossentropy". Received: loss={name}'
-                    )
-
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if _step.model is not self:
             if training:
@@ -102,6 +86,7 @@ class Augmented(keras.Model):
         return self.model(inputs, **({} if training is None else {"training": training}))
 
     def train_step(self, *args: Any) -> Any:
+        self._refuse_sparse_loss()
         return self._run_step(super().train_step, args, training=True)
 
     def test_step(self, *args: Any) -> Any:
@@ -124,6 +109,19 @@ class Augmented(keras.Model):
         x, y, sample_weight = self._as_in_a_step(x, y, sample_weight)
         return super().compute_metrics(x, y, y_pred, sample_weight)
 
+    def _refuse_sparse_loss(self) -> None:
+        """Class numbers that came as floats look like regression targets to MixUp."""
+        loss = getattr(self, "loss", None)
+        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+        if name.lower().replace("_", "") != "sparsecategoricalcrossentropy":
+            return
+        mixes = any(isinstance(x, MixingLayer) for x in layer_context.sublayers(self.augment))
+        if mixes and self.targets == keys.LABELS:
+            raise ValueError(
+                "Mixed labels are not class numbers. Use one-hot labels with "
+                f'"categorical_crossentropy". Received: loss={name}'
+            )
+
     def _as_in_a_step(self, x: Any, y: Any, weights: Any) -> tuple:
         if _step.model is self or x is None:
             return x, y, weights
@@ -133,8 +131,8 @@ class Augmented(keras.Model):
         """Keras's steps take `(data)`, or on JAX `(state, data)`."""
 
         def augmented(data: Any) -> tuple:
-            parts = keras.utils.unpack_x_y_sample_weight(data)
-            return self._targets.augment(self.augment, *parts, training=training)
+            x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+            return self._targets.augment(self.augment, x, y, weights, training=training)
 
         if keras.config.backend() != "jax":
             with self._in_step():

@@ -176,14 +176,14 @@ def _draw_boxes(ax: Any, entry: dict, box_format: str, size: tuple) -> None:
         label = int(np.ravel(label)[0])
         if label >= 0:
             left, top, right, bottom = boxes.to_edges(box, box_format, size)
-            outline = {"fill": False, "edgecolor": _color(label), "linewidth": 1.8}
+            outline: dict = {"fill": False, "edgecolor": _color(label), "linewidth": 1.8}
             ax.add_patch(Rectangle((left, top), right - left, bottom - top, **outline))
 
 
 def _color(index: Any) -> np.ndarray:
     from matplotlib import colormaps
 
-    return np.array(colormaps["tab10"].colors)[index % 10]
+    return np.array(colormaps["tab10"](index % 10))[..., :3]
 
 
 def _describe(label: np.ndarray) -> str:

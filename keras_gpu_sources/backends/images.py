@@ -1,7 +1,7 @@
 """The few image primitives that each framework does its own way, for the active one.
 
 `ops/` is written in `keras.ops` and these. They exist where `keras.ops` would narrow a dtype,
-add a pass over the pixels, or miss the framework's fast kernel.
+refuse an empty tensor, add a pass over the pixels, or miss the framework's fast kernel.
 """
 
 import importlib

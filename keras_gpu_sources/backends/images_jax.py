@@ -7,8 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 
+amax = jnp.max
+amin = jnp.min
 clip = jnp.clip
+concatenate = jnp.concatenate
 reshape = jnp.reshape
 transpose = jnp.transpose
 where = jnp.where
@@ -34,7 +38,18 @@ def fuses() -> bool:
 
 def materialize(x: Any) -> Any:
     """Keep the compiler from computing `x` again for each element that reads it."""
-    return jax.lax.optimization_barrier(x)
+    return jax.lax.platform_dependent(x, cpu=_through_a_call, default=jax.lax.optimization_barrier)
+
+
+def _through_a_call(x: Any) -> Any:
+    # XLA for the CPU drops barriers before it fuses, but it does not fuse across a call.
+    with set_xla_metadata(inlineable="false"):
+        return _identity(x)
+
+
+@jax.jit
+def _identity(x: Any) -> Any:
+    return x
 
 
 def is_concrete(x: Any) -> bool:
@@ -60,6 +75,15 @@ def indices(count: Any) -> Any:
 
 def take(x: Any, index: Any, axis: int = 0) -> Any:
     return jnp.take(x, index, axis=axis, mode="clip")
+
+
+def by_planes(images: Any) -> Any:
+    """The same images, stored in the way that suits work on single channels."""
+    return images
+
+
+def stack_channels(channels: list) -> Any:
+    return jnp.stack(channels, axis=-1)
 
 
 def count(index: Any, size: Any) -> Any:

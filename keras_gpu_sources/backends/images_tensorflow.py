@@ -6,7 +6,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
+amax = tf.reduce_max
+amin = tf.reduce_min
 cast = tf.cast
+concatenate = tf.concat
 reshape = tf.reshape
 transpose = tf.transpose
 where = tf.where
@@ -65,7 +68,19 @@ def indices(count: Any) -> Any:
 
 
 def take(x: Any, index: Any, axis: int = 0) -> Any:
+    if x.dtype.is_integer and x.dtype != tf.int64 and not fuses():
+        # Masks are mostly uint8, for which there is no GPU kernel.
+        return tf.cast(tf.gather(tf.cast(x, "int64"), index, axis=axis), x.dtype)
     return tf.gather(x, index, axis=axis)
+
+
+def by_planes(images: Any) -> Any:
+    """The same images, stored in the way that suits work on single channels."""
+    return images
+
+
+def stack_channels(channels: list) -> Any:
+    return tf.stack(channels, axis=-1)
 
 
 def count(index: Any, size: Any) -> Any:
@@ -88,19 +103,22 @@ def correlate(padded: Any, weights: Any) -> Any:
     return tf.nn.depthwise_conv2d(padded, weights, (1, 1, 1, 1), "VALID")
 
 
-def correlate_separable(images: Any, taps_y: Any, taps_x: Any, pad: Callable) -> Any:
-    """Filter each sample with its own taps. `pad(x, axis_y, axis_x)` adds the borders.
+def correlate_separable(images: Any, taps_y: Any, taps_x: Any, strips: Callable) -> Any:
+    """Filter each sample with its own taps. `strips(x, axis, radius)` gives the two borders.
 
     The samples become channels of one image, so that one depthwise convolution serves them all.
     """
     batch, channels = tf.shape(images)[0], tf.shape(images)[3]
-    x = pad(tf.transpose(images, (1, 2, 0, 3)), 0, 1)
+    x = tf.transpose(images, (1, 2, 0, 3))
     x = tf.reshape(x, (1, tf.shape(x)[0], tf.shape(x)[1], batch * channels))
-    for taps, axis in ((taps_y, 1), (taps_x, 0)):
+    for taps, axis in ((taps_y, 1), (taps_x, 2)):
         size = taps.shape[1]
+        before, after = strips(x, axis, size // 2)
         weights = tf.broadcast_to(tf.transpose(taps)[:, :, None], (size, batch, channels))
-        weights = tf.expand_dims(tf.reshape(weights, (size, batch * channels, 1)), axis)
-        x = tf.nn.depthwise_conv2d(x, weights, (1, 1, 1, 1), "VALID")
+        weights = tf.expand_dims(tf.reshape(weights, (size, batch * channels, 1)), 2 - axis)
+        x = tf.nn.depthwise_conv2d(
+            tf.concat([before, x, after], axis), weights, (1, 1, 1, 1), "VALID"
+        )
     x = tf.reshape(x, (tf.shape(x)[1], tf.shape(x)[2], batch, channels))
     x = tf.transpose(x, (2, 0, 1, 3))
     x.set_shape(images.shape)

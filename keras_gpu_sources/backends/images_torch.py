@@ -1,5 +1,6 @@
 """Image primitives for torch, where each operation is a kernel of its own."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,10 @@ import keras
 import torch
 from torch.nn import functional
 
+amax = torch.amax
+amin = torch.amin
 clip = torch.clamp
+concatenate = torch.cat
 reshape = torch.reshape
 transpose = torch.permute
 where = torch.where
@@ -59,7 +63,7 @@ def cast(x: Any, dtype: Any) -> Any:
 
 
 def to_index(x: Any) -> Any:
-    return x if isinstance(x, int) else x.long()
+    return x.long() if isinstance(x, torch.Tensor) else int(x)
 
 
 def indices(count: int) -> Any:
@@ -67,7 +71,18 @@ def indices(count: int) -> Any:
 
 
 def take(x: Any, index: Any, axis: int = 0) -> Any:
-    return x.index_select(axis, index.reshape(-1)).unflatten(axis, index.shape)
+    if axis == 0 and x.is_contiguous():
+        return x.index_select(0, index.reshape(-1)).unflatten(0, index.shape)
+    return x[(slice(None),) * axis + (index,)]
+
+
+def by_planes(images: Any) -> Any:
+    """The same images, stored in the way that suits work on single channels."""
+    return images.permute(0, 3, 1, 2).contiguous().permute(0, 2, 3, 1)
+
+
+def stack_channels(channels: list) -> Any:
+    return torch.stack(channels, 1).permute(0, 2, 3, 1)
 
 
 def count(index: Any, size: int) -> Any:
@@ -89,22 +104,32 @@ def correlate(padded: Any, weights: Any) -> Any:
     """Slide a `(height, width)` kernel over each channel of a padded batch."""
     channels = padded.shape[-1]
     weights = weights.expand(channels, 1, -1, -1)
-    with torch.autocast(padded.device.type, enabled=False):
+    with _without_autocast(padded):
         return functional.conv2d(padded.permute(0, 3, 1, 2), weights, groups=channels).permute(
             0, 2, 3, 1
         )
 
 
-def correlate_separable(images: Any, taps_y: Any, taps_x: Any, pad: Callable) -> Any:
-    """Filter each sample with its own taps. `pad(x, axis_y, axis_x)` adds the borders.
+def correlate_separable(images: Any, taps_y: Any, taps_x: Any, strips: Callable) -> Any:
+    """Filter each sample with its own taps. `strips(x, axis, radius)` gives the two borders.
 
     The samples become channels of one image, so that one depthwise convolution serves them all.
     """
-    batch, _, _, channels = images.shape
-    x = pad(images.permute(1, 2, 0, 3), 0, 1).flatten(2)[None].permute(0, 3, 1, 2)
-    for taps, axis in ((taps_y, 3), (taps_x, 2)):
-        weights = taps[:, None].expand(batch, channels, -1).reshape(batch * channels, 1, -1)
-        x = functional.conv2d(x, weights.unsqueeze(axis), groups=batch * channels)
+    batch, height, width, channels = images.shape
+    top, left = taps_y.shape[1] // 2, taps_x.shape[1] // 2
+    rows, columns = slice(top, top + height), slice(left, left + width)
+    # One buffer, filled in place: each large allocation costs about as much as a pass.
+    # oneDNN would copy any other layout twice. On a GPU this one would go to cuDNN, and so to TF32.
+    layout = torch.channels_last if images.is_cpu else torch.contiguous_format
+    shape = (1, batch * channels, height + 2 * top, width + 2 * left)
+    x = torch.empty(shape, dtype=images.dtype, device=images.device, memory_format=layout)
+    x[0, :, rows, columns].unflatten(0, (batch, channels)).copy_(images.permute(0, 3, 1, 2))
+    x[:, :, rows, :left], x[:, :, rows, columns.stop :] = strips(x[:, :, rows, columns], 3, left)
+    x[:, :, :top], x[:, :, rows.stop :] = strips(x[:, :, rows], 2, top)
+    with _without_autocast(x):
+        for taps, axis in ((taps_y, 3), (taps_x, 2)):
+            weights = taps[:, None].expand(batch, channels, -1).reshape(batch * channels, 1, -1)
+            x = functional.conv2d(x, weights.unsqueeze(axis), groups=batch * channels)
     return x[0].unflatten(0, (batch, channels)).permute(0, 2, 3, 1)
 
 
@@ -129,3 +154,8 @@ def warp_bilinear(
         align_corners=align_corners,
     ).permute(0, 2, 3, 1)
     return warped + offset if offset else warped
+
+
+def _without_autocast(x: Any) -> Any:
+    """A caller's `torch.autocast` would convolve in half precision."""
+    return contextlib.nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)

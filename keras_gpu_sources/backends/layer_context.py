@@ -38,10 +38,7 @@ class _Call:
 
 def read(layer: Any, training: Any) -> CallContext:
     """Describe the running call of `layer`, to whose `call` Keras passed `training`."""
-    if _dynamo_is_tracing():
-        calls, in_train_step = [], False
-    else:
-        calls, in_train_step = _enclosing_calls(sys._getframe(1))
+    calls, in_train_step = _enclosing_calls(None if _dynamo_is_tracing() else sys._getframe(1))
 
     entry = getattr(global_state.get_global_attribute("current_call_ctx"), "entry_layer", layer)
     if not any(call.layer is entry for call in calls):
@@ -75,7 +72,7 @@ def is_keras_image_layer(layer: Any) -> bool:
     return hasattr(layer, "transform_segmentation_masks")
 
 
-def _enclosing_calls(frame: FrameType) -> tuple[list[_Call], bool]:
+def _enclosing_calls(frame: FrameType | None) -> tuple[list[_Call], bool]:
     """The layer calls on the stack, innermost first, and whether a `train_step` is among them."""
     calls: list[_Call] = []
     for outer in _outwards(frame):

@@ -136,6 +136,11 @@ class Batch:
         def update(entry: Mapping) -> dict:
             entry = {key: self._add_batch(BOXES, _dense(key, v)) for key, v in entry.items()}
             entry["boxes"] = _coordinates("boxes", entry["boxes"], 4)
+            if tensors.dtype_of(entry["labels"]).startswith(("uint", "bool")):
+                raise ValueError(
+                    "Padding and boxes that leave the image have the label -1, so cast box labels "
+                    f"to int32. Received: labels.dtype={tensors.dtype_of(entry['labels'])}"
+                )
             if not _agree(entry["labels"].shape[:2], entry["boxes"].shape[:2]):
                 raise ValueError(
                     f"Each box needs a label. Received: boxes.shape={tuple(entry['boxes'].shape)}, "
@@ -156,11 +161,6 @@ class Batch:
                 raise ValueError(
                     "To move boxes, the layer or its Pipeline needs their format, such as "
                     '`bounding_box_format="xyxy"`. Received: bounding_box_format=None'
-                )
-            if tensors.dtype_of(labels).startswith(("uint", "bool")):
-                raise ValueError(
-                    "A box that leaves the image gets the label -1, so cast box labels to int32. "
-                    f"Received: labels.dtype={tensors.dtype_of(labels)}"
                 )
             edges, visible = function(boxes.to_edges(entry["boxes"], self._box_format, before))
             moved = boxes.from_edges(edges, self._box_format, after)

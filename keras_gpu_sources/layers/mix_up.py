@@ -70,12 +70,9 @@ class MixUp(MixingLayer):
         def join_boxes(entry: dict) -> dict:
             others = {key: native.take(value, partner) for key, value in entry.items()}
             if changed is not None:
-                padding = ops.full_like(others["labels"], -1)
+                padding = native.cast(ops.full_like(others["labels"], -1), others["labels"].dtype)
                 others["labels"] = tensors.select(changed, others["labels"], padding)
-            return {
-                key: native.cast(ops.concatenate([value, others[key]], axis=1), value.dtype)
-                for key, value in entry.items()
-            }
+            return {key: native.concatenate([entry[key], others[key]], 1) for key in entry}
 
         self._mix_labels(batch, partner, share)
         batch.update_masks(mix_masks)

@@ -46,4 +46,4 @@ class RandomGrayscale(PixelLayer):
         self._require_rgb(shape)
 
     def _adjust(self, images: Tensor, draws: Draws) -> Tensor:
-        return ops.concatenate([color.luma(images)] * 3, axis=-1)
+        return color.luma(images) + ops.zeros((3,), images.dtype)

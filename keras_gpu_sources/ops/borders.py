@@ -13,17 +13,18 @@ from keras_gpu_sources.ops.tensors import (
 
 
 def fold(index: Tensor, size: Scalar, fill_mode: str) -> Tensor:
-    """The pixel that stands in for `index`, a whole number of any size held as a float.
+    """The pixel that stands in for `index`, a float of any size. "wrap" takes whole numbers only.
 
     For "constant" it is the nearest one, and the caller overwrites it.
     """
     size = as_float(size)
     if fill_mode == "wrap":
-        index = _remainder(index, size)
+        # The half keeps a rounded quotient from landing on the wrong side of a whole number.
+        index = index - size * ops.floor((index + 0.5) * (1 / size))
     elif fill_mode == "reflect":
-        index = (size - 0.5) - abs(_remainder(index, 2 * size) - (size - 0.5))
+        index = _distance_to_multiple(index + 0.5, 2 * size) - 0.5
     elif fill_mode == "mirror":
-        index = (size - 1) - abs(_remainder(index, maximum(2 * size - 2, 1.0)) - (size - 1))
+        index = _distance_to_multiple(index, maximum(2 * size - 2, 1.0))
     return native.clip(index, 0.0, size - 1)
 
 
@@ -31,25 +32,31 @@ def is_outside(index: Tensor, size: Scalar) -> Tensor:
     return (index < 0) | (index >= as_float(size))
 
 
-def pad(
-    x: Tensor, axis: int, before: int, after: int, fill_mode: str, fill_value: float = 0.0
-) -> Tensor:
-    """Extend one axis. The border may be wider than the image."""
-    if before == after == 0:
-        return x
+def strips(
+    x: Tensor, axis: int, lengths: tuple[int, int], fill_mode: str, fill_value: float
+) -> list[Tensor]:
+    """What lies before and after `x` along one axis. It may be longer than the image."""
     size = ops.shape(x)[axis]
-
-    def border(start: Scalar, length: int) -> Tensor:
-        strip = native.take(
-            x, native.to_index(fold(positions(length) + start, size, fill_mode)), axis
+    found = []
+    for start, length in zip((-lengths[0], as_float(size)), lengths, strict=True):
+        index = native.to_index(fold(positions(length) + start, size, fill_mode))
+        strip = native.take(x, index, axis)
+        found.append(
+            native.cast(ops.full_like(strip, fill_value), x.dtype)
+            if fill_mode == "constant"
+            else strip
         )
-        return ops.full_like(strip, fill_value) if fill_mode == "constant" else strip
-
-    strips = [border(-before, before)] if before else []
-    strips += [x, border(as_float(size), after)] if after else [x]
-    return ops.concatenate(strips, axis)
+    return found
 
 
-def _remainder(index: Tensor, period: Scalar) -> Tensor:
-    # The half keeps a rounded quotient from landing on the wrong side of a whole number.
-    return index - period * ops.floor((index + 0.5) * (1 / period))
+def pad(
+    x: Tensor, axis: int, lengths: tuple[int, int], fill_mode: str, fill_value: float
+) -> Tensor:
+    if not any(lengths):
+        return x
+    before, after = strips(x, axis, lengths, fill_mode, fill_value)
+    return native.concatenate([before, x, after], axis)
+
+
+def _distance_to_multiple(x: Tensor, period: Scalar) -> Tensor:
+    return abs(x - period * ops.floor(x * (1 / period) + 0.5))

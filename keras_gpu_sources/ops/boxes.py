@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from keras import ops
 
+from keras_gpu_sources.backends.images import native
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
@@ -90,8 +91,8 @@ def move(
 
     def extent(values: Tensor, corners: Tensor, limit: Scalar) -> tuple[Tensor, Tensor]:
         values = ops.concatenate([values, ops.zeros_like(left) + corners], axis=-1)
-        low = ops.min(tensors.fill_where(unseen, _FAR, values), axis=-1)
-        high = ops.max(tensors.fill_where(unseen, -_FAR, values), axis=-1)
+        low = native.amin(tensors.fill_where(unseen, _FAR, values), axis=-1)
+        high = native.amax(tensors.fill_where(unseen, -_FAR, values), axis=-1)
         return ops.maximum(low, 0.0), ops.minimum(high, limit)
 
     (x0, x1), (y0, y1) = extent(x, corner_x, width), extent(y, corner_y, height)
@@ -120,8 +121,8 @@ def _cut_at_frame(
     start = ops.stack([x, y, width * w - x, height * w - y], axis=-1)  # positive inside
     end = following(start)
     crossing = start / tensors.fill_where(start == end, 1.0, start - end)
-    enter = ops.max(tensors.fill_where(start >= 0, 0.0, crossing), axis=-1)
-    leave = ops.min(tensors.fill_where(end >= 0, 1.0, crossing), axis=-1)
+    enter = native.amax(tensors.fill_where(start >= 0, 0.0, crossing), axis=-1)
+    leave = native.amin(tensors.fill_where(end >= 0, 1.0, crossing), axis=-1)
     seen = (enter <= leave) & ops.all((start >= 0) | (end >= 0), axis=-1)
     x, y, w = (
         ops.concatenate([v + (following(v) - v) * t for t in (enter, leave)], axis=-1)

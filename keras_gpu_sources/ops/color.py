@@ -20,6 +20,7 @@ def adjust_brightness(images: Tensor, amount: Scalar, value_range: Range) -> Ten
 
 def adjust_contrast(images: Tensor, gain: Scalar, value_range: Range) -> Tensor:
     """Scale the distance from each channel's mean."""
+    images = native.by_planes(images)
     # Down the columns first: those sums run along whole rows, which vectorises.
     mean = ops.mean(ops.mean(images, axis=1, keepdims=True), axis=2, keepdims=True)
     gain = per_sample(gain, images)
@@ -28,7 +29,7 @@ def adjust_contrast(images: Tensor, gain: Scalar, value_range: Range) -> Tensor:
 
 def adjust_saturation(images: Tensor, amount: Tensor, value_range: Range) -> Tensor:
     """Scale HSV saturation: `amount` 0 removes it, 0.5 keeps it, and 1 makes it full."""
-    images = native.clip(images, *value_range)
+    images = native.clip(native.by_planes(images), *value_range)
     red, green, blue = _rgb(images)
     value, chroma = _value_and_chroma(red, green, blue)
     gain = _saturated(chroma, value, amount, value_range) / _nonzero(chroma)
@@ -41,11 +42,12 @@ def adjust_hue(
     images: Tensor, turns: Tensor, value_range: Range, saturation: Tensor | None = None
 ) -> Tensor:
     """Turn the HSV hue. `saturation` does `adjust_saturation` in the same pass."""
-    red, green, blue = _rgb(native.clip(images, *value_range))
+    red, green, blue = _rgb(native.clip(native.by_planes(images), *value_range))
     value, chroma = _value_and_chroma(red, green, blue)
-    # Hue in sixths of a turn, with the primaries at 0, 2 and 4.
-    towards = native.where(green == value, blue - red + 2 * chroma, red - green + 4 * chroma)
-    hue = native.where(red == value, green - blue, towards) / _nonzero(chroma)
+    # Hue in sixths of a turn, with the primaries at 0, 2 and 4. The branches agree at ties, so
+    # a compiler that rounds a channel differently in two places does no harm.
+    towards = native.where(green >= blue, blue - red + 2 * chroma, red - green + 4 * chroma)
+    hue = native.where((red >= green) & (red >= blue), green - blue, towards) / _nonzero(chroma)
     hue = hue + per_sample(6 * turns, hue)
     if saturation is not None:
         chroma = _saturated(chroma, value, saturation, value_range)
@@ -53,9 +55,9 @@ def adjust_hue(
     def channel(primary: int) -> Tensor:
         away = hue - primary
         away = abs(away - 6 * ops.floor(away * (1 / 6) + 0.5))
-        return value - chroma * native.clip(away - 1, 0.0, 1.0)
+        return native.clip(value - chroma * native.clip(away - 1, 0.0, 1.0), *value_range)
 
-    return native.clip(ops.stack([channel(0), channel(2), channel(4)], axis=-1), *value_range)
+    return native.stack_channels([channel(0), channel(2), channel(4)])
 
 
 def luma(images: Tensor) -> Tensor:
@@ -103,8 +105,8 @@ def posterize(images: Tensor, bits: Scalar, value_range: Range) -> Tensor:
 def stretch_contrast(images: Tensor, value_range: Range) -> Tensor:
     """Stretch each channel of each image over the whole range. A flat one stays as it is."""
     low, high = value_range
-    darkest = ops.min(images, axis=(1, 2), keepdims=True)
-    spread = ops.max(images, axis=(1, 2), keepdims=True) - darkest
+    darkest = native.amin(images, axis=(1, 2), keepdims=True)
+    spread = native.amax(images, axis=(1, 2), keepdims=True) - darkest
     stretched = low + (images - darkest) * ((high - low) / _nonzero(spread))
     return native.clip(native.where(spread > 0, stretched, images), low, high)
 
@@ -116,9 +118,12 @@ def equalize(images: Tensor, value_range: Range) -> Tensor:
     bins = first_bin + native.to_index(_to_levels(images, value_range))
     counts = native.count(tensors.reshape(bins, (-1,)), batch * channels * _LEVELS)
     running = ops.cumsum(tensors.reshape(counts, (batch * channels, _LEVELS)), axis=1)
-    darkest = ops.min(native.where(running > 0, running, running[:, -1:]), axis=1, keepdims=True)
+    darkest = native.amin(
+        native.where(running > 0, running, running[:, -1:]), axis=1, keepdims=True
+    )
     brighter = running[:, -1:] - darkest
-    table = ops.round((running - darkest) * (_LEVELS - 1) / _nonzero(brighter))
+    # Halves go up, however the division was rounded.
+    table = ops.floor((running - darkest) * (_LEVELS - 1) / _nonzero(brighter) + 0.5001)
     table = native.where(brighter > 0, table, tensors.positions(_LEVELS))
     levels = native.take(tensors.reshape(table, (-1,)), bins)
     return _from_levels(native.cast(levels, images.dtype), value_range)

@@ -1,7 +1,7 @@
 """Random numbers for each sample, from a counter-based hash.
 
 The frameworks' own generators would do for one backend, but they differ from each other and with
-XLA, torch's reads its seed on the host at each call, and TensorFlow's beta has no GPU kernel.
+XLA, torch's reads its seed on the host at each call, and TensorFlow's beta has no XLA kernel.
 """
 
 import math
@@ -14,6 +14,8 @@ from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
 _GOLDEN = 0x9E3779B9
+# Spreads seeds and steps out, so that no small change of the salt equals a small change of them.
+_ODD = 0x2C1B3C6D
 # Single numbers are made this many at a time, which is all that most layers need.
 _BLOCK = 8
 # Marsaglia and Tsang's gamma sampler accepts at least 95% of its candidates.
@@ -85,7 +87,7 @@ class Draws:
 
 @native.kernel
 def _uniform(state: Tensor, salt: Any, replica: Any, *, shape: tuple) -> Tensor:
-    key = _mix(native.to_words(state) + salt)
+    key = _mix(native.to_words(state) * native.to_words(_ODD) + salt)
     counter = native.to_words(native.indices(math.prod(shape)))
     words = _mix(_mix(counter + key[0]) ^ (key[1] + replica))
     # 23 bits, so that the half fits in float32 and neither 0 nor 1 can come out.

@@ -132,19 +132,19 @@ def correlate_separable(
     """Filter down and across with symmetric taps: `(batch, size)`, or `(1, size)` for all."""
     taps_y, taps_x = native.cast(taps_y, images.dtype), native.cast(taps_x, images.dtype)
 
+    def strips(x: Tensor, axis: int, radius: int) -> list[Tensor]:
+        return borders.strips(x, axis, (radius, radius), fill_mode, fill_value)
+
     def pad(x: Tensor, axis: int, taps: Tensor) -> Tensor:
-        return borders.pad(x, axis, taps.shape[1] // 2, taps.shape[1] // 2, fill_mode, fill_value)
+        return borders.pad(x, axis, (taps.shape[1] // 2,) * 2, fill_mode, fill_value)
 
     if not native.fuses():
-        return native.correlate_separable(
-            images,
-            taps_y,
-            taps_x,
-            lambda x, y_axis, x_axis: pad(pad(x, y_axis, taps_y), x_axis, taps_x),
-        )
+        return native.correlate_separable(images, taps_y, taps_x, strips)
 
+    # A compiler does best with sums of shifted copies. Each row is one flat vector, so that three
+    # channels do not cut the loops short, and each pass is kept from being folded into the next.
     batch, height, width, channels = ops.shape(images)
-    x = tensors.reshape(images, (batch, height, width * channels))
+    x = tensors.reshape(native.materialize(images), (batch, height, width * channels))
     x = _sum_of_shifts(native.materialize(pad(x, 1, taps_y)), taps_y, 1, height, 1)
     x = pad(tensors.reshape(native.materialize(x), (batch, height, width, channels)), 2, taps_x)
     x = tensors.reshape(x, (batch, height, (width + taps_x.shape[1] - 1) * channels))
@@ -159,7 +159,7 @@ def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: flo
     _, height, width, _ = ops.shape(images)
     padded = images
     for axis, size in ((1, rows), (2, columns)):
-        padded = borders.pad(padded, axis, size // 2, (size - 1) // 2, fill_mode, fill_value)
+        padded = borders.pad(padded, axis, (size // 2, (size - 1) // 2), fill_mode, fill_value)
     if not native.fuses() or rows * columns > _MAX_SHIFTS:
         return native.correlate(padded, kernel)
     padded = native.materialize(padded)

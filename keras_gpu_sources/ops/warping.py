@@ -51,37 +51,54 @@ def sample_at(
             f"Received: images.shape={tuple(images.shape)}"
         )
     pixels = tensors.reshape(images, (batch * height * width, channels))
+    stride = native.to_index(width)
     first_row = native.indices(batch)[:, None, None] * native.to_index(height)
 
-    def read(rows: list[Tensor], columns: list[Tensor]) -> list[Tensor]:
-        starts = [
-            (first_row + native.to_index(borders.fold(row, height, fill_mode)))
-            * native.to_index(width)
-            for row in rows
-        ]
-        offsets = [native.to_index(borders.fold(column, width, fill_mode)) for column in columns]
-        values = [native.take(pixels, start + offset) for start in starts for offset in offsets]
+    if interpolation == "nearest":
+        row, column = ops.floor(y), ops.floor(x)
+        start = (first_row + native.to_index(borders.fold(row, height, fill_mode))) * stride
+        values = native.take(
+            pixels, start + native.to_index(borders.fold(column, width, fill_mode))
+        )
         if fill_mode != "constant":
             return values
-        outside = [
-            borders.is_outside(row, height) | borders.is_outside(column, width)
-            for row in rows
-            for column in columns
-        ]
-        return [
-            tensors.fill_where(missing[..., None], fill_value, value)
-            for missing, value in zip(outside, values, strict=True)
-        ]
+        outside = borders.is_outside(row, height) | borders.is_outside(column, width)
+        return tensors.fill_where(outside[..., None], fill_value, values)
 
-    if interpolation == "nearest":
-        return read([ops.floor(y)], [ops.floor(x)])[0]
-    left, top = ops.floor(x - 0.5), ops.floor(y - 0.5)
-    across = native.cast(x - 0.5 - left, images.dtype)[..., None]
-    down = native.cast(y - 0.5 - top, images.dtype)[..., None]
-    top_left, top_right, bottom_left, bottom_right = read([top, top + 1], [left, left + 1])
-    upper = top_left + (top_right - top_left) * across
-    lower = bottom_left + (bottom_right - bottom_left) * across
-    return upper + (lower - upper) * down
+    def blend(a: Tensor, b: Tensor, share: Tensor) -> Tensor:
+        share = native.cast(share, images.dtype)[..., None]
+        return a * (1 - share) + b * share  # exact at both ends, unlike a + (b - a) * share
+
+    top, to_bottom, down = _neighbors(y - 0.5, height, fill_mode)
+    left, to_right, across = _neighbors(x - 0.5, width, fill_mode)
+    corner = (first_row + top) * stride + left
+    upper, lower = (
+        blend(native.take(pixels, start), native.take(pixels, start + to_right), across)
+        for start in (corner, corner + to_bottom * stride)
+    )
+    values = blend(upper, lower, down)
+    if fill_mode == "constant":
+        # The edge pixels were read in place of the fill, so they give up its share.
+        values = blend(fill_value, values, _share_inside(y, height) * _share_inside(x, width))
+    return native.materialize(values)
+
+
+def _neighbors(position: Tensor, size: Scalar, fill_mode: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Along one axis: the first pixel to blend, the step to the second, and the second's share."""
+    if fill_mode == "wrap":
+        whole = ops.floor(position)
+        first, second = (borders.fold(whole + i, size, fill_mode) for i in (0, 1))
+        return native.to_index(first), native.to_index(second - first), position - whole
+    # The other borders are continuous, so one fold serves both pixels.
+    position = borders.fold(position, size, fill_mode)
+    last = tensors.as_float(size) - 1
+    first = ops.minimum(ops.floor(position), tensors.maximum(last - 1, 0.0))
+    return native.to_index(first), native.to_index(tensors.minimum(last, 1.0)), position - first
+
+
+def _share_inside(position: Tensor, size: Scalar) -> Tensor:
+    distance = ops.minimum(position, tensors.as_float(size) - position)
+    return native.clip(distance + 0.5, 0.0, 1.0)
 
 
 @native.kernel

@@ -1,0 +1,154 @@
+"""One example of each layer, and small tools that the layer tests share."""
+
+import keras
+import numpy as np
+from scipy import ndimage
+
+import keras_gpu_sources as kgs
+
+BACKEND = keras.config.backend()
+# Nearly every test uses this shape, so that JAX compiles each operation once.
+BATCH, HEIGHT, WIDTH = 16, 10, 12
+SCIPY_MODES = {
+    "reflect": "reflect",
+    "mirror": "mirror",
+    "nearest": "nearest",
+    "wrap": "grid-wrap",
+    "constant": "grid-constant",
+}
+
+ALWAYS = (1, 1)
+FIXED = {
+    "GaussianBlur": {"sigma": (0.6, 0.4)},
+    "Filter2D": {"kernel": [[0.1, 0.2], [0.3, 0.4]]},
+}
+PIXEL = {
+    "RandomGaussianBlur": {"factor": ALWAYS, "kernel_size": 5, "sigma": (0.5, 2.0)},
+    "RandomSharpness": {"factor": (0.6, 1.0)},
+    "RandomBrightness": {"factor": 0.3},
+    "RandomContrast": {"factor": 0.5},
+    "RandomSaturation": {"factor": (0.1, 0.4)},
+    "RandomHue": {"factor": 0.5},
+    "RandomColorJitter": {
+        "brightness_factor": 0.2,
+        "contrast_factor": 0.2,
+        "saturation_factor": (0.3, 0.7),
+        "hue_factor": 0.2,
+    },
+    "RandomGrayscale": {"factor": 0.6},
+    "RandomInvert": {"factor": (0.6, 0.6)},
+    "RandomPosterization": {"factor": (1, 6)},
+    "Solarization": {"addition_factor": 0.2, "threshold_factor": 0.8},
+    "RandomErasing": {"factor": ALWAYS, "scale": (0.1, 0.4)},
+}
+GEOMETRIC = {
+    "RandomFlip": {},
+    "RandomRotation": {"factor": 0.3},
+    "RandomZoom": {"height_factor": 0.4, "width_factor": 0.3},
+    "RandomTranslation": {"height_factor": 0.3, "width_factor": 0.3},
+    "RandomShear": {"x_factor": 0.3, "y_factor": 0.3},
+    "RandomCrop": {"height": 6, "width": 8},
+    "RandomResizedCrop": {"height": 6, "width": 8, "scale": (0.3, 0.9)},
+    "RandomPerspective": {"factor": ALWAYS},
+    "RandomElasticTransform": {"factor": ALWAYS, "scale": (0.5, 1.0)},
+}
+MIXING = {"MixUp": {"alpha": 2.0}, "CutMix": {"factor": ALWAYS}}
+RANDOM = {**PIXEL, **GEOMETRIC, **MIXING, "RandAugment": {"num_ops": 1, "factor": (0.2, 0.4)}}
+EVERY = {**FIXED, **RANDOM}
+CROPS = ("RandomCrop", "RandomResizedCrop")
+RGB_ONLY = ("RandomSaturation", "RandomHue", "RandomColorJitter", "RandomGrayscale")
+
+
+def make(name, /, **overrides):
+    seed = {"seed": 7} if name in RANDOM else {}
+    return getattr(kgs.layers, name)(**{**EVERY[name], **seed, **overrides})
+
+
+def noise(*shape, seed=0):
+    """Whole numbers from 0 to 255: the hardest input for a blur or a warp."""
+    shape = shape or (BATCH, HEIGHT, WIDTH, 3)
+    return np.random.default_rng(seed).integers(0, 256, shape).astype("float32")
+
+
+def copies(batch=BATCH):
+    return np.repeat(noise()[:1], batch, axis=0)
+
+
+def numpy(structure):
+    def convert(x):
+        if "bfloat16" in str(x.dtype):
+            x = keras.ops.cast(x, "float32")
+        return keras.ops.convert_to_numpy(x)
+
+    return keras.tree.map_structure(convert, structure)
+
+
+def dtype(x):
+    return keras.backend.standardize_dtype(x.dtype)
+
+
+def distinct(images):
+    return len({image.tobytes() for image in np.round(images, 2)})
+
+
+def compiled(layer, training=True):
+    """`layer` under XLA, as a function that moves its seeds on. torch runs it as it is."""
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        graph = tf.function(lambda x: layer(x, training=training), jit_compile=True)
+        return lambda x: numpy(graph(x))
+    if BACKEND == "torch":
+        return lambda x: numpy(layer(x, training=training))
+
+    import jax
+
+    step = jax.jit(lambda seeds, x: layer.stateless_call([], seeds, x, training=training))
+
+    def run(x):
+        result, seeds = step([variable.value for variable in layer.variables], x)
+        for variable, seed in zip(layer.variables, seeds, strict=True):
+            variable.assign(seed)
+        return numpy(result)
+
+    return run
+
+
+def both_ways(function, *arrays):
+    """The results of `function` in each way that the backend can run it."""
+    results = [function(*map(keras.ops.convert_to_tensor, arrays))] if BACKEND != "jax" else []
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        results.append(tf.function(function, jit_compile=True, autograph=False)(*arrays))
+    if BACKEND == "jax":
+        import jax
+
+        results.append(jax.jit(function)(*arrays))
+    return numpy(results)
+
+
+def scipy_warp(image, matrix, fill_mode="reflect", fill_value=0.0, order=1, size=None):
+    """Resample one image by a matrix that takes output `(x, y, 1)` to the input, in pixel edges."""
+    y, x = np.indices(size or image.shape[:2]) + 0.5
+    u, v, w = np.tensordot(np.asarray(matrix, float), [x, y, np.ones_like(x)], 1)
+    options = {"order": order, "mode": SCIPY_MODES[fill_mode], "cval": fill_value}
+    planes = np.moveaxis(image.astype(float), -1, 0)
+    at = [v / w - 0.5, u / w - 0.5]
+    return np.stack([ndimage.map_coordinates(plane, at, **options) for plane in planes], -1)
+
+
+def with_targets(name, images):
+    """`images` with every kind of target that the layer can follow."""
+    batch, height, width, _ = images.shape
+    data = {"images": images, "labels": np.eye(batch, dtype="float32")}
+    if name != "MixUp":
+        data["segmentation_masks"] = noise(batch, height, width, seed=1).astype("uint8")
+    if name != "CutMix":
+        data["bounding_boxes"] = {
+            "boxes": np.tile(np.float32([[2, 3, 7, 8], [0, 0, 0, 0]]), (batch, 1, 1)),
+            "labels": np.tile(np.int32([4, -1]), (batch, 1)),
+        }
+    if name not in MIXING:
+        data["keypoints"] = np.tile(np.float32([[4.5, 5.5]]), (batch, 1, 1))
+    return data

@@ -1,0 +1,179 @@
+"""What every layer promises, one layer at a time."""
+
+import inspect
+import json
+import math
+
+import keras
+import numpy as np
+import pytest
+
+import keras_gpu_sources as kgs
+from tests.layers import helpers
+from tests.layers.helpers import (
+    CROPS,
+    EVERY,
+    MIXING,
+    RANDOM,
+    RGB_ONLY,
+    copies,
+    distinct,
+    make,
+    noise,
+    numpy,
+)
+
+pytestmark = pytest.mark.colab
+
+NAMESAKES = [name for name in kgs.layers.__all__ if hasattr(keras.layers, name)]
+
+
+def outcomes(layer):
+    """For each sample, something that differs from another sample's only if their draws do."""
+    if type(layer).__name__ not in MIXING:
+        return numpy(layer(copies()))
+    return 100 * np.diag(numpy(layer({"images": copies(), "labels": np.eye(16)}))["labels"])
+
+
+def test_the_examples_cover_every_layer():
+    assert sorted([*EVERY, "Pipeline"]) == sorted(kgs.layers.__all__)
+    assert set(kgs.layers.__all__) - set(NAMESAKES) == {
+        "Filter2D",
+        "GaussianBlur",
+        "RandomResizedCrop",
+    }
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("name", NAMESAKES)
+def test_the_signature_is_that_of_keras(name):
+    def positional(library):
+        parameters = inspect.signature(getattr(library, name).__init__).parameters.values()
+        return [(p.name, p.default) for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
+
+    assert positional(kgs.layers) == positional(keras.layers)
+    if name in RANDOM:
+        assert inspect.signature(getattr(kgs.layers, name).__init__).parameters["p"].default == 1.0
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_draws_differ_by_sample_by_call_and_by_seed(name):
+    layer = make(name)
+    first, second = outcomes(layer), outcomes(layer)
+    few = {"RandomFlip": 4, "RandomGrayscale": 2, "RandomInvert": 2, "RandomPosterization": 5}
+    assert distinct(first) >= few.get(name, 8)
+    assert not np.array_equal(first, second)
+    assert not np.array_equal(first, outcomes(make(name, seed=8)))
+    np.testing.assert_array_equal(first, outcomes(make(name)))
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_p_leaves_some_samples_exactly_as_at_inference(name):
+    x = noise() if name in CROPS else noise() / 0.7 - 50  # even beyond `value_range`
+    resting = numpy(make(name)(x, training=False))
+    if name not in CROPS:
+        np.testing.assert_array_equal(resting, x)
+
+    def changed(p):
+        # A crop resamples either way, and not always with the same kernel.
+        differences = np.abs(numpy(make(name, p=p)(x)) - resting).max(axis=(1, 2, 3))
+        return differences > (0.01 if name in CROPS else 0)
+
+    never, sometimes, always = changed(0), changed(0.5), changed(1)
+    assert not never.any()
+    assert 0 < sometimes.sum() < always.sum()
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_dtypes(name):
+    x = noise()
+    expected = numpy(make(name)(x))
+    for given, policy, result_dtype, digits in [
+        ("uint8", "float32", "float32", 23),
+        ("float32", "mixed_float16", "float16", 10),
+        ("uint8", "mixed_bfloat16", "bfloat16", 7),
+        ("float64", "float64", "float64", 16),
+    ]:
+        if policy == "float64" and (helpers.BACKEND == "jax" or name == "RandAugment"):
+            continue  # JAX needs a flag for it, and a rounding can tip RandAugment's thresholds
+        layer = make(name, dtype=policy)
+        result = layer(x.astype(given))
+        assert helpers.dtype(result) == helpers.dtype(layer(x, training=False)) == result_dtype
+        np.testing.assert_allclose(
+            numpy(result), expected, rtol=2.0**-digits, atol=1e-2 if policy == "float64" else 1e-4
+        )
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_channels_first(name):
+    x = noise()
+    result = numpy(make(name, data_format="channels_first")(x.transpose(0, 3, 1, 2)))
+    np.testing.assert_allclose(result.transpose(0, 2, 3, 1), numpy(make(name)(x)), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*nothing to mix")
+@pytest.mark.parametrize("name", EVERY)
+def test_one_image_is_a_batch_of_one_however_small(name):
+    x = noise(1, 1, 2, 3)
+    single = numpy(make(name)(x[0]))
+    np.testing.assert_array_equal(single, numpy(make(name)(x))[0])
+    assert single.shape == ((6, 8, 3) if name in CROPS else (1, 2, 3))
+    assert single.min() >= 0 and single.max() <= 255.001
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+@pytest.mark.parametrize("name", EVERY)
+def test_other_channel_counts(name, channels):
+    x = noise()[..., [0, 1, 2, 0][:channels]]
+    if name in RGB_ONLY:
+        with pytest.raises(ValueError, match="3 channels"):
+            make(name)(x)
+        return
+    result = numpy(make(name)(x))
+    assert result.shape[-1] == channels
+    if name not in ("RandomErasing", "RandAugment"):  # their noise and desaturation see channels
+        np.testing.assert_allclose(result[..., -1], numpy(make(name)(noise()))[..., 0], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_the_config_rebuilds_the_layer_and_the_symbolic_shapes_are_right(name):
+    layer = make(
+        name, bounding_box_format="xywh", name="x", **({"p": 0.8} if name in RANDOM else {})
+    )
+    config = json.loads(json.dumps(keras.saving.serialize_keras_object(layer)))
+    rebuilt = keras.saving.deserialize_keras_object(config)
+    assert rebuilt.get_config() == layer.get_config()
+    np.testing.assert_array_equal(numpy(rebuilt(noise())), numpy(layer(noise())))
+
+    size = (6, 8) if name in CROPS else (None, None)
+    assert layer(keras.Input((None, None, 3), dtype="uint8")).shape == (None, *size, 3)
+    assert layer.compute_output_shape((2, None, None, 3)) == (2, *size, 3)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("name", EVERY)
+def test_a_bad_value_of_any_argument_is_refused_under_its_name(name):
+    names = inspect.signature(getattr(kgs.layers, name).__init__).parameters.keys()
+    for argument in {*names, "bounding_box_format", "data_format"} - {"self", "kwargs", "name"}:
+        bad = ["nonsense", math.nan, (1, 2, "3")]
+        if argument not in ("seed", "fill_value", "value_range"):
+            bad += [-3, (-3, 0.5)]
+        if "factor" in argument or argument in ("p", "scale"):
+            bad += [9, (0.5, 9)]
+        for value in bad:
+            with pytest.raises(ValueError, match=f"`{argument}` must be .* Received: {argument}="):
+                make(name, **{argument: value})
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (np.zeros((4, 4)), "channel axis"),
+        ((np.zeros((2, 4, 4, 3)), np.zeros(2)), "or a dict"),
+        ({"image": np.zeros((4, 4, 3))}, 'needs the key "images"'),
+        ({"images": np.zeros((4, 4, 3)), "mask": np.zeros((4, 4))}, 'Name it "segmentation_masks"'),
+    ],
+)
+def test_bad_inputs_are_refused(inputs, message):
+    with pytest.raises(ValueError, match=message):
+        make("RandomFlip")(inputs)

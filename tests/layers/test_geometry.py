@@ -1,0 +1,191 @@
+"""What each geometric layer draws, and how a Pipeline merges them."""
+
+import keras
+import numpy as np
+import pytest
+from scipy import ndimage, stats
+
+import keras_gpu_sources as kgs
+from keras_gpu_sources.ops import warping
+from tests.layers.helpers import (
+    ALWAYS,
+    HEIGHT,
+    WIDTH,
+    copies,
+    distinct,
+    make,
+    noise,
+    numpy,
+    scipy_warp,
+)
+
+layers = kgs.layers
+
+
+def sources(layer, batch, height, width):
+    """The `(x, y)` from which each output pixel was read, found by warping a coordinate ramp."""
+    y, x = np.indices((height, width)) + 0.5
+    return numpy(layer(np.tile(np.stack([x, y], -1).astype("float32"), (batch, 1, 1, 1))))
+
+
+def test_a_flip_has_four_equally_likely_outcomes_and_changes_no_value():
+    corner = numpy(
+        layers.RandomFlip(seed=0)(np.tile(np.arange(4.0).reshape(2, 2, 1), (256, 1, 1, 1)))
+    )
+    assert stats.chisquare(np.bincount(corner[:, 0, 0, 0].astype(int), minlength=4)).pvalue > 1e-3
+    x = copies() / 7
+    flips = [x[0], x[0, ::-1], x[0, :, ::-1], x[0, ::-1, ::-1]]
+    assert all(any(np.array_equal(r, f) for f in flips) for r in numpy(layers.RandomFlip()(x)))
+
+
+def test_a_crop_takes_every_window_in_training_and_the_centre_at_inference():
+    image = np.arange(16.0).reshape(4, 4, 1)
+    layer = layers.RandomCrop(2, 2, seed=0)
+    assert numpy(layer(image, training=False))[..., 0].tolist() == [[5, 6], [9, 10]]
+    windows = numpy(layer(np.tile(image, (256, 1, 1, 1))))[..., 0]
+    assert set(windows[:, 0, 0]) == {0, 1, 2, 4, 5, 6, 8, 9, 10}
+    np.testing.assert_array_equal(windows - windows[:, :1, :1], [[[0, 1], [4, 5]]] * 256)
+
+
+@pytest.mark.parametrize("name", ["RandomCrop", "RandomResizedCrop"])
+def test_at_inference_a_small_image_gives_its_largest_centred_window(name):
+    x = noise()
+    expected = scipy_warp(x[0], [[0.5, 0, 1], [0, 0.5, 0], [0, 0, 1]], "nearest", size=(20, 20))
+    np.testing.assert_allclose(
+        numpy(getattr(layers, name)(20, 20)(x, training=False))[0], expected, atol=0.02
+    )
+
+
+@pytest.mark.parametrize(("height", "width", "largest"), [(60, 60, 0.5), (20, 90, 40 * 20 / 1800)])
+def test_a_resized_crop_fits_the_image_and_fills_its_ranges(height, width, largest):
+    at = sources(layers.RandomResizedCrop(4, 4, (0.2, 0.5), (0.5, 2), seed=0), 400, height, width)
+    extent = (at[:, 2, 2] - at[:, 1, 1]) * 4
+    start = at[:, 1, 1] - 1.5 / 4 * extent
+    assert (start > -1e-3).all() and (start + extent < np.array([width, height]) + 1e-3).all()
+    area, ratio = extent.prod(axis=1) / (height * width), extent[:, 0] / extent[:, 1]
+    assert stats.kstest(area, "uniform", (0.2, largest - 0.2)).pvalue > 1e-3
+    assert ratio.min() > 0.499 and 1.9 < ratio.max() < 2.001
+    if height == width:
+        assert stats.kstest(np.log2(ratio), "uniform", (-1, 2)).pvalue > 1e-3
+
+
+def test_a_perspective_moves_all_four_corners_and_keeps_lines_straight():
+    points = np.float32([[0, 0], [12, 0], [12, 10], [0, 10], [6, 5]])
+    data = {"images": noise(), "keypoints": np.tile(points, (16, 1, 1))}
+    moved = numpy(layers.RandomPerspective(ALWAYS, 0.5, seed=0)(data))["keypoints"]
+    assert (np.abs(moved - points).max(axis=0)[:4] > 0.5).all()
+    for i in (0, 1):  # the centre stays on both diagonals
+        a, b = moved[:, i] - moved[:, 4], moved[:, i + 2] - moved[:, 4]
+        np.testing.assert_allclose(a[:, 0] * b[:, 1], a[:, 1] * b[:, 0], atol=1e-3)
+
+
+def test_the_elastic_field_is_as_strong_and_as_smooth_as_the_blurred_noise_of_keras():
+    size = 80
+    at = sources(layers.RandomElasticTransform(ALWAYS, ALWAYS, seed=0), 64, size, size)
+    inner = np.s_[:, 10:-10, 10:-10]
+    ours = (at - sources(lambda x: keras.ops.convert_to_tensor(x), 1, size, size))[inner]
+    alpha, sigma = 0.1 * size, 0.05 * size
+    white = np.random.default_rng(0).normal(size=at.shape)
+    theirs = alpha * ndimage.gaussian_filter(sigma * white, sigma, axes=(1, 2))[inner]
+    for measure in (
+        lambda d: d,
+        lambda d: np.diff(d, axis=1),
+        lambda d: d[:, :, 8:] - d[:, :, :-8],
+    ):
+        assert measure(ours).std() == pytest.approx(measure(theirs).std(), rel=0.06)
+
+
+def test_layers_of_different_kinds_are_independent_even_with_one_seed():
+    x = np.full((400, 1, 1, 1), 100.0)
+    brightness = numpy(layers.RandomBrightness(0.2, seed=3)(x)).ravel()
+    solarized = numpy(layers.Solarization(0.2, ALWAYS, seed=3)(x)).ravel()
+    assert abs(np.corrcoef(brightness, solarized)[0, 1]) < 0.2
+
+
+@pytest.fixture
+def resamples(monkeypatch):
+    calls, warp = [], warping.warp
+    monkeypatch.setattr(warping, "warp", lambda *a, **k: calls.append(k) or warp(*a, **k))
+    return calls
+
+
+CONSTANT = {"fill_mode": "constant"}
+
+
+@pytest.mark.parametrize(
+    ("members", "count"),
+    [
+        (["RandomFlip", "RandomRotation", "RandomZoom", "RandomTranslation", "RandomShear"], 1),
+        ([("RandomZoom", CONSTANT), "RandomFlip", "RandomPerspective", "RandomResizedCrop"], 1),
+        (["RandomRotation", "RandomCrop", "RandomFlip"], 1),
+        (["RandomCrop", "RandomRotation"], 2),
+        (["RandomRotation", "RandomPerspective"], 2),
+        (["RandomRotation", ("RandomZoom", {"interpolation": "nearest"})], 2),
+        ([("RandomZoom", CONSTANT), ("RandomShear", {**CONSTANT, "fill_value": 9})], 2),
+        (["RandomRotation", "RandomBrightness", "RandomZoom"], 2),
+    ],
+)
+def test_a_pipeline_resamples_once_for_each_run_that_agrees(members, count, resamples):
+    built = [make(m) if isinstance(m, str) else make(m[0], **m[1]) for m in members]
+    layers.Pipeline(built)(noise())
+    assert len(resamples) == count
+
+
+def test_a_merged_run_is_one_scipy_warp_by_the_product_of_its_matrices():
+    x = noise()
+    members = [
+        layers.RandomRotation((0.25, 0.25)),
+        layers.RandomZoom((0.5, 0.5)),
+        layers.RandomTranslation((0, 0), (0.1, 0.1)),
+    ]
+    centre = np.array([[1, 0, WIDTH / 2], [0, 1, HEIGHT / 2], [0, 0, 1]])
+    turn_and_zoom = centre @ [[0, -1.5, 0], [1.5, 0, 0], [0, 0, 1]] @ np.linalg.inv(centre)
+    expected = scipy_warp(x[0], turn_and_zoom @ [[1, 0, -1.2], [0, 1, 0], [0, 0, 1]])
+    np.testing.assert_allclose(numpy(layers.Pipeline(members)(x))[0], expected, atol=0.02)
+
+
+def test_merging_changes_no_draw():
+    def members():
+        names = [
+            "RandomFlip",
+            "RandomRotation",
+            "RandomZoom",
+            "RandomShear",
+            "RandomResizedCrop",
+            "RandomFlip",
+        ]
+        return [make(name, seed=i, p=0.7) for i, name in enumerate(names)]
+
+    in_turn = data = {"images": noise(), "keypoints": noise(16, 3, 2) / 25}
+    for layer in members():
+        in_turn = layer(in_turn)
+    merged = layers.Pipeline(members())(data)
+    np.testing.assert_allclose(numpy(merged["keypoints"]), numpy(in_turn["keypoints"]), atol=1e-3)
+    assert distinct(numpy(merged["keypoints"])) == 16
+
+
+def test_a_pipeline_runs_foreign_layers_and_subclasses_as_they_are():
+    class Dark(layers.RandomFlip):
+        def call(self, inputs, training=None):
+            return {**inputs, "images": inputs["images"] * 0}
+
+    pipeline = layers.Pipeline(
+        [make("RandomZoom"), Dark(), keras.layers.Rescaling(1, 3), keras.layers.CenterCrop(4, 4)]
+    )
+    data = {"images": noise(), "segmentation_masks": noise()[..., :1]}
+    result = numpy(pipeline(data))
+    np.testing.assert_array_equal(result["images"], np.full((16, 4, 4, 3), 3))
+    assert result["segmentation_masks"].shape == (16, 4, 4, 1)
+    assert data["images"].shape == (16, HEIGHT, WIDTH, 3)
+    with pytest.raises(ValueError, match="not their keypoints"):
+        pipeline({**data, "keypoints": noise(16, 3, 2)})
+
+
+@pytest.mark.once
+def test_bad_pipelines_are_refused():
+    with pytest.raises(ValueError, match="`layers` must be"):
+        layers.Pipeline([layers.RandomFlip])
+    with pytest.raises(ValueError, match="`bounding_box_format` must be the same"):
+        layers.Pipeline(
+            [make("RandomFlip", bounding_box_format="xywh")], bounding_box_format="xyxy"
+        )
