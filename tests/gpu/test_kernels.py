@@ -164,8 +164,18 @@ def test_a_kernel_whose_types_cannot_be_read_needs_typed_scalars(cupy, stream):
     assert x.get() == 0.5
 
 
-def test_a_compile_error_shows_the_users_line(cupy, stream):
-    kernel = kgs.CudaKernel("__global__ void typo() {\n  undeclared = 1;\n}", "typo")
+def test_a_raw_kernel_keeps_the_settings_that_it_needs_to_compile(cupy, stream):
+    code = """#include <cuComplex.h>
+    extern "C" __global__ void put(float* x, float a) { x[0] = complex<float>(0, a).imag(); }"""
+    kernel, x = cupy.RawKernel(code, "put", translate_cucomplex=True), cupy.zeros(1, np.float32)
+    launch(kernel, (x, np.float32(0.5)), rows=1, stream=stream)
+    assert x.get() == 0.5
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_compile_error_shows_the_users_line(cupy, stream, raw):
+    code = 'extern "C" __global__ void typo() {\n  undeclared = 1;\n}'
+    kernel = (cupy.RawKernel if raw else kgs.CudaKernel)(code, "typo")
     with pytest.raises(TypeError, match=r"(?s)`typo`.*\(2\).*undeclared = 1;"):
         launch(kernel, (), rows=1, stream=stream)
 

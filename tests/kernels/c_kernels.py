@@ -35,9 +35,10 @@ __global__ void maths(float* out, float x) {
 }
 
 typedef float real;
+typedef unsigned long long uint64_t;
 struct Pair { float a; int b; };
 
-__global__ void scalars(double* out, real a, const double b, short c, unsigned long long d, bool e,
+__global__ void scalars(double* out, real a, const double b, short c, uint64_t d, bool e,
                         kgs::Key key, Pair pair, const float4* absent) {
   out[0] = a, out[1] = b, out[2] = c, out[3] = d, out[4] = e;
   out[5] = key.offset, out[6] = pair.a + pair.b, out[7] = absent == nullptr;

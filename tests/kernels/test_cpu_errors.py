@@ -156,6 +156,10 @@ def sized_at_run_time(x):
     x[0] = cuda.local.array(len(x), float32)[0]
 
 
+def overflows_the_stack(x):
+    x[0] = cuda.local.array(10_000_000, float32)[int(x[0])]
+
+
 def returns_a_value(x):
     return x[0]
 
@@ -165,6 +169,7 @@ def returns_a_value(x):
     [
         (allocates, "cannot allocate"),
         (sized_at_run_time, "must be constant"),
+        (overflows_the_stack, "too large"),
         (returns_a_value, "cannot return"),
     ],
 )

@@ -84,15 +84,17 @@ def test_arithmetic_is_cudas_and_not_pythons():
         out[:4] = 1 / zero, 0 / zero, math.sqrt(zero - 1), math.log(zero)
         out[4:8] = max(nan, 1.0), max(1.0, nan), min(nan, 1.0), min(1.0, nan)
         out[8:12] = math.floor(huge), math.ceil(-huge), math.trunc(huge), math.floor(nan)
-        out[12:] = math.fmod(-7, 4.0), math.remainder(7, 4.0), math.log2(8), float(max(3, 4))
+        out[16:] = math.modf(zero - 2.5) + math.modf(huge)
+        out[12:16] = math.fmod(-7, 4.0), math.remainder(7, 4.0), math.log2(8), float(max(3, 4))
 
     np.testing.assert_array_equal(
-        run_once(kernel, np.zeros(16), 0.0, math.nan, 1e30).reshape(4, 4),
+        run_once(kernel, np.zeros(20), 0.0, math.nan, 1e30).reshape(5, 4),
         [
             [np.inf, np.nan, np.nan, -np.inf],
             [1, 1, 1, 1],
             [1e30, -1e30, 1e30, np.nan],
             [-3, -1, 3, 4],
+            [-0.5, -2, 0, 1e30],
         ],
     )
 
@@ -111,6 +113,28 @@ def test_float32_stays_float32():
 
     out = run_once(kernel, np.full(7, np.nan), np.float32(2**26), np.float32(1))
     assert out.tolist() == [0, 0, 0, 0, 0, 0, 1]
+
+
+def test_barriers_keep_iterators_and_default_arguments_intact():
+    @cuda.jit(device=True)
+    def passed_on(value, scale=None):
+        mailbox = cuda.shared.array(2, np.int64)
+        mailbox[threadIdx.x] = value
+        cuda.syncthreads()
+        value = mailbox[1 - threadIdx.x]
+        cuda.syncthreads()
+        if scale is None:
+            return value
+        return value * scale
+
+    @cuda.jit
+    def kernel(out, table):
+        for i, value in enumerate(table[threadIdx.x]):
+            out[threadIdx.x, i] = passed_on(value) + passed_on(value, scale=10)
+
+    out = np.zeros((2, 3), np.int64)
+    launch(kernel, (out, np.arange(6).reshape(2, 3)), rows=2, block=2)
+    assert out.tolist() == [[33, 44, 55], [0, 11, 22]]
 
 
 def test_integer_and_selection_intrinsics():

@@ -2,8 +2,6 @@
 
 import gc
 import os
-import subprocess
-import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +16,7 @@ from numba import cuda
 from keras_gpu_sources.kernels import workers
 from keras_gpu_sources.kernels.launch import launch
 from keras_gpu_sources.kernels.shapes import launch_shape
+from tests import processes
 from tests.kernels.portable_kernels import reverse
 
 pytestmark = pytest.mark.once
@@ -145,7 +144,7 @@ def test_no_reference_to_an_argument_is_left_even_in_a_cycle(always_shared, rows
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_has_workers_of_its_own_and_cupy_is_not_imported():
+def test_a_forked_child_has_workers_of_its_own_and_needs_no_keras_or_cupy():
     script = """
 import os, sys
 import numpy as np
@@ -159,11 +158,10 @@ def all_meet():
     return met.all()
 
 workers._WORTH_SHARING_SECONDS = 0
-assert all_meet() and "cupy" not in sys.modules
+assert all_meet() and not {"keras", "cupy"} & set(sys.modules)
 if os.fork() == 0:
     os._exit(0 if all_meet() else 1)
 assert os.wait()[1] == 0
 """
-    path = os.pathsep.join(sys.path)
-    environment = {**os.environ, "NUMBA_NUM_THREADS": "2", "PYTHONPATH": path}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=120)
+    # As in a sample worker, the package itself then leaves Keras alone.
+    processes.run("-c", script, NUMBA_NUM_THREADS=2, KERAS_GPU_SOURCES_WORKER=1)

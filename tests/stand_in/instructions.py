@@ -103,9 +103,8 @@ class Instruction:
             address = f"shared + uint32_t({address})"
         code = f"auto* p = ({self.types[0]}*)({address});"
         if self._has("global"):
-            code += (
-                'if (!launch.owns(word(p)) && !is_module_data(word(p))) return "illegal address";'
-            )
+            known = "launch.owns(word(p)) || is_module_data(word(p))"
+            code += f'if (!({known})) return "illegal address";'
         return code
 
     def _arithmetic(self):

@@ -19,6 +19,7 @@ from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES
 
 _MAIN = """\
 #include "kgs_loops.h"
+#include "renames.h"
 #include "kernel.cu"
 #include <kgs/parameters.h>
 
@@ -34,7 +35,7 @@ __attribute__((visibility("default"))) const unsigned* kgs_parameters() {{
 }}
 
 __attribute__((visibility("default")))
-int64_t kgs_run(kgs_host::Plan* plan, void** args, kgs_host::Report* report) {{
+long long kgs_run(kgs_host::Plan* plan, void** args, kgs_host::Report* report) {{
   return kgs_host::run<&{name}>(plan, args, report);
 }}
 }}
@@ -59,6 +60,7 @@ _LONG_OPTIONS = {"--define-macro": "-D", "--undefine-macro": "-U", "--include-pa
 _DYNAMIC_SHARED = re.compile(
     r"extern\s+__shared__\s+(?:__align__\(.*?\)\s+)?([\w:<>, ]+?)\s+(\w+)\s*\[\s*\]\s*;"
 )
+_OWN_TYPE = re.compile(r"typedef[\w ]+\b(u?int\d+_t)\s*;|using\s+(u?int\d+_t)\s*=")
 _GPU_ONLY = re.compile(
     r"\b(__(?:shfl|ballot|any|all|match|reduce)\w*_sync|__activemask|__syncwarp|__syncthreads\w*"
     r"|__shared__|cooperative_groups|__half\w*|__nv_bfloat\w*|cuda_(?:fp|bf)\d+|cuComplex|wmma"
@@ -82,6 +84,10 @@ def load(kernel: CudaKernel) -> ctypes.CDLL:
         code = _DYNAMIC_SHARED.sub(
             r"static thread_local \1* const \2 = (\1*)kgs_host::dynamic_shared;", kernel.code
         )
+        # NVRTC has no <stdint.h>, so kernels declare its types, and not always as the host does.
+        own_types = {name for pair in _OWN_TYPE.findall(code) for name in pair if name}
+        renames = "".join(f"#define {name} kgs_{name}\n" for name in sorted(own_types))
+        (folder / "renames.h").write_text(renames, encoding="utf-8")
         (folder / "kernel.cu").write_text(code, encoding="utf-8")
         (folder / "main.cpp").write_text(_MAIN.format(name=kernel.name), encoding="utf-8")
 

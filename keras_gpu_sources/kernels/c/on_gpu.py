@@ -1,5 +1,6 @@
 """Launches a CUDA C kernel on a GPU, through CuPy."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -15,21 +16,34 @@ from keras_gpu_sources.kernels.shapes import LaunchShape
 
 def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) -> None:
     described = [_describe(kernel.name, arg) for arg in args]
-    source = source_of(kernel)
-    if source is None:
-        function, values = kernel, parameters.convert_undeclared(kernel.name, described)
+    function, declared = _prepare(kernel)
+    if declared is None:
+        values = parameters.convert_undeclared(kernel.name, described)
     else:
-        function, declared = _compile(source)
         values = parameters.convert(kernel.name, declared, described)
-        if source is not kernel and "<kgs/" not in source.code:
-            # The user's own object carries settings that cannot be read back.
-            function = kernel
     # CuPy passes a record by value only when it is an array of one element.
     values = [np.array([value]) if isinstance(value, np.void) else value for value in values]
     function(shape.grid, shape.block, tuple(values), shared_mem=shape.shared_memory, stream=stream)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
+def _prepare(kernel: Any) -> tuple[Any, list[parameters.Parameter] | None]:
+    """Returns the `RawKernel` to launch, and its parameters if they can be read."""
+    source = source_of(kernel)
+    if source is None:
+        return kernel, None
+    if source is kernel or "kgs/" in source.code or 'extern "C"' not in source.code:
+        return _compile(source)
+    # The user's own object has settings, such as `jitify`, that cannot be read back from it.
+    try:
+        return kernel, _compile(source)[1]
+    except TypeError:
+        with contextlib.suppress(cupy.cuda.compiler.CompileException):
+            kernel.compile()
+            return kernel, None
+        raise
+
+
 def _compile(kernel: CudaKernel) -> tuple[Any, list[parameters.Parameter]]:
     code, probe = parameters.with_probe(kernel.code, kernel.name)
     options = (*kernel.options, f"-I{parameters.INCLUDE}")

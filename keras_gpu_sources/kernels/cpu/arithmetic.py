@@ -11,10 +11,13 @@ from numba.extending import intrinsic
 
 
 def _real_type(*operands: Any) -> Any:
-    """float32 if every operand is, as on CUDA, and otherwise float64."""
+    """The type that Numba's CUDA target computes in."""
     if not all(isinstance(x, types.Integer | types.Float | types.Boolean) for x in operands):
         return None
-    return types.float32 if all(x == types.float32 for x in operands) else types.float64
+    narrow = [types.float32]
+    if len(operands) > 1:
+        narrow += [types.int8, types.uint8, types.int16, types.uint16]
+    return types.float32 if all(x in narrow for x in operands) else types.float64
 
 
 def _real_call(name: str, *operands: Any) -> Any:
@@ -62,7 +65,24 @@ def _extreme(builtin: Callable[..., Any], name: str) -> Any:
 
 @intrinsic
 def _pow(typing_context: Any, x: Any, y: Any) -> Any:
-    return _real_call("llvm.pow", x, x if y == types.int32 and x == types.float32 else y)
+    return _real_call("llvm.pow", x, types.float32 if y == types.int32 else y)
+
+
+@intrinsic
+def _modf(typing_context: Any, x: Any) -> Any:
+    real = _real_type(x)
+    if real is None:
+        return None
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = cgutils.alloca_once(builder, args[0].type)
+        prototype = ir.FunctionType(args[0].type, [args[0].type, whole.type])
+        symbol = "modff" if real == types.float32 else "modf"
+        modf = cgutils.get_or_insert_function(builder.module, prototype, symbol)
+        fraction = builder.call(modf, [args[0], whole])
+        return cgutils.pack_array(builder, [fraction, builder.load(whole)])
+
+    return types.UniTuple(real, 2)(real), codegen
 
 
 def _bit_function(emit: Callable[[Any, Any], Any]) -> Any:
@@ -99,6 +119,7 @@ MATH: dict[Any, Any] = {
     math.fmod: _binary("fmod"),
     math.remainder: _binary("remainder"),
     math.pow: _pow,
+    math.modf: _modf,
 }
 OF_TWO = {max: _extreme(max, "llvm.maxnum"), min: _extreme(min, "llvm.minnum")}
 CUDA = {

@@ -13,6 +13,7 @@ from keras_gpu_sources.kernels.cpu import thread
 from keras_gpu_sources.kernels.cpu.thread import I8, I64
 
 _ALIGNMENT = 16
+_MAX_LOCAL_BYTES = 512 * 1024  # CUDA's limit. Far more would overflow the CPU's stack.
 
 
 def aligned(size: int) -> int:
@@ -36,7 +37,7 @@ class Layout:
 def stack_array() -> Any:
     """`cuda.local.array`, in a function that runs to its end without a pause."""
 
-    def allocate(builder: Any, size: int) -> Any:
+    def allocate(builder: Any, size: int, item: Any) -> Any:
         with builder.goto_entry_block():
             data = builder.alloca(I8, size)
             data.align = _ALIGNMENT
@@ -49,9 +50,9 @@ def stack_array() -> Any:
 def frame_array(layout: Layout, site: Hashable) -> Any:
     """`cuda.local.array`, in a thread that gives up its stack at each barrier."""
 
-    def allocate(builder: Any, size: int) -> Any:
+    def allocate(builder: Any, size: int, item: Any) -> Any:
         base = builder.load(thread.address(builder, 4 * thread.LOCALS, I8.as_pointer()))
-        return builder.gep(base, [I64(layout.offset(site, size))])
+        return builder.gep(base, [I64(layout.offset((site, item), size))])
 
     return _declaration("cuda.local.array", allocate)
 
@@ -59,19 +60,19 @@ def frame_array(layout: Layout, site: Hashable) -> Any:
 def shared_array(layout: Layout, site: Hashable) -> Any:
     """`cuda.shared.array`. Dynamic memory comes first, and the fixed arrays follow it."""
 
-    def allocate(builder: Any, size: int) -> Any:
+    def allocate(builder: Any, size: int, item: Any) -> Any:
         if size == 0:
             return thread.address(builder, thread.SHARED, I8)
         dynamic = builder.add(thread.read(builder, thread.DYNAMIC_BYTES), I64(_ALIGNMENT - 1))
         start = builder.and_(dynamic, I64(-_ALIGNMENT))
-        start = builder.add(start, I64(thread.SHARED + layout.offset(site, size)))
+        start = builder.add(start, I64(thread.SHARED + layout.offset((site, item), size)))
         return thread.address(builder, start, I8)
 
     return _declaration("cuda.shared.array", allocate, may_be_dynamic=True)
 
 
 def _declaration(
-    name: str, allocate: Callable[[Any, int], Any], may_be_dynamic: bool = False
+    name: str, allocate: Callable[[Any, int, Any], Any], may_be_dynamic: bool = False
 ) -> Any:
     @intrinsic(prefer_literal=True)
     def array(typing_context: Any, shape: Any, dtype: Any) -> Any:
@@ -89,7 +90,12 @@ def _declaration(
 
         def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             itemsize = context.get_abi_sizeof(context.get_data_type(item))
-            data = allocate(builder, itemsize * math.prod(sizes))
+            size = itemsize * math.prod(sizes)
+            if size > _MAX_LOCAL_BYTES:
+                raise errors.TypingError(
+                    f"A {name} of {size} bytes is too large. Pass in a batch.empty array."
+                )
+            data = allocate(builder, size, item)
             extents = sizes
             if dynamic:
                 extents = [builder.udiv(thread.read(builder, thread.DYNAMIC_BYTES), I64(itemsize))]

@@ -44,7 +44,7 @@ def _compile(kernel: Any, types: tuple[Any, ...]) -> "_Program":
             f"Kernel `{name}` uses {error}, which the CPU runner does not support. "
             "Rewrite that part, or run on a GPU."
         ) from None
-    except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
+    except Exception as error:  # Not all of Numba's errors are of its own classes.
         raise TypeError(
             f"Kernel `{name}` does not compile for ({', '.join(map(str, types))}). "
             f"{_advice(str(error))}\n{error}"
@@ -53,7 +53,10 @@ def _compile(kernel: Any, types: tuple[Any, ...]) -> "_Program":
 
 def _advice(message: str) -> str:
     if "NRT required" in message or "Only accept returning of array" in message:
-        return "A kernel cannot allocate: use cuda.local.array, or pass in a batch.empty array."
+        return (
+            "A kernel cannot allocate, copy a slice or get a new array from a function. "
+            "Use cuda.local.array and loops, or pass in a batch.empty array."
+        )
     if "setitem(readonly" in message or "Cannot modify readonly" in message:
         return "It writes to a read-only array, such as one from batch.resident."
     return "Numba says:"
