@@ -11,6 +11,8 @@ from numba import cuda, float32
 
 import keras_gpu_sources as kgs
 from benchmarks.harness import Contender, Report, gpu_name
+from keras_gpu_sources.kernels.keys import make_key
+from keras_gpu_sources.kernels.launch import launch
 
 DATES, VOLATILITY = 64, 0.2
 _DRIFT, _SPREAD = -(VOLATILITY**2) / DATES / 2, VOLATILITY / math.sqrt(DATES)
@@ -30,7 +32,7 @@ def asian_payoffs(paths: Any, payoffs: Any, key: Any) -> None:
 
 @numba.njit(parallel=True, error_model="numpy")
 def by_hand(paths: Any, payoffs: Any, key: Any) -> tuple[Any, Any]:
-    """The same, with no bounds checks and into buffers that it reuses."""
+    """The same, with no bounds checks."""
     for row in numba.prange(paths.shape[0]):
         log_price = total = float32(0)
         for date in range(paths.shape[1]):
@@ -55,33 +57,35 @@ def run(report: Report) -> None:
 
 
 def _race(report: Report, title: str, rows: int) -> None:
-    keys = []
-
-    def note_key(batch: kgs.Batch) -> Any:
-        keys.append(batch.new_key())
-        return batch.zeros(1)
-
-    def source(device: str, routine: Any = simulate) -> Any:
-        return kgs.DeviceSource(routine, batch_size=rows, seed=0, device=device)
-
-    source("cpu", note_key).at(0)
+    key = make_key(seed=0, step=0, index=0, offset=0)
     buffers = np.empty((rows, DATES), np.float32), np.empty(rows, np.float32)
-    hand_written = functools.partial(by_hand, *buffers, keys[0])
+
+    def launched() -> Any:
+        buffers[1].fill(np.nan)  # or the check could pass on the other contender's results
+        launch(asian_payoffs, (*buffers, key), rows=rows)
+        return buffers
+
+    def batch_on(device: str) -> Any:
+        source = kgs.DeviceSource(simulate, batch_size=rows, seed=0, device=device)
+        return functools.partial(source.at, 0)
+
+    hand_written = functools.partial(by_hand, *buffers, key)
     expected = [array.copy() for array in hand_written()]
     standard_errors = (expected[1].mean() - _closed_form()) / expected[1].std() * math.sqrt(rows)
     if abs(standard_errors) > 4:
         raise AssertionError(f"The price is {standard_errors:.1f} standard errors off.")
 
     contenders = [
-        Contender("@cuda.jit in a source, on the CPU", functools.partial(source("cpu").at, 0)),
+        Contender("@cuda.jit", launched),
         Contender("njit(parallel=True)", hand_written),
+        Contender("source.at on the CPU, hand-over included", batch_on("cpu")),
     ]
     if gpu_name():
-        on_gpu = functools.partial(source("auto").at, 0)
-        contenders.append(Contender("@cuda.jit in a source, on the GPU", on_gpu, tolerance=1e-5))
+        name = "source.at on the GPU, hand-over included"
+        contenders.append(Contender(name, batch_on("auto"), tolerance=1e-5))
 
     def error(result: Any) -> float:
-        return max(np.abs(a - b).max() for a, b in zip(result, expected, strict=True))
+        return np.max([np.abs(a - b).max() for a, b in zip(result, expected, strict=True)])
 
     report.race(title, contenders, error, unit="batch")
 
