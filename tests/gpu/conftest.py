@@ -42,3 +42,9 @@ def framework(gpu):
 def model(framework):
     """The same as `framework` here. The stand-in repeats these cases in several orders."""
     return framework
+
+
+@pytest.fixture
+def keras_on_gpu(framework):
+    """The same again. On the stand-in it joins real Keras to the played framework."""
+    return framework

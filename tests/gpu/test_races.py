@@ -74,3 +74,12 @@ def test_an_array_source_gathers_what_it_does_on_the_cpu(model):
 
 def test_an_array_source_waits_for_data_that_is_still_being_written(model):
     assert wrong_steps(model, routines.array_source_being_written(model.kernel_rounds)) == []
+
+
+def test_a_slow_kernel_on_the_second_gpu(model):
+    import cupy
+
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    source = source_of(routines.pooled(model.kernel_rounds), device="cuda:1", isolated_stream=True)
+    np.testing.assert_array_equal(np.concatenate(list(map(model.to_numpy, source))), STAMPED_ROWS)

@@ -72,3 +72,10 @@ def test_an_array_on_the_other_gpu_is_refused(framework, use_it):
 def test_a_third_gpu_is_refused(framework):
     with pytest.raises(ValueError, match="cuda:2"):
         source_of(routines.pooled(1), device="cuda:2")
+
+
+def test_tensorflow_seeing_only_the_second_gpu_is_an_error_that_names_both(use):
+    config = use("tensorflow").module.tf.config
+    del config.get_visible_devices("GPU")[0]
+    with pytest.raises(RuntimeError, match="GPU:0 is CUDA's cuda:1"):
+        source_of(routines.pooled(1), device="cuda:1")
