@@ -158,6 +158,7 @@ def _draw_sample(ax: Any, sample: dict, limits: tuple, box_format: Any, data_for
         mask = channels_last(mask)
         classes = mask.argmax(-1) if mask.shape[-1] > 1 else np.rint(mask[..., 0] * 1.0).astype(int)
         ax.imshow(np.dstack([_color(classes), _MASK_OPACITY * (classes != 0)]), **options)
+        _draw_outlines(ax, classes)
     if keys.BOXES in sample:
         keys.map_box_dicts(
             lambda entry: _draw_boxes(ax, entry, box_format, (height, width)), sample[keys.BOXES]
@@ -167,6 +168,15 @@ def _draw_sample(ax: Any, sample: dict, limits: tuple, box_format: Any, data_for
     for label in keras.tree.flatten(sample.get(keys.LABELS, []))[:1]:
         ax.set_title(_describe(np.ravel(label)), fontsize=9)
     ax.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
+
+
+def _draw_outlines(ax: Any, classes: np.ndarray) -> None:
+    """A tint alone would pass for the colour of an object that the mask fits exactly."""
+    style = {"colors": "white", "linewidth": 0.6}
+    rows, columns = np.nonzero(classes[1:] != classes[:-1])
+    ax.hlines(rows + 1, columns, columns + 1, **style)
+    rows, columns = np.nonzero(classes[:, 1:] != classes[:, :-1])
+    ax.vlines(columns + 1, rows, rows + 1, **style)
 
 
 def _draw_boxes(ax: Any, entry: dict, box_format: str, size: tuple) -> None:

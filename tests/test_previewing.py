@@ -31,7 +31,7 @@ def test_images_masks_boxes_and_keypoints_are_drawn_before_and_after():
             box.get_bbox().extents, shown["bounding_boxes"]["boxes"][1, 0], atol=1e-4
         )
         np.testing.assert_allclose(
-            ax.collections[0].get_offsets(), shown["keypoints"][1], atol=1e-4
+            ax.collections[-1].get_offsets(), shown["keypoints"][1], atol=1e-4
         )
         assert (ax.get_title(), ax.get_xlim(), ax.get_ylim()) == ("1", (0, 12), (10, 0))
 

@@ -36,9 +36,14 @@ def fuses() -> bool:
     return True
 
 
+def by_device(on_cpu: Callable, elsewhere: Callable, x: Any) -> Any:
+    """One of two ways to the same result, picked by the device that computes it."""
+    return jax.lax.platform_dependent(x, cpu=on_cpu, default=elsewhere)
+
+
 def materialize(x: Any) -> Any:
     """Keep the compiler from computing `x` again for each element that reads it."""
-    return jax.lax.platform_dependent(x, cpu=_through_a_call, default=jax.lax.optimization_barrier)
+    return by_device(_through_a_call, jax.lax.optimization_barrier, x)
 
 
 def _through_a_call(x: Any) -> Any:

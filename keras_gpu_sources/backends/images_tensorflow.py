@@ -33,6 +33,11 @@ def fuses() -> bool:
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def by_device(on_cpu: Callable, elsewhere: Callable, x: Any) -> Any:
+    """One of two ways to the same result, picked by the device that computes it."""
+    return elsewhere(x) if tf.config.get_visible_devices("GPU") else on_cpu(x)
+
+
 def materialize(x: Any) -> Any:
     """Keep the compiler from computing `x` again for each element that reads it."""
     if not fuses():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from keras_gpu_sources.backends.images import native
 from keras_gpu_sources.layers.base import RandomLayer
 from keras_gpu_sources.layers.batch import Batch
 from keras_gpu_sources.ops import arguments, boxes, tensors, warping
@@ -140,8 +141,9 @@ def move_by_layers(layers: Sequence[MatrixLayer], batch: Batch, training: bool) 
     )
     before = batch.images
     move_by_matrix(batch, total, size, fill, "nearest" if whole_pixels else interpolation)
-    if changes and not whole_pixels and all(changed is not None for changed in changes):
-        # Some resampling kernels round their coordinates, even those of the identity.
+    exact = whole_pixels or native.fuses()
+    if changes and not exact and all(changed is not None for changed in changes):
+        # A framework's own resampling kernel rounds coordinates, even those of the identity.
         batch.images = tensors.select(ops.any(ops.stack(changes), axis=0), batch.images, before)
 
 

@@ -7,6 +7,7 @@ from keras_gpu_sources.ops.tensors import (
     Scalar,
     Tensor,
     as_float,
+    fill_where,
     maximum,
     positions,
 )
@@ -56,6 +57,16 @@ def pad(
         return x
     before, after = strips(x, axis, lengths, fill_mode, fill_value)
     return native.concatenate([before, x, after], axis)
+
+
+def pad_rows_by_gather(x: Tensor, radius: int, fill_mode: str, fill_value: float) -> Tensor:
+    """`pad` for axis 1 of a rank 3 tensor, in a form that XLA merges with what made `x`."""
+    size = ops.shape(x)[1]
+    index = positions(size + 2 * radius) - radius
+    padded = native.take(x, native.to_index(fold(index, size, fill_mode)), 1)
+    if fill_mode == "constant":
+        return fill_where(is_outside(index, size)[:, None], fill_value, padded)
+    return padded
 
 
 def _distance_to_multiple(x: Tensor, period: Scalar) -> Tensor:

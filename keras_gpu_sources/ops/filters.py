@@ -135,20 +135,33 @@ def correlate_separable(
     def strips(x: Tensor, axis: int, radius: int) -> list[Tensor]:
         return borders.strips(x, axis, (radius, radius), fill_mode, fill_value)
 
-    def pad(x: Tensor, axis: int, taps: Tensor) -> Tensor:
-        return borders.pad(x, axis, (taps.shape[1] // 2,) * 2, fill_mode, fill_value)
-
     if not native.fuses():
         return native.correlate_separable(images, taps_y, taps_x, strips)
 
     # A compiler does best with sums of shifted copies. Each row is one flat vector, so that three
     # channels do not cut the loops short, and each pass is kept from being folded into the next.
     batch, height, width, channels = ops.shape(images)
-    x = tensors.reshape(native.materialize(images), (batch, height, width * channels))
-    x = _sum_of_shifts(native.materialize(pad(x, 1, taps_y)), taps_y, 1, height, 1)
-    x = pad(tensors.reshape(native.materialize(x), (batch, height, width, channels)), 2, taps_x)
-    x = tensors.reshape(x, (batch, height, (width + taps_x.shape[1] - 1) * channels))
-    x = _sum_of_shifts(native.materialize(x), taps_x, 2, width * channels, channels)
+    top, left = taps_y.shape[1] // 2, taps_x.shape[1] // 2
+    fill = fill_mode, fill_value
+
+    def pad_across(x: Tensor) -> Tensor:
+        x = borders.pad(
+            tensors.reshape(x, (batch, height, width, channels)), 2, (left, left), *fill
+        )
+        return tensors.reshape(x, (batch, height, (width + 2 * left) * channels))
+
+    def down(x: Tensor) -> Tensor:
+        return native.materialize(_sum_of_shifts(native.materialize(x), taps_y, 1, height, 1))
+
+    def pad_each_pass(x: Tensor) -> Tensor:  # plain copies, which a CPU vectorises
+        x = tensors.reshape(x, (batch, height, width * channels))
+        return native.materialize(pad_across(down(borders.pad(x, 1, (top, top), *fill))))
+
+    def pad_once(x: Tensor) -> Tensor:  # one pass fewer, which is what counts on a GPU
+        return down(borders.pad_rows_by_gather(pad_across(x), top, *fill))
+
+    x = native.by_device(pad_each_pass, pad_once, native.materialize(images))
+    x = _sum_of_shifts(x, taps_x, 2, width * channels, channels)
     return tensors.reshape(x, (batch, height, width, channels))
 
 
@@ -157,7 +170,7 @@ def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: flo
     """Correlate each channel with a `(height, width)` kernel."""
     rows, columns = kernel.shape
     _, height, width, _ = ops.shape(images)
-    padded = images
+    padded = native.materialize(images)
     for axis, size in ((1, rows), (2, columns)):
         padded = borders.pad(padded, axis, (size // 2, (size - 1) // 2), fill_mode, fill_value)
     if not native.fuses() or rows * columns > _MAX_SHIFTS:

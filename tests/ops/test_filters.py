@@ -4,6 +4,7 @@ import pytest
 from scipy import ndimage
 
 import keras_gpu_sources as kgs
+from keras_gpu_sources.backends.images import native
 from tests.layers.helpers import BACKEND, SCIPY_MODES, both_ways, dtype, noise, numpy
 
 BOUND = 1e-3  # on a scale of 0 to 255
@@ -44,6 +45,15 @@ def test_blur_and_filter_equal_scipy_even_where_the_kernel_is_larger_than_the_im
                 x.astype(float), kernel[None, :, :, None], mode=SCIPY_MODES[mode], cval=9
             )
             assert_close(filtered, expected)
+
+
+@pytest.mark.skipif(BACKEND == "torch", reason="torch has one way")
+@pytest.mark.parametrize("mode", SCIPY_MODES)
+def test_the_blur_that_a_gpu_would_compile_equals_scipy_too(mode, monkeypatch):
+    monkeypatch.setattr(native, "by_device", lambda on_cpu, elsewhere, x: elsewhere(x))
+    x = noise(2, 3, 17, 3)  # a shape of its own, so that no compiled function is reused
+    result = both_ways(lambda x: kgs.ops.gaussian_blur(x, 1.1, None, mode, fill_value=9), x)[-1]
+    assert_close(result, scipy_blur(x, 1.1, mode, cval=9))
 
 
 def test_a_large_kernel_and_a_tensor_kernel_equal_scipy():
