@@ -221,6 +221,8 @@ def describe_machine() -> str:
             versions.append(f"{package} {importlib.metadata.version(package)}")
         except importlib.metadata.PackageNotFoundError:
             continue
+    if backend == "tensorflow":  # on a CPU it changes convolutions tenfold
+        versions.append(f"TF_ENABLE_ONEDNN_OPTS={os.environ.get('TF_ENABLE_ONEDNN_OPTS', 'unset')}")
     return f"{gpu_name() or 'No GPU'}; {cpu}, {cores} cores. {', '.join(versions)}."
 
 
