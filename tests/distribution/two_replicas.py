@@ -38,7 +38,7 @@ else:
     import jax
 
     jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", 3)
+    jax.config.update("jax_num_cpu_devices", 4)
     scope = calling = keras.distribution.DataParallel(devices=["cpu:1", "cpu:2"]).scope
 
 
@@ -126,6 +126,20 @@ def test_keras_can_build_from_any_dtype(dtype):
     with calling():
         model.fit(kgs.ArraySource(data, batch_size=4, shuffle=False), verbose=0)
     assert_trained_on(model, [(np.ones((4, 3)), np.ones((4, 1)))] * 2)
+
+
+@only_on("jax")
+def test_devices_along_a_model_axis_make_the_same_rows():
+    shares, parallel = set(), keras.distribution
+    mesh = parallel.DeviceMesh((2, 2), ["batch", "model"], parallel.list_devices())
+    source = kgs.DeviceSource(logged_regression(shares), batch_size=8, num_batches=3)
+    with parallel.ModelParallel(
+        layout_map=parallel.LayoutMap(mesh), batch_dim_name="batch"
+    ).scope():
+        model = linear()
+        model.fit(source, verbose=0)
+    assert_trained_on(model, [rows_of(step)[:2] for step in range(3)])
+    assert shares == {(0, 4), (4, 4)}
 
 
 @only_on("tensorflow")
