@@ -54,7 +54,7 @@ def compile_for_gpu(kernel: Any, args: tuple[Any, ...], cc: tuple[int, int] = (7
         NotImplementedError: It is a `RawKernel` whose source cannot be read.
     """
     if not available():
-        raise RuntimeError("Compiling for a GPU needs `pip install keras-gpu-sources[cu12]`.")
+        raise RuntimeError("Compiling for a GPU needs this package's cu12 or cu13 extra.")
     if is_numba_kernel(kernel):
         name = kernel.py_func.__name__
         arguments.check_count(name, kernel.py_func.__code__.co_argcount, args)

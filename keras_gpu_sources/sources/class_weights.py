@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import numpy as np
 from numba import cuda
 
@@ -63,8 +64,7 @@ class ClassWeights:
 
     def add_to(self, batch: Batch, data: Any) -> tuple[list[Array], outputs.Structure]:
         """Returns `(x, y)` with the weights added, flattened."""
-        parts: list[Any] = list(data) if isinstance(data, tuple | list) else [data]
-        x, y, given = [*parts, None, None][:3]
+        x, y, given = keras.utils.unpack_x_y_sample_weight(data)
         if given is not None:
             raise ValueError(
                 "`class_weight` cannot be used with a source that gives sample weights. Multiply "
@@ -77,7 +77,8 @@ class ClassWeights:
             )
         device = batch._device
         if device.name not in self._uploaded:
-            self._uploaded[device.name] = [device.keep(column) for column in self._table]
+            # In pooled memory, since freeing any other at the end of each epoch would stall a GPU.
+            self._uploaded[device.name] = [_copy(batch, c, c.dtype) for c in self._table]
         has_class_axis = y.ndim > 1 and (y.shape[-1] == 1 or not self._is_sparse)
         weights = batch.empty(y.shape[:-1] if has_class_axis else y.shape)
         if weights.size:
@@ -97,6 +98,10 @@ def _readable(batch: Batch, y: Array) -> Array:
     dtype = y.dtype if y.dtype.kind in "iu" or y.dtype == np.float64 else np.dtype(np.float32)
     if batch._device.address_of(y) is not None and y.dtype == dtype:
         return y
-    copy = batch.empty(y.shape, dtype)
-    batch._device.copy(copy, y)
+    return _copy(batch, y, dtype)
+
+
+def _copy(batch: Batch, array: Array, dtype: np.dtype) -> Array:
+    copy = batch.empty(array.shape, dtype)
+    batch._device.copy(copy, array)
     return copy
