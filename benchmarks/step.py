@@ -43,7 +43,7 @@ def geometric_chain(library: Any) -> list:
 def _trainer(front: list, x: Any, y: Any) -> Callable[[], float]:
     convolutions = [
         keras.layers.Conv2D(width, 3, strides=2, padding="same", activation="relu")
-        for width in (32, 64, 128, 128)
+        for width in (16, 32, 64)
     ]
     head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(10, activation="softmax")]
     model = keras.Sequential([keras.Input(x.shape[1:]), *front, *convolutions, *head])

@@ -82,6 +82,11 @@ def take(x: Any, index: Any, axis: int = 0) -> Any:
     return jnp.take(x, index, axis=axis, mode="clip")
 
 
+def takes_pairs(pixels: Any) -> bool:
+    """Whether there is a `take_pairs`, which is faster than two `take`s."""
+    return False
+
+
 def by_planes(images: Any) -> Any:
     """The same images, stored in the way that suits work on single channels."""
     return images

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.compiler.xla import xla_data_pb2
 
 amax = tf.reduce_max
 amin = tf.reduce_min
@@ -40,11 +41,14 @@ def by_device(on_cpu: Callable, elsewhere: Callable, x: Any) -> Any:
 
 def materialize(x: Any) -> Any:
     """Keep the compiler from computing `x` again for each element that reads it."""
-    if not fuses():
-        return x
+    return _barrier(x) if fuses() else x
+
+
+@tf.custom_gradient  # TensorFlow registers none for the barrier
+def _barrier(x: Any) -> Any:
     (held,) = xla.optimization_barrier(x)
     held.set_shape(x.shape)
-    return held
+    return held, lambda upstream: upstream
 
 
 def is_concrete(x: Any) -> bool:
@@ -77,6 +81,32 @@ def take(x: Any, index: Any, axis: int = 0) -> Any:
         # Masks are mostly uint8, for which there is no GPU kernel.
         return tf.cast(tf.gather(tf.cast(x, "int64"), index, axis=axis), x.dtype)
     return tf.gather(x, index, axis=axis)
+
+
+def takes_pairs(pixels: Any) -> bool:
+    """Whether `take_pairs` is faster than two `take`s: by a quarter, under XLA for the CPU."""
+    return fuses() and pixels.shape[1] is not None and not tf.config.get_visible_devices("GPU")
+
+
+def take_pairs(pixels: Any, index: Any) -> tuple[Any, Any]:
+    """The rows of `pixels` at `index` and at `index + 1`, in one gather."""
+    channels, rank = pixels.shape[1], len(index.shape)
+    axes = xla_data_pb2.GatherDimensionNumbers(
+        offset_dims=[rank], start_index_map=[0], index_vector_dim=rank
+    )
+
+    @tf.custom_gradient
+    def gather(x: Any) -> Any:
+        def gradient(first: Any, second: Any) -> Any:
+            scatter, rows = tf.math.unsorted_segment_sum, tf.shape(x)[0]
+            return scatter(first, index, rows) + scatter(second, index + 1, rows)
+
+        starts = tf.cast(index, "int64")[..., None] * channels
+        pairs = xla.gather(tf.reshape(x, (-1,)), starts, axes, [2 * channels])
+        pairs.set_shape((*index.shape, 2 * channels))
+        return (pairs[..., :channels], pairs[..., channels:]), gradient
+
+    return gather(pixels)
 
 
 def by_planes(images: Any) -> Any:

@@ -76,6 +76,11 @@ def take(x: Any, index: Any, axis: int = 0) -> Any:
     return x[(slice(None),) * axis + (index,)]
 
 
+def takes_pairs(pixels: Any) -> bool:
+    """Whether there is a `take_pairs`, which is faster than two `take`s."""
+    return False
+
+
 def by_planes(images: Any) -> Any:
     """The same images, stored in the way that suits work on single channels."""
     return images.permute(0, 3, 1, 2).contiguous().permute(0, 2, 3, 1)

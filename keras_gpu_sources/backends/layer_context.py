@@ -17,6 +17,8 @@ from keras.src.backend.common import global_state
 _LAYER_MODULE = keras.Layer.__module__
 _CALL_NAMES = ("call", "tf__call")  # AutoGraph renames what it rewrites
 _STEP_NAMES = ("train_step", "tf__train_step")
+# Building a model writes `keras.layers.Pipeline`'s default, `training=True`, into its graph.
+_RECORDS_PIPELINE_DEFAULT = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def read(layer: Any, training: Any) -> CallContext:
         return CallContext(None if training is None else bool(training), entry, in_train_step)
 
     for call, outer in zip(calls, [*calls[1:], None], strict=True):
-        if call.given is not None and (outer is None or outer.passes_on is not call.given):
+        if call.given is not None and not _is_handed_down(call, outer):
             return CallContext(bool(call.given), calls[-1].layer, in_train_step)
     return CallContext(None, calls[-1].layer, in_train_step)
 
@@ -70,6 +72,16 @@ def has_weights(layer: Any) -> bool:
 def is_keras_image_layer(layer: Any) -> bool:
     """Whether `layer` is one of Keras's own that take a dict of images and targets."""
     return hasattr(layer, "transform_segmentation_masks")
+
+
+def _is_handed_down(call: _Call, outer: _Call | None) -> bool:
+    """Whether Keras wrote this call's `training`, rather than the user."""
+    if outer is None:
+        return False
+    in_graph = isinstance(outer.layer, keras.Function | keras.Sequential)
+    if _RECORDS_PIPELINE_DEFAULT and in_graph and isinstance(call.layer, keras.layers.Pipeline):
+        return call.given is True or outer.passes_on is call.given
+    return outer.passes_on is call.given
 
 
 def _enclosing_calls(frame: FrameType | None) -> tuple[list[_Call], bool]:

@@ -66,20 +66,29 @@ def sample_at(
         return tensors.fill_where(outside[..., None], fill_value, values)
 
     def blend(a: Tensor, b: Tensor, share: Tensor) -> Tensor:
-        share = native.cast(share, images.dtype)[..., None]
-        return a * (1 - share) + b * share  # exact at both ends, unlike a + (b - a) * share
+        return a + (b - a) * native.cast(share, images.dtype)[..., None]
 
     top, to_bottom, down = _neighbors(y - 0.5, height, fill_mode)
     left, to_right, across = _neighbors(x - 0.5, width, fill_mode)
     corner = (first_row + top) * stride + left
-    upper, lower = (
-        blend(native.take(pixels, start), native.take(pixels, start + to_right), across)
-        for start in (corner, corner + to_bottom * stride)
-    )
-    values = blend(upper, lower, down)
+
+    def blend_row(start: Tensor) -> Tensor:
+        return blend(native.take(pixels, start), native.take(pixels, start + to_right), across)
+
+    def blend_row_by_pairs(start: Tensor) -> Tensor:
+        # In the last column the pair starts one pixel earlier, and its second has the whole share.
+        back = 1 - to_right
+        first, second = native.take_pairs(pixels, start - back)
+        share = native.cast(across + native.cast(back, "float32"), images.dtype)[..., None]
+        return first * (1 - share) + second * share  # unlike `blend`, exact at a share of 1
+
+    adjacent = fill_mode != "wrap" and tensors.is_known(width) and width > 1
+    read = blend_row_by_pairs if adjacent and native.takes_pairs(pixels) else blend_row
+    values = blend(read(corner), read(corner + to_bottom * stride), down)
     if fill_mode == "constant":
         # The edge pixels were read in place of the fill, so they give up its share.
-        values = blend(fill_value, values, _share_inside(y, height) * _share_inside(x, width))
+        inside = _share_inside(y, height) * _share_inside(x, width)
+        values = blend(values, fill_value, 1 - inside)
     return native.materialize(values)
 
 
@@ -91,9 +100,9 @@ def _neighbors(position: Tensor, size: Scalar, fill_mode: str) -> tuple[Tensor, 
         return native.to_index(first), native.to_index(second - first), position - whole
     # The other borders are continuous, so one fold serves both pixels.
     position = borders.fold(position, size, fill_mode)
-    last = tensors.as_float(size) - 1
-    first = ops.minimum(ops.floor(position), tensors.maximum(last - 1, 0.0))
-    return native.to_index(first), native.to_index(tensors.minimum(last, 1.0)), position - first
+    whole = ops.floor(position)
+    first = native.to_index(whole)
+    return first, native.clip(native.to_index(size) - 1 - first, 0, 1), position - whole
 
 
 def _share_inside(position: Tensor, size: Scalar) -> Tensor:

@@ -12,7 +12,7 @@ import keras_gpu_sources as kgs
 from tests.layers import helpers
 from tests.layers.helpers import BACKEND, CROPS, EVERY, HEIGHT, RANDOM, WIDTH, make, noise, numpy
 
-pytestmark = [pytest.mark.colab, pytest.mark.filterwarnings("ignore:.*mixing images but not")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*mixing images but not")
 on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="needs TensorFlow's graphs")
 
 
@@ -54,6 +54,7 @@ def test_compiled_steps_make_the_same_new_draws_as_eager_calls():
         assert_same(step(noise()), expected)
 
 
+@pytest.mark.colab
 def test_a_model_with_them_all_trains_with_xla_on_and_moves_every_seed():
     images = keras.Input((HEIGHT, WIDTH, 3))
     pooled = [keras.layers.GlobalMaxPooling2D()(layer(images)) for layer in all_layers().values()]
@@ -67,6 +68,18 @@ def test_a_model_with_them_all_trains_with_xla_on_and_moves_every_seed():
     )
 
 
+@pytest.mark.parametrize("xla", [False, True] if BACKEND == "tensorflow" else ["auto"])
+def test_weights_in_front_of_the_layers_get_gradients(xla):
+    front = keras.layers.Dense(3, kernel_initializer="identity")
+    layers = [make(name) for name in ("RandomRotation", "RandomGaussianBlur", "RandomColorJitter")]
+    model = keras.Sequential([keras.Input((HEIGHT, WIDTH, 3)), front, *layers])
+    model.compile(keras.optimizers.SGD(1e-6), "mse", jit_compile=xla)
+    # Only TensorFlow traces a second batch size as unknown.
+    model.fit(noise(), 0 * noise(), batch_size=10 if BACKEND == "tensorflow" else 16, verbose=0)
+    assert (np.diag(numpy(front.kernel)) < 0.999).all()
+
+
+@pytest.mark.colab
 def test_a_model_with_weights_does_not_augment_unless_told_to():
     model, x = side_by_side(), noise()
     (resting,) = eagerly(x, training=False)
@@ -77,6 +90,7 @@ def test_a_model_with_weights_does_not_augment_unless_told_to():
     assert_same(numpy(model(x, training=True)), eagerly(x)[0])
 
 
+@pytest.mark.colab
 def test_an_export_does_not_augment(tmp_path):
     model, x = side_by_side(), noise()
     if BACKEND == "torch":  # `model.export` needs torch_xla there
@@ -121,6 +135,7 @@ def test_a_model_of_any_image_size_trains():
 
 
 @on_tensorflow
+@pytest.mark.colab
 def test_in_a_dataset_map_they_augment_with_new_draws_in_each_pass():
     import tensorflow as tf
 
@@ -150,6 +165,7 @@ np.savez(f"{folder}/results.npz", **{k: keras.ops.convert_to_numpy(v) for k, v i
 """
 
 
+@pytest.mark.colab
 def test_a_model_reloaded_in_a_new_process_goes_on_with_the_next_draws(tmp_path):
     model, x = side_by_side(), noise()
     model(x, training=True)
@@ -161,6 +177,7 @@ def test_a_model_reloaded_in_a_new_process_goes_on_with_the_next_draws(tmp_path)
     assert_same(np.load(tmp_path / "results.npz"), numpy(model(x, training=True)))
 
 
+@pytest.mark.colab
 def test_a_weights_file_holds_the_seed_even_if_none_was_given(tmp_path):
     def build():
         layers = [kgs.layers.RandomHue(0.5), kgs.layers.Pipeline([kgs.layers.RandomFlip()])]
@@ -173,6 +190,7 @@ def test_a_weights_file_holds_the_seed_even_if_none_was_given(tmp_path):
     np.testing.assert_array_equal(*numpy([m(noise(), training=True) for m in (first, second)]))
 
 
+@pytest.mark.colab
 def test_weights_saved_with_the_layers_of_keras_load(tmp_path):
     def build(library):
         names = [name for name in RANDOM if hasattr(keras.layers, name)]

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
+from keras_gpu_sources.backends.images import native
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.warping import warp
-from tests.layers.helpers import BACKEND, SCIPY_MODES, both_ways, noise, numpy, scipy_warp
+from tests.layers.helpers import BACKEND, SCIPY_MODES, both_ways, compiled, noise, numpy, scipy_warp
 
 BOUND = 0.02  # on a scale of 0 to 255
 
@@ -60,21 +61,25 @@ def test_a_rotation_of_noise_at_224_pixels_is_within_the_bound(mode):
         np.testing.assert_allclose(result[0], scipy_warp(x[0], matrix, mode), rtol=0, atol=BOUND)
 
 
-def gradient(function, x):
-    if BACKEND == "jax":
-        import jax
+def gradients(function, x):
+    """In each way that the backend can run it."""
 
-        return jax.jit(jax.grad(function))(x)
-    x = keras.ops.convert_to_tensor(x)
-    if BACKEND == "torch":
-        function(x.requires_grad_()).backward()
-        return x.grad
-    import tensorflow as tf
+    def gradient(x):
+        if BACKEND == "jax":
+            import jax
 
-    with tf.GradientTape() as tape:
-        tape.watch(x)
-        total = function(x)
-    return tape.gradient(total, x)
+            return jax.grad(function)(x)
+        if BACKEND == "torch":
+            function(x.requires_grad_()).backward()
+            return x.grad
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            total = function(x)
+        return tape.gradient(total, x)
+
+    return both_ways(gradient, x)
 
 
 def test_gradients_are_exact_for_a_warp_and_a_blur():
@@ -90,4 +95,21 @@ def test_gradients_are_exact_for_a_warp_and_a_blur():
 
     expected = float(product(keras.ops.convert_to_tensor(x)))
     assert abs(expected) > 0.1
-    assert np.sum(numpy(gradient(product, x)) * x) == pytest.approx(expected, rel=1e-3)
+    for gradient in gradients(product, x):
+        assert np.sum(gradient * x) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "constant"])
+def test_samples_that_p_passes_over_are_exact_in_compiled_code_too(mode):
+    x = noise(6, 9, 13, 3) / 7
+    layer = kgs.layers.RandomRotation(0.1, fill_mode=mode, fill_value=3.3, p=0)
+    np.testing.assert_array_equal(compiled(layer)(x), x)
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="the others have one way")
+def test_the_warp_that_tensorflow_would_compile_for_a_gpu_equals_scipy_too(monkeypatch):
+    monkeypatch.setattr(native, "takes_pairs", lambda pixels: False)
+    x = noise(6, 9, 13, 3)
+    layer = kgs.layers.RandomTranslation((0.3, 0.3), (-0.1, -0.1))
+    expected = [scipy_warp(image, [[1, 0, 1.3], [0, 1, -2.7], [0, 0, 1]]) for image in x]
+    np.testing.assert_allclose(compiled(layer)(x), expected, rtol=0, atol=BOUND)
