@@ -28,6 +28,13 @@ def allocates(x):
         x[i, 0] += np.zeros(3).sum()
 
 
+@cuda.jit
+def cpu_only(x):
+    i = cuda.grid(1)
+    if i < x.shape[0]:
+        x[i, 0] += 0 * np.random.random()
+
+
 UNGUARDED = kgs.CudaKernel(
     'extern "C" __global__ void unguarded(float* x) '
     "{ x[blockIdx.x * blockDim.x + threadIdx.x] = 1.0f; }",
@@ -123,6 +130,11 @@ def test_a_write_out_of_bounds_in_cuda_c():
         kgs.check(on_cpu(routine))
 
 
+def test_a_kernel_that_compiles_nowhere():
+    with pytest.raises(kgs.CheckError, match="`allocates` does not run on cpu"):
+        kgs.check(on_cpu(lambda batch: batch.launch(allocates, filled(batch))))
+
+
 def test_the_other_sources_can_be_checked():
     data = np.arange(8, dtype="float32")
     assert kgs.check(kgs.ArraySource(data, batch_size=8, shuffle=False)).outputs[0][3:] == (0, 7)
@@ -137,9 +149,9 @@ def test_the_other_sources_can_be_checked():
 def test_a_kernel_that_would_not_compile_for_a_gpu():
     def routine(batch):
         x = filled(batch)
-        batch.launch(allocates, x)
+        batch.launch(cpu_only, x)
         return x
 
     assert "`fill` compiles for a GPU" in str(kgs.check(on_cpu(filled)))
-    with pytest.raises(kgs.CheckError, match="`allocates` would not compile for a GPU"):
+    with pytest.raises(kgs.CheckError, match="`cpu_only` would not compile for a GPU"):
         kgs.check(on_cpu(routine))

@@ -59,18 +59,17 @@ class WatchedBatch(Batch):
         name = kernel.py_func.__name__ if is_numba_kernel(kernel) else kernel.name
         is_new = id(kernel) not in self._log.seen
         self._log.seen[id(kernel)] = kernel
-        if self.stream is None:
+        if is_new and self.stream is not None and is_numba_kernel(kernel):
+            self._rehearse_on_cpu(kernel, name, args, shape)
+        try:
             super().launch(kernel, *args, **shape)
-            if is_new:
-                self._compile_for_gpu(kernel, name, args)
-        else:
-            if is_new and is_numba_kernel(kernel):
-                self._rehearse_on_cpu(kernel, name, args, shape)
-            try:
-                super().launch(kernel, *args, **shape)
-            except Exception as error:
-                self._log.faults.append(f"Kernel `{name}` does not run on the GPU: {error}")
-                raise
+        except IndexError:
+            raise
+        except Exception as error:
+            self._log.faults.append(f"Kernel `{name}` does not run on {self._device.name}: {error}")
+            raise
+        if is_new and self.stream is None:
+            self._compile_for_gpu(kernel, name, args)
         self.check_guards(f"Kernel `{name}`")
 
     def check_guards(self, culprit: str) -> None:
