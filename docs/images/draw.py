@@ -1,0 +1,114 @@
+"""Draw the pictures in this folder: `python docs/images/draw.py`. Needs scikit-image.
+
+The photographs come with scikit-image, and are CC0: the cat by Stefan van der Walt, and the cup
+of coffee by Rachel Michetti.
+"""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import keras
+import matplotlib.pyplot as plt
+import numpy as np
+import skimage
+from PIL import Image
+
+import keras_gpu_sources as kgs
+from keras_gpu_sources import layers
+
+HERE = Path(__file__).parent
+SIZE, DRAWS, ALWAYS = 96, 4, (1, 1)
+
+
+def photo(name: str) -> np.ndarray:
+    image = getattr(skimage.data, name)()
+    start = (image.shape[1] - image.shape[0]) // 2
+    square = image[:, start : start + image.shape[0]]
+    return np.float32(255 * skimage.transform.resize(square, (SIZE, SIZE), anti_aliasing=True))
+
+
+def save(figure: Any, name: str) -> None:
+    """As a PNG with five bits a channel, for a small file. A palette would show bands."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, dpi=72)
+    image = Image.open(buffer).convert("RGB").point(lambda level: min(255, (level + 4) & ~7))
+    image.save(HERE / f"{name}.png", optimize=True)
+
+
+def gallery(name: str, members: list) -> None:
+    """Each layer's draws side by side, two layers to a row."""
+    coffee, cat = photo("coffee"), photo("chelsea")
+    rows = (len(members) + 1) // 2
+    figure, axes = plt.subplots(rows, 2, figsize=(10.6, 1.55 * rows), layout="constrained")
+    for ax, layer in zip(axes.flat, members, strict=False):
+        mixes = isinstance(layer, layers.MixUp | layers.CutMix)
+        images = np.stack([coffee, cat if mixes else coffee] * (DRAWS // 2))
+        shown = keras.ops.convert_to_numpy(layer(images))
+        gaps = np.pad(shown, ((0, 0), (0, 0), (0, 2), (0, 0)), constant_values=255)
+        ax.imshow(np.hstack(gaps).clip(0, 255) / 255)
+        ax.set_title(type(layer).__name__, loc="left", fontsize=11)
+    for ax in axes.flat:
+        ax.axis("off")
+    save(figure, name)
+
+
+def targets() -> None:
+    y, x = np.indices((SIZE, SIZE)) + 0.5
+    cup = ((x - 45) / 27) ** 2 + ((y - 27) / 23) ** 2 < 1
+    sample = {
+        "images": photo("coffee"),
+        "segmentation_masks": np.uint8(cup) * 9,
+        "bounding_boxes": {"boxes": np.float32([[54, 15, 79, 79]]), "labels": np.int32([2])},
+        "keypoints": np.float32([[45, 34], [27, 66]]),
+    }
+    augment = layers.Pipeline(
+        [
+            layers.RandomElasticTransform(ALWAYS, 0.6, fill_mode="constant"),
+            layers.RandomFlip("horizontal"),
+            layers.RandomRotation(0.15, fill_mode="constant"),
+            layers.RandomPerspective(ALWAYS, 0.5),
+            layers.RandomResizedCrop(SIZE, SIZE, scale=(0.5, 1.0)),
+        ],
+        bounding_box_format="xyxy",
+    )
+    batch = keras.tree.map_structure(lambda leaf: np.stack([leaf] * 5), sample)
+    save(kgs.preview(batch, augment), "targets")
+
+
+keras.utils.set_random_seed(3)
+gallery(
+    "geometry",
+    [
+        layers.RandomFlip(seed=5),
+        layers.RandomRotation(0.15),
+        layers.RandomZoom(0.5),
+        layers.RandomTranslation(0.3, 0.3),
+        layers.RandomShear(0.4, 0.4),
+        layers.RandomCrop(64, 64),
+        layers.RandomResizedCrop(SIZE, SIZE),
+        layers.RandomPerspective(ALWAYS),
+        layers.RandomElasticTransform(ALWAYS, (0.5, 1.0)),
+        layers.RandAugment(factor=0.4),
+    ],
+)
+gallery(
+    "pixels",
+    [
+        layers.RandomGaussianBlur(ALWAYS, 19, 3.0),
+        layers.RandomSharpness(1.0),
+        layers.RandomBrightness(0.4),
+        layers.RandomContrast(0.8),
+        layers.RandomSaturation(0.8),
+        layers.RandomHue(0.4),
+        layers.RandomColorJitter((0, 255), 0.2, 0.4, (0.3, 0.7), 0.1),
+        layers.RandomGrayscale(),
+        layers.RandomInvert(),
+        layers.RandomPosterization((1, 3)),
+        layers.Solarization(0.1, (0.4, 1.0)),
+        layers.RandomErasing(ALWAYS),
+        layers.MixUp(2.0),
+        layers.CutMix(ALWAYS),
+    ],
+)
+targets()
