@@ -75,14 +75,24 @@ def _error(loss: np.ndarray) -> float:
     return abs(float(loss) - 4)  # every label is 2, and every prediction 0
 
 
-def _free_routine(batch: kgs.Batch) -> Any:
-    """Does the least that a routine can: it fills its outputs."""
-    x, y = batch.zeros((batch.size, WIDTH)), batch.empty((batch.size, 1))
-    y.fill(2)
-    return x, y
+class FreeRoutine:
+    """Costs nothing once it is warm: it fills each of the pool's buffers only the first time."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[int, int] = {}  # bytes, by address
+
+    def __call__(self, batch: kgs.Batch) -> Any:
+        x, y = batch.empty((batch.size, WIDTH)), batch.empty((batch.size, 1))
+        for array, value in ((x, 0), (y, 2)):
+            address = array.ctypes.data if batch.stream is None else array.data.ptr
+            if self.buffers.get(address) != array.nbytes:
+                self.buffers[address] = array.nbytes
+                array.fill(value)
+        return x, y
 
 
-def _source(rows: int, steps: int, routine: Any = _free_routine) -> Any:
+def _source(rows: int, steps: int, routine: Any = None) -> Any:
+    routine = routine or FreeRoutine()
     return kgs.DeviceSource(routine, batch_size=rows, num_batches=steps, isolated_stream=True)
 
 
@@ -91,40 +101,35 @@ def _feeding(report: Report, rows: int, steps: int) -> None:
     if not report.wants(title):
         return
 
-    def on_host() -> Any:
-        return np.zeros((rows, WIDTH), "float32"), np.full((rows, 1), 2, "float32")
-
+    on_host = np.zeros((rows, WIDTH), "float32"), np.full((rows, 1), 2, "float32")
     source = _source(rows, steps)
     feeds = {
         "DeviceSource": source,
         "one resident batch": Resident(source.at(0), steps),
-        "stock PyDataset": Stock(on_host, steps),
+        "stock PyDataset": Stock(lambda: on_host, steps),
     }
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
         feeds["from_generator"] = tf.data.Dataset.from_generator(
-            lambda: (on_host() for _ in range(steps)),
-            output_signature=tuple(map(tf.TensorSpec.from_tensor, map(tf.constant, on_host()))),
+            lambda: itertools.repeat(on_host, steps),
+            output_signature=tuple(map(tf.TensorSpec.from_tensor, map(tf.constant, on_host))),
         ).apply(tf.data.experimental.assert_cardinality(steps))
     if gpu_name():
         import cupy
 
-        def round_trip() -> Any:
-            made = cupy.zeros((rows, WIDTH), "float32"), cupy.full((rows, 1), 2, "float32")
-            return tuple(array.get() for array in made)
-
-        feeds["round trip through the host"] = Stock(round_trip, steps)
+        on_gpu = [cupy.asarray(array) for array in on_host]
+        feeds["round trip through the host"] = Stock(lambda: tuple(a.get() for a in on_gpu), steps)
     contenders = [Contender(name, _fitter(data), steps, 1e-4) for name, data in feeds.items()]
     report.race(title, contenders, _error, unit="step")
 
 
 def _overlap(report: Report, steps: int) -> None:
-    rows, workers = 8, 4
+    rows, workers, free_routine = 8, 4, FreeRoutine()
 
     def slow_routine(batch: kgs.Batch) -> Any:
         time.sleep(PAUSE)
-        return _free_routine(batch)
+        return free_routine(batch)
 
     def slow_sample(item: int, rng: np.random.Generator) -> Any:
         time.sleep(PAUSE * workers / rows)
@@ -178,13 +183,6 @@ def _scaling(report: Report, rows: int, steps: int) -> None:
 
 def _peak_mib(rows: int, steps: int) -> float:
     """Every pooled buffer is given to the routine at some time, so their addresses add up."""
-    buffers: dict[int, int] = {}
-
-    def routine(batch: kgs.Batch) -> Any:
-        arrays = _free_routine(batch)
-        for array in arrays:
-            buffers[array.ctypes.data if batch.stream is None else array.data.ptr] = array.nbytes
-        return arrays
-
+    routine = FreeRoutine()
     _fitter(_source(rows, steps, routine))()
-    return sum(buffers.values()) / 2**20
+    return sum(routine.buffers.values()) / 2**20

@@ -106,8 +106,11 @@ class Device(ABC):
 
 def is_array(value: object) -> bool:
     """Whether `value` speaks one of the array protocols that a device can read."""
-    protocols = ("__dlpack__", "__cuda_array_interface__", "__array__")
-    return any(hasattr(type(value), name) or hasattr(value, name) for name in protocols)
+    return (
+        hasattr(value, "__dlpack__")
+        or hasattr(value, "__array__")
+        or hasattr(value, "__cuda_array_interface__")
+    )
 
 
 def is_on_gpu(value: Any) -> bool:

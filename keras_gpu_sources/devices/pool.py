@@ -11,6 +11,7 @@ fence, because a framework lets go of a tensor while kernels that read it are st
 
 import collections
 import dataclasses
+import functools
 import threading
 import weakref
 from collections.abc import Callable
@@ -54,6 +55,7 @@ class Lease:
         (orphans if returned is None else returned).append(self.block)
 
 
+@functools.lru_cache(maxsize=256)
 def size_class(nbytes: int) -> int:
     """Rounds up by at most an eighth, so that shapes that vary still share blocks."""
     grain = max(512, 1 << max(nbytes.bit_length() - 4, 0))

@@ -24,7 +24,7 @@ def as_shape(shape: Any) -> Shape:
         raise TypeError(
             f"`shape` must be an integer or a tuple of integers. Received: shape={shape!r}"
         ) from None
-    if min(lengths, default=0) < 0:
+    if lengths and min(lengths) < 0:
         raise ValueError(f"`shape` must have no negative length. Received: shape={shape!r}")
     return lengths
 
