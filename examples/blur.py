@@ -16,7 +16,7 @@ PACKAGE = ""  # a git URL ("git+https://...") or the path of an uploaded wheel
 if importlib.util.find_spec("keras_gpu_sources") is None:
     if not PACKAGE:
         raise RuntimeError("Set PACKAGE to a git URL or an uploaded wheel, then run this again.")
-    subprocess.check_call([sys.executable, "-m", "pip", "install", "--no-deps", PACKAGE])
+    subprocess.check_call([sys.executable, "-m", "pip", "install", PACKAGE])
 
 # %%
 import os
