@@ -39,8 +39,6 @@ def weigh(weights: Array, targets: Array, classes: Array, class_weights: Array) 
 
 
 def _is_sparse(loss: Any) -> bool:
-    if isinstance(loss, list | tuple | dict):
-        return any(map(_is_sparse, loss.values() if isinstance(loss, dict) else loss))
     name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
     return "sparse" in name.lower()
 
@@ -60,7 +58,7 @@ class ClassWeights:
         self._table = (np.array(classes, np.int64), np.array(weights, np.float32))
         self._uploaded: dict[DeviceName, list[Array]] = {}
         # With a sparse loss the last axis of a sequence or a mask holds labels, not classes.
-        self._is_sparse = _is_sparse(loss)
+        self._is_sparse = any(map(_is_sparse, keras.tree.flatten(loss)))
 
     def add_to(self, batch: Batch, data: Any) -> tuple[list[Array], outputs.Structure]:
         """Returns `(x, y)` with the weights added, flattened."""

@@ -49,8 +49,8 @@ class Source(DirectDataset):
         self._meter = Meter()
         # Asking for the CPU, or for nothing, must not start the framework: it can be configured
         # only until then.
-        if self._chosen_device not in (None, DeviceName("cpu")):
-            self._maker.device(DeviceName.parse(device))
+        if self._chosen_device is not None and self._chosen_device != DeviceName("cpu"):
+            self._maker.device(self._chosen_device)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
