@@ -10,7 +10,7 @@ import numpy as np
 
 import keras_gpu_sources as kgs
 from benchmarks.harness import Contender, Report, gpu_name, wait
-from keras_gpu_sources.backends.adapter import DirectDataset
+from keras_gpu_sources.keras_internals.adapter import DirectDataset
 
 WIDTH = 64
 PAUSE = 0.02

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from keras_gpu_sources.backends import layer_context
+from keras_gpu_sources.keras_internals import layer_context
 from keras_gpu_sources.layers import batch as keys
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.mixing import MixingLayer

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_gpu_sources.augmented import Augmented
-from keras_gpu_sources.backends import layer_context
+from keras_gpu_sources.keras_internals import layer_context
 from keras_gpu_sources.layers import batch as keys
 from keras_gpu_sources.layers.targets import Targets, as_pipeline
 from keras_gpu_sources.ops import arguments, boxes

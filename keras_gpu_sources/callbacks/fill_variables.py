@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import optree
 
-from keras_gpu_sources.backends.handover import Tensor, active_handover
+from keras_gpu_sources.handover.base import Tensor, active_handover
 from keras_gpu_sources.sources import outputs
 from keras_gpu_sources.sources.reader import Reader
 from keras_gpu_sources.sources.schedule import LAST_STEP

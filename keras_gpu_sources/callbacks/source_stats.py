@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_gpu_sources.backends import keras_call
+from keras_gpu_sources.keras_internals import keras_call
 from keras_gpu_sources.sources.source import Source, require_source
 
 

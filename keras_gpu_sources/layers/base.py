@@ -11,8 +11,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_gpu_sources.backends import layer_context
 from keras_gpu_sources.backends.images import native
+from keras_gpu_sources.keras_internals import layer_context
 from keras_gpu_sources.layers import batch as keys
 from keras_gpu_sources.layers.batch import Batch
 from keras_gpu_sources.ops import arguments, boxes, tensors

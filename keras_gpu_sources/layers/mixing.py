@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from keras_gpu_sources.backends import layer_context
 from keras_gpu_sources.backends.images import native
+from keras_gpu_sources.keras_internals import layer_context
 from keras_gpu_sources.layers import batch as keys
 from keras_gpu_sources.layers.base import RandomLayer
 from keras_gpu_sources.layers.batch import Batch

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_gpu_sources.backends import layer_context
+from keras_gpu_sources.keras_internals import layer_context
 from keras_gpu_sources.layers import batch as keys
 from keras_gpu_sources.layers import geometric
 from keras_gpu_sources.layers.base import ImageLayer, Layer, is_training, register

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from keras_gpu_sources.backends import keras_call
-from keras_gpu_sources.backends.adapter import DirectDataset
-from keras_gpu_sources.backends.handover import active_handover
-from keras_gpu_sources.backends.keras_call import DataArguments, KerasCall, KerasChangedError
 from keras_gpu_sources.devices.base import Array
+from keras_gpu_sources.handover.base import active_handover
+from keras_gpu_sources.keras_internals import keras_call
+from keras_gpu_sources.keras_internals.adapter import DirectDataset
+from keras_gpu_sources.keras_internals.keras_call import DataArguments, KerasCall, KerasChangedError
 from keras_gpu_sources.sources import outputs
 from keras_gpu_sources.sources.batch import Batch
 from keras_gpu_sources.sources.reader import Reader

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_gpu_sources.backends.handover import Placement, active_handover
 from keras_gpu_sources.devices import open_device
 from keras_gpu_sources.devices.base import Array, Device, DeviceName, Ready
 from keras_gpu_sources.devices.pool import Fence, Lease
+from keras_gpu_sources.handover.base import Placement, active_handover
 from keras_gpu_sources.sources import outputs
 from keras_gpu_sources.sources.batch import Batch
 from keras_gpu_sources.sources.residents import Residents

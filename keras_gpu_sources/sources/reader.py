@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from keras_gpu_sources.backends.handover import Placement
+from keras_gpu_sources.handover.base import Placement
 from keras_gpu_sources.sources.maker import Finish
 
 

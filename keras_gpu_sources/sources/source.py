@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from keras_gpu_sources.backends.adapter import DirectDataset
-from keras_gpu_sources.backends.handover import Placement, Replica, active_handover
-from keras_gpu_sources.backends.keras_call import KerasCall
 from keras_gpu_sources.devices.base import DeviceName
+from keras_gpu_sources.handover.base import Placement, Replica, active_handover
+from keras_gpu_sources.keras_internals.adapter import DirectDataset
+from keras_gpu_sources.keras_internals.keras_call import KerasCall
 from keras_gpu_sources.sources import arguments, keras_feed
 from keras_gpu_sources.sources.arguments import whole_number
 from keras_gpu_sources.sources.maker import Maker, Routine

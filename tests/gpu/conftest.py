@@ -30,7 +30,7 @@ def gpu():
 def framework(gpu):
     import keras
 
-    from keras_gpu_sources.backends.handover import active_handover
+    from keras_gpu_sources.handover.base import active_handover
     from tests.gpu.keras_model import KerasModel
 
     if active_handover().default_device().kind != "cuda":

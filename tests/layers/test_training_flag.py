@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.backends import layer_context
+from keras_gpu_sources.keras_internals import layer_context
 from tests.layers.helpers import BACKEND, numpy
 
 pytestmark = pytest.mark.colab

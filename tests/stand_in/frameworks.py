@@ -14,7 +14,7 @@ from unittest import mock
 
 import numpy as np
 
-from keras_gpu_sources.backends.handover import Handover
+from keras_gpu_sources.handover.base import Handover
 from tests.stand_in.driver import DEVICES
 from tests.stand_in.install import driver, exclusive
 from tests.stand_in.streams import Stream
@@ -61,7 +61,7 @@ class Framework:
 
     def __init__(self):
         self._streams = [self._make_stream(number) for number in range(DEVICES)]
-        name = f"keras_gpu_sources.backends.{self.name}"
+        name = f"keras_gpu_sources.handover.{self.name}"
         spec = importlib.util.find_spec(name)
         self.module = importlib.util.module_from_spec(spec)
         with mock.patch.dict(sys.modules, {self.name: self._api()}):

@@ -38,7 +38,7 @@ def waits_in_product():
     """Each wait in the code that handles a GPU's memory, as `module:function:name`."""
     return [
         f"{path.parent.name}.{path.stem}:{name}:{word}"
-        for path in sorted([*PACKAGE.glob("devices/*.py"), *PACKAGE.glob("backends/*.py")])
+        for path in sorted([*PACKAGE.glob("devices/*.py"), *PACKAGE.glob("handover/*.py")])
         for name, function in _functions(ast.parse(path.read_text()))
         for word, _ in _uses(function)
         if word in _WAITS

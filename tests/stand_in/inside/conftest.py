@@ -7,7 +7,7 @@ from tests.stand_in import install
 if not install.is_installed:
     pytest.exit("Run these tests with `python -m tests.stand_in`.", returncode=4)
 
-from keras_gpu_sources.backends import handover
+from keras_gpu_sources.handover import base as handover
 from keras_gpu_sources.sources import source  # noqa: F401 (so that it is there to be patched)
 from tests.stand_in.driver import DEVICES
 from tests.stand_in.frameworks import FRAMEWORKS

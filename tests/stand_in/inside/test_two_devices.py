@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.backends.handover import Placement, Replica
 from keras_gpu_sources.devices.base import DeviceName
+from keras_gpu_sources.handover.base import Placement, Replica
 from tests.gpu import routines
 from tests.gpu.routines import source_of, wrong_steps
 from tests.kernels import c_kernels, portable_kernels

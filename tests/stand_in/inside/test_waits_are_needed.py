@@ -51,12 +51,12 @@ WAITS = {
     "devices.cuda:CudaDevice.keep:wait_event": (["tensorflow", "jax", "torch"], being_written),
     "devices.pool:Pool._reclaim:fence": (["tensorflow", "jax", "torch"], isolated),
     "devices.pool:Pool._reclaim:earlier_wait": (["jax", "torch"], isolated),
-    "backends.tensorflow:TensorFlowHandover.import_arrays:wait": (["tensorflow"], isolated),
-    "backends.tensorflow:_sync:SyncDevice": (["tensorflow"], isolated),
-    "backends.jax:JaxHandover.import_arrays:ordered": (["jax"], isolated),
-    "backends.jax:_mark:block_until_ready": (["jax"], isolated),
-    "backends.torch:TorchHandover.import_arrays:ordered": (["torch"], isolated),
-    "backends.torch:_mark:synchronize": (["torch"], isolated),
+    "handover.tensorflow:TensorFlowHandover.import_arrays:wait": (["tensorflow"], isolated),
+    "handover.tensorflow:_sync:SyncDevice": (["tensorflow"], isolated),
+    "handover.jax:JaxHandover.import_arrays:ordered": (["jax"], isolated),
+    "handover.jax:_mark:block_until_ready": (["jax"], isolated),
+    "handover.torch:TorchHandover.import_arrays:ordered": (["torch"], isolated),
+    "handover.torch:_mark:synchronize": (["torch"], isolated),
 }
 # Holding what a queued copy reads is a wait too: its owner has to wait to reuse it.
 HOLDS = {

@@ -8,7 +8,9 @@ import keras
 import numpy as np
 import torch
 
-from keras_gpu_sources.backends.handover import (
+from keras_gpu_sources.devices.base import Array, DeviceName, Ready
+from keras_gpu_sources.devices.pool import Fence
+from keras_gpu_sources.handover.base import (
     Handover,
     Placement,
     Replica,
@@ -17,8 +19,6 @@ from keras_gpu_sources.backends.handover import (
     missing_device,
     unsupported_device,
 )
-from keras_gpu_sources.devices.base import Array, DeviceName, Ready
-from keras_gpu_sources.devices.pool import Fence
 
 
 def _mark(number: int) -> Callable[[], object]:

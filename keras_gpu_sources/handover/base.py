@@ -118,5 +118,5 @@ def active_handover() -> Handover:
             "Sources work on the tensorflow, jax and torch backends. Set KERAS_BACKEND to one of "
             f"them. Received: backend={backend!r}"
         )
-    module = importlib.import_module(f"keras_gpu_sources.backends.{backend}")
+    module = importlib.import_module(f"keras_gpu_sources.handover.{backend}")
     return getattr(module, classes[backend])()

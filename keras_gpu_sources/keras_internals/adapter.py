@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import keras
 
-from keras_gpu_sources.backends import keras_call
-from keras_gpu_sources.backends.keras_call import KerasCall
+from keras_gpu_sources.keras_internals import keras_call
+from keras_gpu_sources.keras_internals.keras_call import KerasCall
 
 _SHARED_NAMES = frozenset(("on_epoch_begin", "on_epoch_end", "num_batches"))
 
@@ -73,7 +73,7 @@ class DirectDataset(keras.utils.PyDataset, keras_call.DataAdapter):
             raise
 
     def get_tf_dataset(self) -> Any:
-        from keras_gpu_sources.backends.tensorflow import EagerDataset
+        from keras_gpu_sources.handover.tensorflow import EagerDataset
 
         return EagerDataset(self._read)
 

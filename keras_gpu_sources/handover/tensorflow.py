@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_gpu_sources.backends.handover import (
+from keras_gpu_sources.devices.base import Array, DeviceName, Ready
+from keras_gpu_sources.devices.pool import Fence
+from keras_gpu_sources.handover.base import (
     Handover,
     Placement,
     Replica,
@@ -16,8 +18,6 @@ from keras_gpu_sources.backends.handover import (
     missing_device,
     unsupported_device,
 )
-from keras_gpu_sources.devices.base import Array, DeviceName, Ready
-from keras_gpu_sources.devices.pool import Fence
 
 
 class EagerDataset(tf.distribute.DistributedDataset):

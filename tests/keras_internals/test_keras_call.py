@@ -1,10 +1,10 @@
-"""If a test here fails after an upgrade of Keras, see backends/keras_call.py."""
+"""If a test here fails after an upgrade of Keras, see keras_internals/keras_call.py."""
 
 import keras
 import pytest
 
-from keras_gpu_sources.backends import keras_call
-from keras_gpu_sources.backends.keras_call import KerasCall, KerasChangedError
+from keras_gpu_sources.keras_internals import keras_call
+from keras_gpu_sources.keras_internals.keras_call import KerasCall, KerasChangedError
 from keras_gpu_sources.sources.device_source import DeviceSource
 from tests.sources.helpers import on_cpu, recorder, stamp
 

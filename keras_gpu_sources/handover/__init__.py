@@ -1,0 +1,1 @@
+"""Gives a finished buffer to TensorFlow, JAX or torch, with no copy."""
