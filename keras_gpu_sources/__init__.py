@@ -6,6 +6,7 @@ import os as _os
 import typing as _typing
 
 from keras_gpu_sources.devices.memory_growth import request_memory_growth as _request_memory_growth
+from keras_gpu_sources.kernels.versions import prepare_numba_cuda as _prepare_numba_cuda
 
 if _typing.TYPE_CHECKING:
     from keras_gpu_sources import callbacks, layers, ops, random
@@ -67,6 +68,7 @@ def __dir__() -> list[str]:
 
 
 _request_memory_growth()
+_prepare_numba_cuda()
 
 # `load_model` finds only the classes that are registered already. A sample worker does without,
 # to stay free of Keras. If no backend is installed, the first use of a name says so.

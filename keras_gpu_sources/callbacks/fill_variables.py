@@ -54,6 +54,7 @@ class FillVariables(keras.callbacks.Callback):
                     "might never see new values. Make it with `add_weight` on the model or on one "
                     "of its layers, and build the model before `fit`."
                 )
+            active_handover().check_variable(variable, model)
         self._batches, self._steps_taken = None, 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import keras
 import numpy as np
-from numba import cuda
 
 from keras_gpu_sources import random
 from keras_gpu_sources.devices.base import Array
+from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.sources.batch import Batch
 from keras_gpu_sources.sources.device_source import DeviceSource
 

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from keras_gpu_sources.devices.base import Array, is_on_gpu
-from keras_gpu_sources.kernels import offline
+from keras_gpu_sources.kernels import cuda_target, offline, versions
 from keras_gpu_sources.kernels.launch import is_numba_kernel, launch
 from keras_gpu_sources.sources.batch import Batch, ShapeLike, as_dtype, as_shape
 
@@ -79,7 +79,9 @@ class WatchedBatch(Batch):
                     raise IndexError(f"{culprit} wrote out of bounds, {side} of the {array}.")
 
     def _compile_for_gpu(self, kernel: Any, name: str, args: tuple[Any, ...]) -> None:
-        if not offline.available():
+        if cuda_target.import_error:
+            note = f"Skipped compiling the kernels for a GPU: {versions.import_advice()}"
+        elif not offline.available():
             note = "Skipped compiling the kernels for a GPU: that needs the cu12 or cu13 extra."
         else:
             try:

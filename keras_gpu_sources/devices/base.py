@@ -127,6 +127,16 @@ def as_host_array(value: Any) -> np.ndarray:
     return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
 
 
+def copy_to_host(value: Any) -> np.ndarray:
+    """A NumPy copy of any library's array, wherever it is."""
+    # NumPy downloads a TensorFlow, JAX or Numba array by itself. torch and CuPy have to be asked.
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+    elif type(value).__module__.startswith("cupy"):
+        return value.get()
+    return np.array(as_host_array(value))
+
+
 def format_bytes(nbytes: float) -> str:
     for unit in ("bytes", "KiB", "MiB", "GiB"):
         if nbytes < 1024:

@@ -74,6 +74,9 @@ class Handover(ABC):
     def copy(self, tensor: Tensor) -> Tensor:
         """A copy on the same device, in the framework's own memory."""
 
+    def check_variable(self, variable: keras.Variable, model: keras.Model) -> None:  # noqa: B027
+        """Raises or warns if a batch cannot reach the model's step through `variable`."""
+
     def placement_for_look(self, placement: Placement) -> Placement:
         """The placement of the batch from which Keras builds the model."""
         return placement

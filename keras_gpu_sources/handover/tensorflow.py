@@ -1,9 +1,11 @@
 """Handing buffers to TensorFlow."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -104,6 +106,15 @@ class TensorFlowHandover(Handover):
             )
 
         return Placement(replicas, strategy.num_replicas_in_sync, combine, takes_uneven_shares=True)
+
+    def check_variable(self, variable: keras.Variable, model: keras.Model) -> None:
+        if variable.dtype != "int32" or self.default_device().kind != "cuda":
+            return
+        cause = f"TensorFlow keeps the int32 variable {variable.path!r} in host memory"
+        remedy = 'Use dtype="int64", for the variable and for the source\'s array.'
+        if model.jit_compile:
+            raise ValueError(f"{cause}, where a step that XLA compiles cannot read it. {remedy}")
+        warnings.warn(f"{cause}, so each batch goes to the host and back. {remedy}", stacklevel=2)
 
     def placement_for_look(self, placement: Placement) -> Placement:
         # Keras would average the replicas' parts, which fails for bools and across processes.

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 from keras_gpu_sources import random
 from keras_gpu_sources.kernels import philox
+from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.kernels.keys import Key
 from keras_gpu_sources.kernels.launch import launch
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from keras_gpu_sources.kernels import cuda_target
 from keras_gpu_sources.kernels.c import on_cpu
 from keras_gpu_sources.kernels.c.source import is_raw_kernel, require_source
 from keras_gpu_sources.kernels.cpu import runner
@@ -30,6 +31,7 @@ def launch(
         if stream is None:
             runner.launch(kernel, args, shape)
         else:
+            cuda_target.require()
             from keras_gpu_sources.kernels import numba_gpu
 
             numba_gpu.launch(kernel, args, shape, stream)
@@ -47,10 +49,17 @@ def launch(
 
 def is_numba_kernel(kernel: Any) -> bool:
     """False for a CUDA C kernel. Anything that is neither is an error."""
-    if type(kernel).__module__.startswith("numba.cuda.") and hasattr(kernel, "py_func"):
+    home = type(kernel).__module__
+    if home.startswith(("numba.cuda.", cuda_target.__name__)) and hasattr(kernel, "py_func"):
         return True
     if isinstance(kernel, CudaKernel) or is_raw_kernel(kernel):
         return False
+    if home.startswith("numba_cuda_mlir."):
+        raise TypeError(
+            "Kernels of numba-cuda-mlir are not supported: they cannot call `kgs.random`, nor run "
+            "on the CPU. Write `from numba import cuda` in place of `from numba_cuda_mlir import "
+            f"cuda`; the cu12 and cu13 extras bring numba-cuda for that. Received: {kernel!r}"
+        )
     raise TypeError(
         "A kernel must be a @cuda.jit function, a cupy.RawKernel or a kgs.CudaKernel. Pass it "
         f"as it is, with no [grid, block]. Received: {kernel!r}"

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numba
-from numba import cuda
 
-from keras_gpu_sources.kernels import arguments, workers
+from keras_gpu_sources.kernels import arguments, cuda_target, workers
 from keras_gpu_sources.kernels.c import parameters
 from keras_gpu_sources.kernels.c.source import require_source
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.kernels.launch import is_numba_kernel
 
 
@@ -32,9 +32,8 @@ class CompileError(TypeError):
 @functools.cache
 def available() -> bool:
     """Whether the CUDA extra is installed, with the compilers that it brings."""
-    if numba.config.ENABLE_CUDASIM or not all(
-        importlib.util.find_spec(name) for name in ("cupy", "numba_cuda")
-    ):
+    installed = all(importlib.util.find_spec(name) for name in ("cupy", "numba_cuda"))
+    if not installed or cuda_target.import_error or numba.config.ENABLE_CUDASIM:
         return False
     from cuda import pathfinder
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 import numpy as np
-from numba import cuda
 
 from keras_gpu_sources.devices.base import Array, DeviceName, is_array
+from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.sources import outputs
 from keras_gpu_sources.sources.batch import Batch
 

@@ -18,7 +18,7 @@ import numpy as np
 import optree
 
 from keras_gpu_sources import _WORKER_FLAG
-from keras_gpu_sources.devices.base import as_host_array, is_array
+from keras_gpu_sources.devices.base import copy_to_host, is_array
 
 SampleFunction = Callable[[Any, np.random.Generator], Any]
 
@@ -49,7 +49,7 @@ def _is_number_or_list(value: Any) -> bool:
 def _as_array(leaf: Any) -> np.ndarray:
     if is_array(leaf):
         # A copy, because the function may fill the same array again for its next sample.
-        return np.array(as_host_array(leaf))
+        return copy_to_host(leaf)
     if not _is_number_or_list(leaf):
         raise TypeError(
             "A sample must be made of arrays and numbers, as `x`, `(x, y)` or "

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numba
-from numba import cuda
 from numba.core import errors, ir
 from numba.core.registry import cpu_target
 
 from keras_gpu_sources.kernels.cpu import arithmetic, atomics, collectives, memory, thread
+from keras_gpu_sources.kernels.cuda_target import cuda
 
 # Read like variables in a kernel. Each becomes a call.
 REGISTERS = {
