@@ -12,7 +12,7 @@ def test_it_prints_versions_and_passes(capsys):
     assert main(["--device", "cpu"]) == 0
     out = capsys.readouterr().out
     assert keras.__version__ in out
-    assert out.count("right data") == 2
+    assert out.count("right data") == 3
     assert "PASSED on the CPU" in out
 
 

@@ -1,6 +1,7 @@
 """Handing buffers to JAX."""
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -55,6 +56,29 @@ def _mark(device: DeviceName) -> Callable[[], object]:
     # when this tiny one is done, so are they. On the CPU that only keeps Python from running
     # dozens of steps ahead, each with a buffer of its own.
     return _tick(_zero_on(device)).block_until_ready
+
+
+def _is_default(device: Any) -> bool:
+    chosen = jax.config.jax_default_device  # a device, a platform's name, or None
+    is_named = chosen is None or isinstance(chosen, str)
+    return device == (jax.local_devices(backend=chosen)[0] if is_named else chosen)
+
+
+def _uncommitted(tensor: Tensor) -> Tensor:
+    """The same buffer, as an array that is not committed to its device.
+
+    DLPack gives a committed one. That spreads to the model's variables, which start uncommitted,
+    and each change makes JAX compile the step again. There is no public way to undo it.
+    """
+    try:
+        return type(tensor)(tensor.aval, tensor.sharding, [tensor], committed=False)
+    except (AttributeError, TypeError):
+        warnings.warn(
+            f"With JAX {jax.__version__} a source's batches make each step compile up to three "
+            "times at the start. The results are the same. Upgrade keras_gpu_sources to avoid it.",
+            stacklevel=2,
+        )
+        return tensor
 
 
 def _joined_shape(parts: Sequence[Tensor], shares: int) -> tuple[int, ...]:
@@ -125,7 +149,9 @@ class JaxHandover(Handover):
             # that is committed to the CPU would pull the whole step off the GPU.
             return jax.device_put(arrays, _devices()[device] if device.number else None)
         with ready.ordered():
-            return [jax.dlpack.from_dlpack(array) for array in arrays]
+            tensors = [jax.dlpack.from_dlpack(array) for array in arrays]
+        # Away from the default device, only its being committed keeps an array where it is.
+        return list(map(_uncommitted, tensors)) if _is_default(_devices()[device]) else tensors
 
     def fence(self, device: DeviceName) -> Fence | None:
         if device.kind == "cpu" and not device.number:

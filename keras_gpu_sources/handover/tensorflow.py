@@ -148,4 +148,7 @@ class TensorFlowHandover(Handover):
 
     def copy(self, tensor: Tensor) -> Tensor:
         with tf.device(tensor.device):
-            return tf.raw_ops.DeepCopy(x=tensor)
+            # For many dtypes `DeepCopy` has no GPU kernel, and would go through the host.
+            if tensor.dtype == tf.bool:
+                return tf.logical_or(tensor, tensor)
+            return tf.bitcast(tf.raw_ops.DeepCopy(x=tf.bitcast(tensor, tf.uint8)), tensor.dtype)

@@ -1,8 +1,20 @@
-"""Tests for a real card. Most also run on the stand-in driver: see tests/stand_in/inside."""
+"""Tests for a real card or the stand-in driver. Those in on_stand_in/ need the stand-in."""
 
 import functools
+import os
 
 import pytest
+
+from tests.stand_in import driver
+
+ON_STAND_IN = driver.is_installed()
+collect_ignore = ["test_keras_model.py"] if ON_STAND_IN else ["on_stand_in"]
+
+
+def _lacking(reason):
+    """Where a GPU is expected a skip would hide that a framework has fallen back to the CPU."""
+    is_expected = ON_STAND_IN or os.environ.get("KGS_EXPECT_GPU")
+    (pytest.fail if is_expected else pytest.skip)(reason)
 
 
 @functools.cache
@@ -23,28 +35,55 @@ def _reason_to_skip():
 @pytest.fixture
 def gpu():
     if reason := _reason_to_skip():
-        pytest.skip(reason)
+        _lacking(reason)
+
+
+@pytest.fixture
+def two_gpus(gpu):
+    import cupy
+
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
 
 
 @pytest.fixture
 def framework(gpu):
+    """The active backend, seen to compute on the first GPU."""
     import keras
 
-    from keras_gpu_sources.handover.base import active_handover
     from tests.gpu.keras_model import KerasModel
 
-    if active_handover().default_device().kind != "cuda":
-        pytest.skip(f"this build of {keras.backend.backend()} does not use the GPU")
-    return KerasModel(kernel_rounds=50_000, model_rounds=50)
+    # On the stand-in work is late without being long.
+    model = KerasModel(1, 0) if ON_STAND_IN else KerasModel(kernel_rounds=50_000, model_rounds=50)
+    if model.gpu_of(keras.ops.convert_to_tensor([1.0]) + 1) != 0:
+        _lacking(f"this build of {model.name} does not use the GPU")
+    return model
 
 
-@pytest.fixture
-def model(framework):
-    """The same as `framework` here. The stand-in repeats these cases in several orders."""
+@pytest.fixture(
+    params=[None, 1, 2, 3] if ON_STAND_IN else [None],
+    ids=lambda seed: f"order {seed}" if seed else "late" if ON_STAND_IN else "card",
+)
+def model(request, framework):
+    """`framework`, and on the stand-in each of several orders of work."""
+    if ON_STAND_IN:
+        driver.set_order(request.param)
     return framework
 
 
-@pytest.fixture
-def keras_on_gpu(framework):
-    """The same again. On the stand-in it joins real Keras to the played framework."""
-    return framework
+@pytest.fixture(autouse=ON_STAND_IN)
+def faultless_driver():
+    """Starts each test with idle streams that run late, and fails it on any fault."""
+    import cupy
+
+    from tests.gpu.on_stand_in.leftovers import finish_all_work, free_old_sources
+
+    cupy.cuda.runtime.setDevice(0)  # a framework leaves current whichever it used last
+    driver.set_order(None)
+    free_old_sources()
+    driver.take_log()
+    yield
+    try:
+        finish_all_work()
+    finally:
+        assert driver.take_faults() == []

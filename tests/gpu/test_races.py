@@ -1,5 +1,6 @@
 """The model sees each step's own data, however the routine and the model are timed."""
 
+import keras
 import numpy as np
 import pytest
 
@@ -25,7 +26,10 @@ def test_a_slow_kernel_on_an_isolated_stream(model, prefetch):
     assert wrong_steps(model, source_of(routine, isolated_stream=True, prefetch=prefetch)) == []
 
 
-@pytest.mark.parametrize("steps_per_execution", [1, 4, 32])
+@pytest.mark.parametrize(
+    "steps_per_execution",
+    [None, *(pytest.param(n, marks=pytest.mark.framework_kernels) for n in (1, 4, 32))],
+)
 def test_a_slow_model_reads_the_same_first_and_last(model, steps_per_execution):
     source = source_of(routines.pooled(0), isolated_stream=True, prefetch=1, num_batches=96)
     assert wrong_steps(model, source, slow=True, steps_per_execution=steps_per_execution) == []
@@ -62,24 +66,37 @@ def test_a_sample_source_uploads_each_step(model):
     assert wrong_steps(model, source, slow=True) == []
 
 
+@pytest.mark.parametrize("library", ["keras", "cupy"])
+def test_a_sample_may_be_on_the_gpu(framework, library):
+    import cupy
+
+    upload = keras.ops.convert_to_tensor if library == "keras" else cupy.asarray
+
+    def sample(item, rng):
+        return upload(STAMPED_ROWS[item])
+
+    source = kgs.SampleSource(sample, range(3 * ROWS), batch_size=ROWS, workers=2)
+    assert wrong_steps(framework, source) == []
+
+
+@pytest.mark.framework_kernels
+def test_a_routine_may_return_the_frameworks_own_tensor(model):
+    def routine(batch):
+        return keras.ops.ones(routines.SHAPE) * (batch.step + 1.0)
+
+    assert wrong_steps(model, source_of(routine)) == []
+
+
 def test_an_array_source_gathers_what_it_does_on_the_cpu(model):
     data = np.arange(200 * COLUMNS, dtype=np.float32).reshape(-1, COLUMNS)
     source = kgs.ArraySource(data, batch_size=10, shuffle=True, seed=3, device="cuda")
+    on_cpu = kgs.ArraySource(data, batch_size=10, shuffle=True, seed=3, device="cpu")
     for epoch in range(3):
-        source.epoch = epoch
-        expected = data[source._passes.permutation(3, epoch)]
+        source.epoch = on_cpu.epoch = epoch
+        expected = np.concatenate(list(on_cpu))
         for read in model.read_twice(source, slow=True):
             np.testing.assert_array_equal(read, expected)
 
 
 def test_an_array_source_waits_for_data_that_is_still_being_written(model):
     assert wrong_steps(model, routines.array_source_being_written(model.kernel_rounds)) == []
-
-
-def test_a_slow_kernel_on_the_second_gpu(model):
-    import cupy
-
-    if cupy.cuda.runtime.getDeviceCount() < 2:
-        pytest.skip("needs two GPUs")
-    source = source_of(routines.pooled(model.kernel_rounds), device="cuda:1", isolated_stream=True)
-    np.testing.assert_array_equal(np.concatenate(list(map(model.to_numpy, source))), STAMPED_ROWS)

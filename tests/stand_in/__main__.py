@@ -1,23 +1,32 @@
-"""`python -m tests.stand_in [pytest arguments]` runs tests/stand_in/inside on the stand-in."""
+"""Runs a script or a module as `python` would, on the stand-in driver.
 
-import importlib.util
+KERAS_BACKEND=jax python -m tests.stand_in script.py [arguments]
+KERAS_BACKEND=jax python -m tests.stand_in -m pytest tests/gpu
+"""
+
 import os
+import runpy
 import sys
-import tempfile
-from pathlib import Path
 
-import pytest
-
+from tests.stand_in import driver
 from tests.stand_in.install import install
 
+
+def main():
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    install(os.environ.setdefault("KERAS_BACKEND", "tensorflow"))
+    try:
+        if sys.argv[1] == "-m":
+            del sys.argv[:2]
+            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        else:
+            del sys.argv[0]
+            runpy.run_path(sys.argv[0], run_name="__main__")
+    finally:
+        if faults := driver.take_faults():
+            sys.exit("\n".join(["The stand-in driver saw faults:", *faults]))
+
+
 if __name__ == "__main__":
-    # The frameworks must keep off a real GPU, if this machine has one.
-    os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
-    backends = filter(importlib.util.find_spec, ("jax", "torch", "tensorflow"))
-    os.environ["KERAS_BACKEND"] = next(backends)
-    with tempfile.TemporaryDirectory() as cache:
-        install(cache)
-        status = pytest.main([str(Path(__file__).parent / "inside"), *sys.argv[1:]])
-    sys.stdout.flush()
-    # CuPy's destructors would call into a driver that Python has begun to take apart.
-    os._exit(status)
+    main()

@@ -1,130 +1,106 @@
-"""Puts the stand-in behind the real CuPy and numba-cuda. It cannot be undone within a process.
-
-Both reach CUDA through `cuda.bindings`. That looks the driver's functions up in libcuda.so.1, and
-exports the runtime's as Cython capsules, which CuPy reads once, when it is imported.
-"""
+"""Puts the stand-in under the real frameworks, CuPy and numba-cuda. It cannot be undone."""
 
 import ctypes
-import gc
+import importlib.abc
+import importlib.machinery
+import importlib.util
 import os
-import re
-import subprocess
 import sys
-import traceback
 from pathlib import Path
 
-from tests.stand_in.driver import Driver, put64
+from tests.stand_in import build, driver
 
-NOT_SUPPORTED, UNKNOWN = 801, 999
-
-driver = Driver()
-is_installed = False
-_callbacks = []
-_ERROR_TEXT = ctypes.create_string_buffer(b"error from the stand-in driver")
-
-_signature_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_set_pointer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCapsule_SetPointer", ctypes.pythonapi)
+_XLA_FLAGS = (
+    "--xla_gpu_enable_command_buffer=",  # CUDA graphs are not implemented
+    "--xla_gpu_autotune_level=0",  # there is no clock to tune by
+    "--xla_gpu_enable_triton_gemm=false",  # nor are there tensor cores
 )
 
 
-def install(folder):
-    global is_installed
-    assert not {"cupy", "numba.cuda", "cuda.core"} & set(sys.modules), "imported too early"
-    # PTX in place of cubins, and reductions with no CUB, which links CUDA's runtime statically.
-    os.environ.update(CUPY_COMPILE_WITH_PTX="1", CUPY_ACCELERATORS="", CUPY_CACHE_DIR=folder)
+def install(backend):
+    early = {"cupy", "numba.cuda", "cuda.core", "tensorflow", "jax", "torch"} & set(sys.modules)
+    assert not early, f"{early} were imported before the stand-in driver"
+    toolkit = build.toolkit()
+    xla_flags = [f"--xla_gpu_cuda_data_dir={toolkit}", *_XLA_FLAGS, os.environ.get("XLA_FLAGS", "")]
+    os.environ.update(
+        # PTX in place of cubins, and reductions with no CUB, which has CUDA's runtime linked in.
+        CUPY_COMPILE_WITH_PTX="1",
+        CUPY_ACCELERATORS="",
+        CUPY_CACHE_DIR=str(toolkit / "cupy"),
+        XLA_FLAGS=" ".join(xla_flags),
+        CUDA_ROOT=str(toolkit),  # JAX overrides the data folder with this
+        JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1",
+        PATH=f"{toolkit / 'bin'}:{os.environ['PATH']}",
+        STAND_IN_REAL_PTXAS=str(build.nvidia_folder("cuda_nvcc") / "bin/ptxas"),
+    )
+    # Whoever asks for one of these names now gets ours, even where a real driver is installed.
+    for name in build.LIBRARIES:
+        driver.library = ctypes.CDLL(str(toolkit / name))
+    _point_cuda_bindings_here()
+    # Only once they are imported: the product has to cope with numba-cuda's import by itself.
+    _after_import("numba.cuda.codegen", _pass_on_numbas_ptx)
+    if backend == "jax":
+        _after_import("jax._src.hardware_utils", _show_jax_a_card)
+    if backend == "torch":
+        _load_torch(toolkit)
 
-    library = Path(folder, "libcuda.so.1")
-    source = Path(__file__).with_name("libcuda.c")
-    flags = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
-    subprocess.run(["cc", *flags, source, "-o", library], check=True)
-    # Whoever asks for that name now gets this library, even where a real driver is installed.
-    look_up = ctypes.c_void_p.in_dll(ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL), "look_up")
 
-    from cuda.bindings import cydriver, cyruntime
+def _point_cuda_bindings_here():
+    """`cuda.bindings` has NVIDIA's runtime linked in, but CuPy calls it through capsules."""
+    from cuda.bindings import cyruntime
 
-    def driver_function(name):
-        capsules, name = cydriver.__pyx_capi__, name.decode()
-        return _export(name, capsules[name]) if name in capsules else None
-
-    look_up.value = _address(ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(driver_function))
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
+    set_pointer = prototype(("PyCapsule_SetPointer", ctypes.pythonapi))
     for name, capsule in cyruntime.__pyx_capi__.items():
-        if name.startswith("cuda"):
-            _set_pointer(capsule, _export(name, capsule))
-    _keep_numbas_ptx()
-    is_installed = True
+        ours = getattr(driver.library, f"{name}_v2", None) or getattr(driver.library, name, None)
+        if ours and name.startswith("cuda"):
+            set_pointer(capsule, ctypes.cast(ours, ctypes.c_void_p))
 
 
-def _address(callback):
-    _callbacks.append(callback)
-    return ctypes.cast(callback, ctypes.c_void_p).value
-
-
-def _export(name, capsule):
-    text = ctypes.addressof(_ERROR_TEXT)
-    if name in ("cudaGetErrorName", "cudaGetErrorString"):
-        return _address(ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(lambda code: text))
-    if name in ("cuGetErrorName", "cuGetErrorString"):
-        return _address(_prototype(capsule)(lambda code, out: put64(out, text) or 0))
-    return _address(_prototype(capsule)(_entry_point(name)))
-
-
-def _prototype(capsule):
-    parameters = _signature_of(capsule).decode().partition("(")[2][:-1]
-    narrow = r"(unsigned )?(int|char|short)|CUdevice(_attribute)?|CUresult|enum \w+"
-    kinds = [
-        ctypes.c_uint32 if re.fullmatch(narrow, parameter) else ctypes.c_uint64
-        for parameter in parameters.split(", ")
-        if parameter != "void"
-    ]
-    return ctypes.CFUNCTYPE(ctypes.c_int, *kinds)
-
-
-def _entry_point(name):
-    def call(*args):
-        if not hasattr(driver, name):
-            driver.faults.append(f"{name} is not implemented")
-            return NOT_SUPPORTED
-        try:
-            with exclusive():
-                driver.log.append(name)
-                return getattr(driver, name)(*args) or 0
-        except Exception:
-            driver.faults.append(f"{name}: {traceback.format_exc()}")
-            return UNKNOWN
-
-    return call
-
-
-class exclusive:
-    """The context of each call into the driver. Queued work may run as it begins."""
-
-    def __enter__(self):
-        driver.lock.acquire()
-        # A finaliser that called CUDA would find the scheduler in the middle of a step.
-        self._collecting = gc.isenabled()
-        gc.disable()
-        try:
-            driver.scheduler.let_time_pass()
-        except BaseException:
-            self.__exit__()
-            raise
-
-    def __exit__(self, *error):
-        if self._collecting:
-            gc.enable()
-        driver.lock.release()
-
-
-def _keep_numbas_ptx():
-    from numba.cuda import codegen
-
+def _pass_on_numbas_ptx(codegen):
+    """Numba loads cubins, which the stand-in cannot run."""
     link = codegen.CUDACodeLibrary.get_cubin
 
-    def link_and_keep_ptx(library, *args, **kwargs):
-        driver.numba_ptx[library._entry_name] = library.get_asm_str()
-        return link(library, *args, **kwargs)
+    def get_cubin(code, *args, **kwargs):
+        driver.library.standInGivePtx(code._entry_name.encode(), code.get_asm_str().encode())
+        return link(code, *args, **kwargs)
 
-    codegen.CUDACodeLibrary.get_cubin = link_and_keep_ptx
+    codegen.CUDACodeLibrary.get_cubin = get_cubin
+
+
+def _show_jax_a_card(hardware_utils):
+    """JAX looks for /dev/nvidia0, and takes the CPU with no word if it is not there."""
+    hardware_utils.has_visible_nvidia_gpu = lambda: True
+
+
+def _load_torch(toolkit):
+    """Its wheel is for CUDA 13 and has no PTX, so its own kernels are logged and not run."""
+    from cuda.bindings import nvrtc
+
+    driver.library.standInSetVersion(13000)
+    driver.library.standInSkipCubins()
+    nvrtc.nvrtcVersion()  # loads the real NVRTC, before CuPy can take the other name for it
+    for name in build.TORCH_LIBRARIES:
+        ctypes.CDLL(str(toolkit / name))
+    # Bound lazily, which ctypes cannot do, torch needs only the functions that it calls.
+    folder = Path(importlib.util.find_spec("torch").origin).parent / "lib"
+    for name in ("libtorch_global_deps.so", "libtorch_python.so"):
+        assert ctypes.CDLL(None).dlopen(bytes(folder / name), os.RTLD_LAZY), f"cannot load {name}"
+    import torch
+
+    torch.backends.cudnn.enabled = False
+
+
+def _after_import(name, patch):
+    """Calls `patch(module)` as soon as the module of that name has been imported."""
+
+    class Finder(importlib.abc.MetaPathFinder):
+        def find_spec(self, wanted, path, target=None):
+            if wanted != name:
+                return None
+            spec = importlib.machinery.PathFinder.find_spec(name, path)
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (execute(module), patch(module))
+            return spec
+
+    sys.meta_path.insert(0, Finder())

@@ -1,0 +1,97 @@
+"""Every layer gives on a GPU what it gives on the CPU, and makes no copy to or from the host."""
+
+import contextlib
+
+import keras
+import numpy as np
+import pytest
+
+import keras_gpu_sources as kgs
+from tests.gpu.keras_model import BACKEND
+from tests.layers.helpers import EVERY, RANDOM, make, noise, with_targets
+from tests.stand_in import driver
+
+pytestmark = pytest.mark.gpu
+
+# The manual's bounds, on a scale of 0 to 255.
+FILTERS = ("GaussianBlur", "RandomGaussianBlur", "Filter2D", "RandomSharpness")
+FILTER_BOUND, WARP_BOUND = 0.002, 0.05
+MODES = {"tensorflow": ["XLA", "graph"], "jax": ["XLA"], "torch": ["eager"]}[BACKEND]
+
+
+def build(name):
+    if name == "Pipeline":
+        members = [make("RandomFlip"), make("RandomZoom", fill_mode="constant"), make("RandomCrop")]
+        return kgs.layers.Pipeline(members, bounding_box_format="xyxy")
+    return make(name, bounding_box_format="xyxy", **({"p": 0.9} if name in RANDOM else {}))
+
+
+@contextlib.contextmanager
+def prepared(name, data, device, mode):
+    """Gives a function that calls a new layer on `data`, which is on `device` already."""
+    with keras.device(device):
+        layer, data = build(name), keras.tree.map_structure(keras.ops.convert_to_tensor, data)
+        if BACKEND == "torch":
+            yield lambda: layer(data, training=True)
+        elif BACKEND == "tensorflow":
+            import tensorflow as tf
+
+            data = keras.tree.map_structure(tf.identity, data)
+            graph = tf.function(lambda x: layer(x, training=True), jit_compile=mode == "XLA")
+            yield lambda: graph(data)
+        else:
+            import jax
+
+            step = jax.jit(lambda seeds, x: layer.stateless_call([], seeds, x, training=True))
+            seeds = [variable.value for variable in layer.variables]
+
+            def call():
+                result, seeds[:] = step(seeds, data)
+                return jax.block_until_ready(result)
+
+            yield call
+
+
+def check(framework, name, mode, channels=3):
+    data = with_targets(name, noise(4, 10, 12, channels))
+    if BACKEND == "tensorflow":  # which keeps int32 on the host before any layer sees it
+        data = keras.tree.map_structure(
+            lambda x: x.astype("int64") if x.dtype == "int32" else x, data
+        )
+
+    with prepared(name, data, "gpu:0", mode) as call:
+        call()
+        with driver.logged() if driver.is_installed() else contextlib.nullcontext([]) as log:
+            result = call()
+    assert {framework.gpu_of(tensor) for tensor in keras.tree.flatten(result)} == {0}
+    assert [call for call in log if call.kind in driver.TRANSFERS] == []
+    if BACKEND == "torch" and driver.is_installed():
+        return  # its kernels have been logged, and not run
+
+    with prepared(name, data, "cpu:0", MODES[-1]) as call:
+        call()
+        expected = call()
+    assert framework.gpu_of(expected["images"]) is None
+    bound = FILTER_BOUND if name in FILTERS else WARP_BOUND
+    keras.tree.map_structure(
+        lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound),
+        *framework.to_numpy([result, expected]),
+    )
+
+
+def test_no_layer_is_left_out():
+    bases = {"PixelLayer", "GeometricLayer"}
+    assert {*EVERY, "Pipeline"} == set(kgs.layers.__all__) - bases
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", [*EVERY, "Pipeline"])
+def test_with_every_target(framework, name, mode):
+    check(framework, name, mode)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", FILTERS)
+def test_a_filter_on_one_channel(framework, name, mode):
+    """The frameworks would take that for an ordinary convolution, which may use TF32."""
+    check(framework, name, mode, channels=1)
