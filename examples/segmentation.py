@@ -8,25 +8,58 @@
 
 # %%
 import importlib.util
+import os
 import subprocess
 import sys
+from pathlib import Path
 
-PACKAGE = ""  # a git URL ("git+https://...") or the path of an uploaded wheel
+PACKAGE = ""  # a git URL or a path. If empty: a clone or a wheel nearby, or in Colab an upload
+NEEDS = {"matplotlib": "matplotlib"}
 
-if importlib.util.find_spec("keras_gpu_sources") is None:
-    if not PACKAGE:
-        raise RuntimeError("Set PACKAGE to a git URL or an uploaded wheel, then run this again.")
-    subprocess.check_call([sys.executable, "-m", "pip", "install", PACKAGE])
+
+def lacks(module):
+    found = importlib.util.find_spec(module)
+    return found is None or found.origin is None  # a mere folder of that name will not do
+
+
+def find_package():
+    here = Path(globals().get("__file__", "notebook")).resolve().parent
+    for folder in (here, here.parent, *sorted(here.glob("*/"))):
+        if os.path.exists(folder / "pyproject.toml") and any(folder.glob("keras_gpu_sources/*.py")):
+            return str(folder)
+        if wheels := list(folder.glob("keras_gpu_sources-*.whl")):
+            return str(max(wheels, key=os.path.getmtime))
+    if "google.colab" in sys.modules:
+        from google.colab import files
+
+        print("Upload the package: its wheel, or a zip of its repository.")
+        for name in files.upload():
+            return str(Path(name).resolve())
+    raise RuntimeError("Put a clone or a wheel of the package beside this file, or set PACKAGE.")
+
+
+installed = [name for name in ("tensorflow", "jax", "torch") if not lacks(name)]
+backend = os.environ.setdefault("KERAS_BACKEND", [*installed, "tensorflow"][0])
+# Only what is missing, so that pip upgrades nothing which is there and will do.
+wanted = [name for module, name in {**NEEDS, backend: backend}.items() if lacks(module)]
+if lacks("keras_gpu_sources"):
+    wanted.append(PACKAGE or find_package())
+if wanted:
+    subprocess.check_call([sys.executable, "-m", "pip", "install", "--quiet", *wanted])
+    importlib.invalidate_caches()
 
 # %%
-import os
-
 import keras
 import matplotlib.pyplot as plt
 import numpy as np
 from numba import cuda
 
 import keras_gpu_sources as kgs
+
+device = kgs.DeviceSource(lambda batch: None, batch_size=1, seed=0).device
+print(f"Device: {device}, with Keras {keras.__version__} on {backend}.")
+if device == "cpu" and "google.colab" in sys.modules:
+    print("For a GPU, choose Runtime > Change runtime type, and run all again.")
 
 SMALL = os.environ.get("KGS_EXAMPLE_SIZE") == "small"
 NUM_BATCHES, EPOCHS = (10, 2) if SMALL else (200, 4)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 from keras_gpu_sources import __version__
+from keras_gpu_sources.devices.base import DeviceName
 
 _PACKAGES = (
     "keras",
@@ -45,15 +46,27 @@ def _gpus() -> list[str]:
     return answer.stdout.splitlines()
 
 
+def _with_card(device: str) -> str:
+    if not device.startswith("cuda"):
+        return device
+    import cupy  # a source has imported it already, or has said how to install it
+
+    card = cupy.cuda.runtime.getDeviceProperties(DeviceName.parse(device).number)["name"]
+    return f"{device} ({card.decode()})"
+
+
 def _test(device: str, gpus: list[str]) -> bool:
     import keras
 
     from keras_gpu_sources.checking.races import races
+    from keras_gpu_sources.kernels import cuda_target, versions
     from keras_gpu_sources.sources.device_source import DeviceSource
 
     print(f"{'backend':20}{keras.backend.backend()}")
     device = DeviceSource(lambda batch: None, batch_size=1, device=device).device
-    print(f"{'device':20}{device}\n")
+    print(f"{'device':20}{_with_card(device)}\n")
+    if cuda_target.import_error:
+        print(f"{versions.import_advice()}\n")
     passed = True
     for description, wrong in races(device):
         print(f"{description}: {f'WRONG DATA at steps {wrong}' if wrong else 'right data'}")

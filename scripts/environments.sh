@@ -7,7 +7,7 @@ install_into() {
     local folder=$1
     shift
     local stamp
-    stamp=$folder/.installed-$({ echo "$@"; cat pyproject.toml scripts/requirements.txt; } | cksum | cut -d' ' -f1)
+    stamp=$folder/.installed-$({ echo "$@"; cat pyproject.toml scripts/*.txt; } | cksum | cut -d' ' -f1)
     [ -e "$stamp" ] && return
     [ -d "$folder" ] || "${PYTHON:-python3}" -m venv "$folder"
     echo "Installing into $folder: $*"
@@ -19,14 +19,18 @@ site_packages() {
     "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 }
 
-# An environment that sees .venv behind its own packages, so the frameworks are installed once.
+# overlay FOLDER BASE: an environment that sees BASE behind its own packages.
 overlay() {
-    test_environment
-    if [ ! -d "$1" ]; then
-        .venv/bin/python -m venv "$1"
-        echo "import site; site.addsitedir('$(site_packages .venv)')" > "$(site_packages "$1")/base.pth"
-    fi
-    install_into "$@"
+    [ -d "$1" ] && return
+    "$2/bin/python" -m venv "$1"
+    echo "import site; site.addsitedir('$(site_packages "$2")')" > "$(site_packages "$1")/base.pth"
+}
+
+# JAX's GPU build, without the gigabytes of NVIDIA's libraries that the stand-in driver replaces.
+install_jax_plugin() {
+    local version
+    version=$("$1/bin/python" -c 'from importlib.metadata import version; print(version("jaxlib"))')
+    install_into "$1" --no-deps "jax-cuda12-plugin==$version" "jax-cuda12-pjrt==$version"
 }
 
 example_environment() {
@@ -38,10 +42,52 @@ test_environment() {
 }
 
 colab_environment() {
-    overlay .venv-colab keras==3.13.2 numba==0.61.2 "numpy==2.1.*"
+    test_environment
+    overlay .venv-colab .venv
+    install_into .venv-colab keras==3.13.2 numba==0.61.2 "numpy==2.1.*"
 }
 
-# The stand-in driver reaches CuPy through a hook that came with 14.3.
 cuda_environment() {
-    overlay .venv-cuda "cupy-cuda12x>=14.3" "numba-cuda[cu12]"
+    test_environment
+    overlay .venv-cuda .venv
+    install_into .venv-cuda --requirement scripts/requirements-cuda.txt
+    install_jax_plugin .venv-cuda
+    # Releases that the package has to refuse clearly.
+    local others=.venv-cuda/others
+    install_into .venv-cuda --no-deps --upgrade --target $others/old-numba-cuda numba-cuda==0.30.3
+    install_into .venv-cuda --no-deps --upgrade --target $others/numba-cuda-mlir numba-cuda-mlir==0.6.1
+}
+
+cuda_torch_environment() {
+    cuda_environment
+    overlay .venv-cuda-torch .venv-cuda
+    install_into .venv-cuda-torch --no-deps torch==2.14.1
+}
+
+# Prints a Python on which pip chooses the newest NumPy and JAX. On 3.11 it stops short of them.
+newest_python() {
+    local version python
+    for version in 3.14 3.13 3.12; do
+        for python in "python$version" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python; do
+            "$python" -c "import ensurepip" 2> /dev/null && echo "$python" && return
+        done
+    done
+    if command -v micromamba > /dev/null; then
+        micromamba create --quiet --yes --prefix "$PWD/.venv-python" -c conda-forge python=3.13 >&2
+        echo "$PWD/.venv-python/bin/python"
+    else
+        echo "The newest suite needs Python 3.12 or later. Install one, or name it in NEWEST_PYTHON." >&2
+        return 1
+    fi
+}
+
+# Nothing is pinned here: it is what a user's `pip install` gives today. Delete it to resolve again.
+newest_environment() {
+    local python
+    if [ ! -d .venv-newest ]; then
+        python=${NEWEST_PYTHON:-$(newest_python)}
+        "$python" -m venv .venv-newest
+    fi
+    install_into .venv-newest --editable ".[tensorflow,jax,cu12]" pytest hypothesis scipy
+    install_jax_plugin .venv-newest
 }

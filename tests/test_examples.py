@@ -37,14 +37,17 @@ def test_a_notebook_is_its_script_and_runs(name, monkeypatch, tmp_path):
     jupytext, nbclient = pytest.importorskip("jupytext"), pytest.importorskip("nbclient")
     notebook, script = (jupytext.read(EXAMPLES / f"{name}.{kind}") for kind in ("ipynb", "py"))
     assert [cell.source for cell in notebook.cells] == [cell.source for cell in script.cells], (
-        f"Run: jupytext --to ipynb examples/{name}.py"
+        f"Run: jupytext --update --to ipynb examples/{name}.py"
     )
+    assert notebook.metadata["accelerator"] == "GPU"  # what Colab reads
     monkeypatch.setenv("KGS_EXAMPLE_SIZE", "small")
     monkeypatch.setenv("PYTHONPATH", str(processes.ROOT))
     monkeypatch.delenv("MPLBACKEND")
     nbclient.execute(notebook, cwd=tmp_path, kernel_name="python3", timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+    printed = [output.text for output in outputs if output.get("name") == "stdout"]
+    assert re.match(r"Device: (cpu|cuda:0), with Keras", printed[0])
     if check := {"heston": check_heston, "cpu_operation": check_cpu_operation}.get(name):
         check("".join(output.get("text", "") for output in outputs))
 

@@ -18,7 +18,8 @@ _XLA_FLAGS = (
 
 
 def install(backend):
-    early = {"cupy", "numba.cuda", "cuda.core", "tensorflow", "jax", "torch"} & set(sys.modules)
+    users = ("cupy", "numba.cuda", "cuda.core", "tensorflow", "jax", "torch")
+    early = [name for name in users if sys.modules.get(name)]
     assert not early, f"{early} were imported before the stand-in driver"
     toolkit = build.toolkit()
     xla_flags = [f"--xla_gpu_cuda_data_dir={toolkit}", *_XLA_FLAGS, os.environ.get("XLA_FLAGS", "")]
