@@ -13,37 +13,6 @@ import pytest
 import keras_gpu_sources as kgs
 from tests import processes
 
-SHARED = "seed=None, device='auto', prefetch=2"
-SIGNATURES = {
-    "DeviceSource": f"routine=None, *, batch_size, num_batches=None, {SHARED}, "
-    "isolated_stream=False",
-    "SampleSource": "function, items=None, *, batch_size, num_batches=None, shuffle=False, "
-    f"drop_remainder=False, workers=None, use_multiprocessing=False, {SHARED}",
-    "ArraySource": f"data, *, batch_size, shuffle, drop_remainder=False, transform=None, {SHARED}",
-    "Batch.empty": "self, shape, dtype='float32'",
-    "Batch.zeros": "self, shape, dtype='float32'",
-    "Batch.launch": "self, kernel, *args, grid=None, block=None, shared_memory=0",
-    "Batch.new_key": "self",
-    "Batch.uniform": "self, shape",
-    "Batch.normal": "self, shape",
-    "Batch.rng_states": "self, per_row=1",
-    "Batch.resident": "self, array",
-    "callbacks.FillVariables": "source, variables",
-    "callbacks.SourceStats": "source",
-    "check": "source, *, replay=True",
-}
-
-
-@pytest.mark.once
-@pytest.mark.parametrize("name", SIGNATURES)
-def test_released_signatures_stay(name):
-    target = kgs
-    for part in name.split("."):
-        target = getattr(target, part)
-    parameters = inspect.signature(target).parameters.values()
-    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
-    assert str(bare) == f"({SIGNATURES[name]})"
-
 
 @pytest.mark.once
 def test_every_public_name_loads():

@@ -1,0 +1,61 @@
+"""Every released name is still there, and takes the arguments that it took."""
+
+import json
+
+import pytest
+
+from tests.released.signatures import FROZEN, breaks, describe, surface
+
+pytestmark = pytest.mark.colab
+
+
+def test_no_released_name_or_argument_has_changed():
+    frozen = json.loads(FROZEN.read_text())
+    now = surface({name.split(".")[2] for name in frozen if name.startswith("kgs.layers.")})
+    found = {
+        name: breaks(released, now[name]) if name in now else ["is gone"]
+        for name, released in frozen.items()
+    }
+    assert {name: reasons for name, reasons in found.items() if reasons} == {}
+
+
+def released(a, b=1, *, c, d=None, **kwargs):
+    pass
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda a, b=1, *, c, d=None, e=0, **kwargs: None,
+        lambda a, b=1, *, d=None, c=2, **options: None,
+    ],
+    ids=["a new option", "a new default, and another order of keywords"],
+)
+def test_a_compatible_change_passes(later):
+    assert breaks(describe(released), describe(later)) == []
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda x, b=1, *, c, d=None, **kwargs: None,
+        lambda a, e=0, b=1, *, c, d=None, **kwargs: None,
+        lambda a, *, b=1, c, d=None, **kwargs: None,
+        lambda a, b=2, *, c, d=None, **kwargs: None,
+        lambda a, b=1, *, c, d, **kwargs: None,
+        lambda a, b=1, *, c, **kwargs: None,
+        lambda a, b=1, *, c, d=None: None,
+        lambda a, b=1, *, c, e, d=None, **kwargs: None,
+        None,
+    ],
+    ids=[
+        *("renamed", "moved", "now keyword-only", "another default", "no default", "removed"),
+        *("no kwargs", "a new required argument", "not callable"),
+    ],
+)
+def test_a_break_is_found(later):
+    assert breaks(describe(released), describe(later))
+
+
+def test_a_lost_setter_is_found():
+    assert breaks(describe(property(id, setattr)), describe(property(id)))
