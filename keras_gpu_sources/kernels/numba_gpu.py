@@ -11,7 +11,7 @@ import numpy as np
 from numba import cuda
 from numba.cuda.cudadrv import driver
 
-from keras_gpu_sources.kernels import arguments, workers
+from keras_gpu_sources.kernels import launch_checks, workers
 from keras_gpu_sources.kernels.shapes import Dim3, LaunchShape
 
 _signatures: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()
@@ -20,7 +20,7 @@ _config_lock = threading.Lock()
 
 def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) -> None:
     name = kernel.py_func.__name__
-    arguments.check_count(name, kernel.py_func.__code__.co_argcount, args)
+    launch_checks.check_count(name, kernel.py_func.__code__.co_argcount, args)
     device = cupy.cuda.runtime.getDevice()
     _introduce(device)
     views = [_convert(name, arg, device) for arg in args]
@@ -72,9 +72,9 @@ def _configure(
 
 def _convert(kernel: str, value: Any, device: int) -> Any:
     if isinstance(value, cupy.ndarray):
-        arguments.check_device(kernel, value, device)
+        launch_checks.check_device(kernel, value, device)
         return _view(device, value.data.ptr, value.shape, value.strides, value.dtype)
-    if isinstance(value, arguments.SCALARS):
+    if isinstance(value, launch_checks.SCALARS):
         return value
     if isinstance(value, tuple):
         items = [_convert(kernel, item, device) for item in value]
@@ -82,8 +82,8 @@ def _convert(kernel: str, value: Any, device: int) -> Any:
     if getattr(value, "__cuda_ndarray__", False):
         return value
     if isinstance(value, np.ndarray):
-        raise arguments.host_array_on_gpu(kernel)
-    raise arguments.unusable(kernel, value)
+        raise launch_checks.host_array_on_gpu(kernel)
+    raise launch_checks.unusable(kernel, value)
 
 
 @functools.lru_cache(maxsize=1024)

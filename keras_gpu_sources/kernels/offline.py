@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numba
 
-from keras_gpu_sources.kernels import arguments, cuda_target, workers
+from keras_gpu_sources.kernels import cuda_target, launch_checks, workers
 from keras_gpu_sources.kernels.c import parameters
 from keras_gpu_sources.kernels.c.source import require_source
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
@@ -56,7 +56,7 @@ def compile_for_gpu(kernel: Any, args: tuple[Any, ...], cc: tuple[int, int] = (7
         raise RuntimeError("Compiling for a GPU needs this package's cu12 or cu13 extra.")
     if is_numba_kernel(kernel):
         name = kernel.py_func.__name__
-        arguments.check_count(name, kernel.py_func.__code__.co_argcount, args)
+        launch_checks.check_count(name, kernel.py_func.__code__.co_argcount, args)
         signature = tuple(_as_on_gpu(numba.typeof(arg)) for arg in args)
         to_ptx = functools.partial(_numba_ptx, kernel, signature, cc)
     else:

@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from keras_gpu_sources.kernels import arguments
+from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.c import parameters
 from keras_gpu_sources.kernels.c.source import source_of
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
@@ -57,11 +57,11 @@ def _compile(kernel: CudaKernel) -> tuple[Any, list[parameters.Parameter]]:
 
 def _describe(kernel: str, value: Any) -> Any:
     if isinstance(value, cupy.ndarray):
-        arguments.check_device(kernel, value, cupy.cuda.runtime.getDevice())
+        launch_checks.check_device(kernel, value, cupy.cuda.runtime.getDevice())
         return parameters.Buffer(value.data.ptr, value.dtype, value.flags.c_contiguous)
     if getattr(value, "__cuda_ndarray__", False):
         pointer = value.__cuda_array_interface__["data"][0]
         return parameters.Buffer(pointer, value.dtype, value.is_c_contiguous())
     if isinstance(value, np.ndarray):
-        raise arguments.host_array_on_gpu(kernel)
+        raise launch_checks.host_array_on_gpu(kernel)
     return value

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_gpu_sources.kernels import arguments
+from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.keys import Key
 
 INCLUDE = pathlib.Path(__file__).parent.parent / "include"
@@ -70,7 +70,7 @@ def convert(kernel: str, parameters: Sequence[Parameter], args: Sequence[Any]) -
 
     An array must already have been described as a `Buffer`.
     """
-    arguments.check_count(kernel, len(parameters), tuple(args))
+    launch_checks.check_count(kernel, len(parameters), tuple(args))
     values = []
     for place, (parameter, value) in enumerate(zip(parameters, args, strict=True), start=1):
         try:

@@ -10,7 +10,7 @@ import numpy as np
 from numba.core import errors
 from numba.core.compiler_lock import global_compiler_lock
 
-from keras_gpu_sources.kernels import arguments, workers
+from keras_gpu_sources.kernels import launch_checks, workers
 from keras_gpu_sources.kernels.cpu import compiler, loops, memory, thread
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape
 
@@ -21,13 +21,13 @@ _programs: weakref.WeakKeyDictionary[Any, dict[Hashable, "_Program"]] = weakref.
 
 def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape) -> None:
     name = kernel.py_func.__name__
-    key = arguments.host_signature(name, args)
+    key = launch_checks.host_signature(name, args)
     try:
         program = _programs[kernel][key]
     except KeyError:
         program = None
     if program is None:
-        arguments.check_count(name, kernel.py_func.__code__.co_argcount, args)
+        launch_checks.check_count(name, kernel.py_func.__code__.co_argcount, args)
         types = tuple(numba.typeof(arg) for arg in args)
         program = workers.on_fresh_stack(functools.partial(_compile, kernel, types))
         _programs.setdefault(kernel, {})[key] = program
