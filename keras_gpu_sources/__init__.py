@@ -12,10 +12,10 @@ if _typing.TYPE_CHECKING:
     from keras_gpu_sources import callbacks, layers, ops, random
     from keras_gpu_sources.augmented import Augmented
     from keras_gpu_sources.checking import CheckError, check
+    from keras_gpu_sources.feed.batch import Batch
     from keras_gpu_sources.kernels.cuda_c import CudaKernel
     from keras_gpu_sources.previewing import preview
     from keras_gpu_sources.sources.array_source import ArraySource
-    from keras_gpu_sources.sources.batch import Batch
     from keras_gpu_sources.sources.device_source import DeviceSource
     from keras_gpu_sources.sources.sample_source import SampleSource
 
@@ -40,7 +40,7 @@ __all__ = [
 _HOMES = {
     "ArraySource": "sources.array_source",
     "Augmented": "augmented",
-    "Batch": "sources.batch",
+    "Batch": "feed.batch",
     "CheckError": "checking",
     "CudaKernel": "kernels.cuda_c",
     "DeviceSource": "sources.device_source",

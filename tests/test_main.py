@@ -4,7 +4,7 @@ import keras
 import pytest
 
 from keras_gpu_sources.__main__ import main
-from keras_gpu_sources.sources.workspace import Workspace
+from keras_gpu_sources.feed.workspace import Workspace
 from tests import processes
 
 

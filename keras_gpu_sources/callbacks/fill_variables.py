@@ -1,17 +1,16 @@
 """A callback that feeds a model's variables from a source."""
 
-import functools
 from collections.abc import Generator
 from typing import Any
 
 import keras
 import optree
 
+from keras_gpu_sources.feed import outputs
+from keras_gpu_sources.feed.feed import ReadOptions
+from keras_gpu_sources.feed.schedule import LAST_STEP
 from keras_gpu_sources.handover.base import Tensor, active_handover
-from keras_gpu_sources.sources import outputs
-from keras_gpu_sources.sources.reader import Reader
-from keras_gpu_sources.sources.schedule import LAST_STEP
-from keras_gpu_sources.sources.source import Source, require_source
+from keras_gpu_sources.sources.source import Source, feed_of
 
 
 class FillVariables(keras.callbacks.Callback):
@@ -28,7 +27,7 @@ class FillVariables(keras.callbacks.Callback):
 
     def __init__(self, source: Source, variables: Any) -> None:
         super().__init__()
-        self._source = require_source(source)
+        self._feed = feed_of(source)
         self._variables, self._structure = _flatten(variables)
         if not self._variables or not all(isinstance(v, keras.Variable) for v in self._variables):
             raise TypeError(
@@ -60,16 +59,15 @@ class FillVariables(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._batches is not None:
             return
-        source, steps = self._source, self.params.get("steps")
+        feed, steps = self._feed, self.params.get("steps")
         if epoch and not steps:
             raise ValueError(
                 f"To start at epoch {epoch}, FillVariables has to know how many steps an epoch "
                 "has. Pass `steps_per_epoch` to `fit`."
             )
         count = steps * (self.params["epochs"] - epoch) if steps else LAST_STEP
-        reader = Reader(source._whole_placement(), source._prefetch, meter=source._meter)
-        read = functools.partial(source._stream, reader=reader)
-        self._batches = source._schedule.train(read, source, count, epoch * (steps or 0))
+        options = ReadOptions(feed.whole_placement(), feed.prefetch)
+        self._batches = feed.train(options, count, epoch * (steps or 0))
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         # On JAX, reading `model` brings the step's state back into the variables. Without that
@@ -88,7 +86,7 @@ class FillVariables(keras.callbacks.Callback):
             variable.assign(active_handover().copy(_matching(variable, tensor)))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._source._schedule.trained(self._source, self._steps_taken)
+        self._feed.note_trained(self._steps_taken)
 
     def on_train_end(self, logs: Any = None) -> None:
         if self._batches is not None:
@@ -96,7 +94,7 @@ class FillVariables(keras.callbacks.Callback):
             self._batches = None
 
 
-def _flatten(nest: Any) -> tuple[list[Any], outputs.Structure]:
+def _flatten(nest: Any) -> outputs.Flat:
     """Lists count as tuples, and so do the tracked containers in which a layer keeps variables."""
 
     def plain(value: Any) -> Any:

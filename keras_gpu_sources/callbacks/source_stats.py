@@ -6,8 +6,8 @@ from typing import Any
 
 import keras
 
-from keras_gpu_sources.keras_internals import keras_call
-from keras_gpu_sources.sources.source import Source, require_source
+from keras_gpu_sources.keras_internals import callback_order
+from keras_gpu_sources.sources.source import Source, feed_of
 
 
 class SourceStats(keras.callbacks.Callback):
@@ -22,14 +22,14 @@ class SourceStats(keras.callbacks.Callback):
 
     def __init__(self, source: Source) -> None:
         super().__init__()
-        self._meter = require_source(source)._meter
+        self._meter = feed_of(source).meter
         self._before = dataclasses.replace(self._meter)
         self._began = self._validation_began = self._validation_seconds = 0.0
 
     def set_params(self, params: dict[str, Any]) -> None:
         super().set_params(params)
         # A logger that stood earlier in the list would have written its line already.
-        keras_call.run_first(self)
+        callback_order.run_first(self)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._before = dataclasses.replace(self._meter)

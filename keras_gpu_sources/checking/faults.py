@@ -1,4 +1,4 @@
-"""Makes a few steps under watch, and looks for faults in them."""
+"""Makes a few steps under watch, and finds the faults in them."""
 
 import functools
 import time
@@ -9,12 +9,12 @@ import numpy as np
 
 from keras_gpu_sources.checking.report import CheckError, OutputSummary, Report
 from keras_gpu_sources.checking.watched_batch import MARKS, KernelLog, WatchedBatch, holds_mark
-from keras_gpu_sources.devices.base import Array
-from keras_gpu_sources.sources import arguments, outputs
+from keras_gpu_sources.devices.base import Array, Device
+from keras_gpu_sources.feed import outputs
+from keras_gpu_sources.feed.feed import Feed
+from keras_gpu_sources.sources import arguments
 from keras_gpu_sources.sources.device_source import DeviceSource
-from keras_gpu_sources.sources.maker import Part
-from keras_gpu_sources.sources.reader import Reader
-from keras_gpu_sources.sources.source import Source, require_source
+from keras_gpu_sources.sources.source import Source, feed_of
 
 _REPLAYED_STEPS = 3
 
@@ -42,11 +42,11 @@ def check(source: Source, *, replay: bool = True) -> Report:
     Raises:
         CheckError: There are faults. The message names each one's output or kernel.
     """
-    source, replay = require_source(source), arguments.flag("replay", replay)
-    first, log = source._schedule.first_step, KernelLog()
+    feed, replay = feed_of(source), arguments.flag("replay", replay)
+    first, log = feed.current_pass().start, KernelLog()
     steps = [first + (n % _REPLAYED_STEPS if replay else n) for n in range(len(MARKS))]
     try:
-        runs = [_watch(source, step, mark, log) for step, mark in zip(steps, MARKS, strict=True)]
+        runs = [_watch(feed, step, mark, log) for step, mark in zip(steps, MARKS, strict=True)]
     except IndexError as error:
         raise CheckError(_listed([*log.faults, f"An index is out of bounds. {error}"])) from error
     except Exception as error:
@@ -71,38 +71,29 @@ def check(source: Source, *, replay: bool = True) -> Report:
     if not replay:
         notes.append("Skipped making each step twice, since replay=False.")
     summaries = tuple(_summary(name, runs) for name in runs[0].arrays)
-    seconds, device = _time(source, steps[-1] + 1)
+    seconds, device = _time(feed, steps[-1] + 1)
     return Report(device, summaries, seconds, tuple(notes))
 
 
-def _make(source: Source, step: int, **options: Any) -> Part:
-    reader = Reader(source._whole_placement(), prefetch=0)
-    with source._routine_for(range(step, step + 1), reader) as routine:
-        rows = source._rows_at(step)
-        (part,) = source._maker.make(routine, reader.placement, step, rows, **options)
-    return part
-
-
-def _watch(source: Source, step: int, mark: int, log: KernelLog) -> _Run:
+def _watch(feed: Feed, step: int, mark: int, log: KernelLog) -> _Run:
     run = _Run(step, mark, {})
 
-    def look(batch: WatchedBatch, arrays: list[Array], structure: outputs.Structure) -> Any:
+    def record(batch: WatchedBatch, device: Device, arrays: list[Array], structure: Any) -> Any:
         batch.check_guards("The routine")
         names = outputs.output_names(structure)
-        run.arrays.update(zip(names, map(batch._device.to_host, arrays), strict=True))
+        run.arrays.update(zip(names, map(device.to_host, arrays), strict=True))
         return arrays, structure
 
-    _make(
-        source, step, finish=look, batch_class=functools.partial(WatchedBatch, mark=mark, log=log)
-    )
+    watched = functools.partial(WatchedBatch, mark=mark, log=log)
+    feed.make(step, on_outputs=record, batch_class=watched)
     return run
 
 
-def _time(source: Source, first_step: int) -> tuple[float, str]:
+def _time(feed: Feed, first_step: int) -> tuple[float, str]:
     seconds = []
     for step in range(first_step, first_step + 3):
         began = time.perf_counter()
-        part = _make(source, step)
+        part = feed.make(step)
         part.ready.wait()
         seconds.append(time.perf_counter() - began)
     return min(seconds), str(part.device.name)

@@ -8,8 +8,8 @@ import numpy as np
 
 from keras_gpu_sources import random
 from keras_gpu_sources.devices.base import Array
+from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.kernels.cuda_target import cuda
-from keras_gpu_sources.sources.batch import Batch
 from keras_gpu_sources.sources.device_source import DeviceSource
 
 _ROWS, _COLUMNS, _STEPS = 256, 256, 40

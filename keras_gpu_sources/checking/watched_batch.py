@@ -8,9 +8,10 @@ import numpy as np
 import numpy.typing as npt
 
 from keras_gpu_sources.devices.base import Array, is_on_gpu
+from keras_gpu_sources.feed.batch import Batch, ShapeLike, as_dtype, as_shape
+from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels import cuda_target, offline, versions
 from keras_gpu_sources.kernels.launch import is_numba_kernel, launch
-from keras_gpu_sources.sources.batch import Batch, ShapeLike, as_dtype, as_shape
 
 # One for each run. Repeated to any width they are huge numbers, which no routine makes by chance.
 MARKS = (0x7A, 0x79, 0x7B, 0x78, 0x77, 0x76)
@@ -34,8 +35,9 @@ class KernelLog:
 
 
 class WatchedBatch(Batch):
-    def __init__(self, *args: Any, mark: int, log: KernelLog) -> None:
-        super().__init__(*args)
+    def __init__(self, workspace: Workspace, *args: Any, mark: int, log: KernelLog) -> None:
+        super().__init__(workspace, *args)
+        self._device = workspace.device
         self._mark = mark
         self._log = log
         self._guards: list[tuple[str, Array, Array]] = []

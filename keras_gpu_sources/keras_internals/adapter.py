@@ -7,10 +7,22 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import keras
 
-from keras_gpu_sources.keras_internals import keras_call
+from keras_gpu_sources.keras_internals import jax_state, keras_call
+from keras_gpu_sources.keras_internals.errors import KerasChangedError
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
 
+try:
+    from keras.src.trainers.data_adapters import data_adapter_utils
+    from keras.src.trainers.data_adapters.data_adapter import DataAdapter
+except ImportError as error:
+    raise KerasChangedError("its DataAdapter class has moved") from error
+
 _SHARED_NAMES = frozenset(("on_epoch_begin", "on_epoch_end", "num_batches"))
+
+
+def epoch_length(num_batches: int | None, steps_per_epoch: int | None) -> int | None:
+    """The length that Keras is told. Epochs that are not passes run on, and never out of data."""
+    return num_batches if steps_per_epoch in (None, 0, num_batches) else None
 
 
 class _Loader:
@@ -21,7 +33,7 @@ class _Loader:
         return self._batches()
 
 
-class DirectDataset(keras.utils.PyDataset, keras_call.DataAdapter):
+class DirectDataset(keras.utils.PyDataset, DataAdapter):
     """Keras takes a data adapter as it is, so this class is its own."""
 
     builtin_prefetch = True
@@ -41,47 +53,43 @@ class DirectDataset(keras.utils.PyDataset, keras_call.DataAdapter):
             # the hooks at every reset and validation too, so it must not reach a subclass's.
             if name in _SHARED_NAMES and keras_call.is_epoch_iterator(frame := sys._getframe(1)):
                 if name == "num_batches":
-                    return self._length_for_keras(keras_call.training_steps_given(frame))
+                    return epoch_length(self.num_batches, keras_call.training_steps_given(frame))
                 if name == "on_epoch_end" and keras_call.is_end_of_epoch(frame):
-                    return self._end_of_keras_epoch
+                    return self.__end_of_keras_epoch
                 return lambda: None
             return object.__getattribute__(self, name)
 
-    def _length_for_keras(self, steps_per_epoch: int | None) -> int | None:
-        # Epochs of another length run on from one pass into the next, and never out of data.
-        return self.num_batches if steps_per_epoch in (None, 0, self.num_batches) else None
-
-    def _end_of_keras_epoch(self) -> None:
+    def __end_of_keras_epoch(self) -> None:
         call = KerasCall.find()
-        if call.method == "fit" and not call.is_look:
+        if call.method == "fit" and not call.is_building:
             self._epoch_trained(call)
 
-    def _read(self, group: int | None = None) -> Iterator[Any]:
+    def __read(self, group: int | None = None) -> Iterator[Any]:
         # A generator, so nothing happens until it is read: Keras makes some that it never reads.
         call = KerasCall.find()
         try:
             batches = self._batches_for(call)
-            if group is None or call.is_look:
+            if group is None or call.is_building:
                 yield from batches
             else:
                 while chunk := list(itertools.islice(batches, group)):
-                    yield keras_call.unstacked_batches(chunk)
+                    yield data_adapter_utils.PartialBatchList(chunk)  # that is, not stacked
         except GeneratorExit:
             raise
         except BaseException:
-            keras_call.restore_jax_variables(call, for_good=True)
+            jax_state.restore_variables(call, for_good=True)
             raise
 
     def get_tf_dataset(self) -> Any:
         from keras_gpu_sources.handover.tensorflow import EagerDataset
 
-        return EagerDataset(self._read)
+        return EagerDataset(self.__read)
 
     def get_jax_iterator(self, super_batch: int | None = None) -> Iterator[Any]:
-        return self._read(super_batch)
+        return self.__read(super_batch)
 
     def get_torch_dataloader(self) -> Any:
-        return _Loader(self._read)
+        return _Loader(self.__read)
 
     def get_numpy_iterator(self) -> NoReturn:
         raise NotImplementedError(

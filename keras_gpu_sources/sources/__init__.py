@@ -1,1 +1,3 @@
-"""The three sources, the `Batch` that a routine fills, and the path from there to Keras."""
+"""The public sources. Each says how to make a step, and how many rows it has."""
+
+WORKER_FLAG = "KERAS_GPU_SOURCES_WORKER"  # set in the processes of a SampleSource

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from keras_gpu_sources.devices.base import Array, DeviceName
-from keras_gpu_sources.sources import arguments, outputs
-from keras_gpu_sources.sources.batch import Batch
-from keras_gpu_sources.sources.maker import Routine
+from keras_gpu_sources.devices.base import Array, Device, DeviceName
+from keras_gpu_sources.feed import outputs
+from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.feed import ReadOptions
+from keras_gpu_sources.feed.runner import Routine
+from keras_gpu_sources.sources import arguments
 from keras_gpu_sources.sources.passes import Passes
-from keras_gpu_sources.sources.reader import Reader
 from keras_gpu_sources.sources.source import Source
 
 
@@ -45,62 +46,58 @@ class ArraySource(Source):
         device: str = "auto",
         prefetch: int = 2,
     ) -> None:
-        arrays, self._structure = outputs.flatten(data, "ArraySource was given")
-        self._arrays = [a if hasattr(a, "shape") else np.asarray(a) for a in arrays]
-        self._passes = Passes.over(self._count_rows(), batch_size, drop_remainder)
-        self._shuffle = arguments.flag("shuffle", shuffle)
-        self._transform = transform
+        arrays, structure = outputs.flatten(data, "ArraySource was given")
+        arrays = [array if hasattr(array, "shape") else np.asarray(array) for array in arrays]
+        passes = Passes(batch_size, shuffle=shuffle).over(_count(arrays, structure), drop_remainder)
         if transform is not None:
             arguments.function("transform", transform, "transform(batch, rows)")
+        # With no transform, only this package's own work runs on the stream.
+        super().__init__(passes, seed, device, prefetch, isolated_stream=transform is None)
+        self.__gather = _Gather(arrays, structure, passes, self.seed, transform)
+
+    def _routine_for(self, steps: range, options: ReadOptions) -> contextlib.nullcontext[Routine]:
+        return contextlib.nullcontext(self.__gather)
+
+
+def _count(arrays: list[Array], structure: outputs.Structure) -> int:
+    names = outputs.output_names(structure)
+    for name, array in zip(names, arrays, strict=True):
+        if isinstance(array.dtype, np.dtype):
+            outputs.require_numeric(name, array.dtype)
+        if len(array.shape) == 0 or array.shape[0] != arrays[0].shape[0]:
+            raise ValueError(
+                f"All arrays in `data` need the same number of rows. `{name}` has the shape "
+                f"{tuple(array.shape)}, and `{names[0]}` {tuple(arrays[0].shape)}."
+            )
+    return arrays[0].shape[0]
+
+
+class _Gather:
+    """The routine of an `ArraySource`."""
+
+    def __init__(
+        self, arrays: list[Array], structure: Any, passes: Passes, seed: int, transform: Any
+    ) -> None:
+        self._arrays, self._structure, self._transform = arrays, structure, transform
+        self._passes, self._seed = passes, seed
         self._uploaded: dict[DeviceName, list[Array]] = {}
-        super().__init__(
-            batch_size=batch_size,
-            num_batches=self._passes.num_batches,
-            seed=seed,
-            device=device,
-            prefetch=prefetch,
-            isolated_stream=transform is None,  # then only this package's own work runs
-        )
         self._orders: dict[DeviceName, tuple[int, Array]] = {}
 
-    def _count_rows(self) -> int:
-        names = outputs.output_names(self._structure)
-        for name, array in zip(names, self._arrays, strict=True):
-            if isinstance(array.dtype, np.dtype):
-                outputs.require_numeric(name, array.dtype)
-            if len(array.shape) == 0 or array.shape[0] != self._arrays[0].shape[0]:
-                raise ValueError(
-                    f"All arrays in `data` need the same number of rows. `{name}` has the shape "
-                    f"{tuple(array.shape)}, and `{names[0]}` {tuple(self._arrays[0].shape)}."
-                )
-        return self._arrays[0].shape[0]
-
-    def _rows_at(self, step: int) -> int:
-        return len(self._passes.places(step))
-
-    def _is_shuffled(self) -> bool:
-        return self._shuffle
-
-    def _routine_for(self, steps: range, reader: Reader) -> contextlib.nullcontext[Routine]:
-        return contextlib.nullcontext(self._gather)
-
-    def _gather(self, batch: Batch) -> Any:
-        device = batch._device
+    def __call__(self, batch: Batch, device: Device) -> Any:
         start = self._passes.places(batch.step).start + batch.offset
         places = slice(start, start + batch.size)
         gathered = []
-        for array in self._data_on(batch):
+        for array in self._data_on(device):
             rows = batch.empty((batch.size, *array.shape[1:]), array.dtype)
-            if self._shuffle:
-                device.gather(rows, array, self._order_on(batch)[places])
+            if self._passes.shuffle:
+                device.gather(rows, array, self._order_on(batch, device)[places])
             else:
                 device.copy(rows, array[places])
             gathered.append(rows)
         result = self._structure.unflatten(gathered)
         return result if self._transform is None else self._transform(batch, result)
 
-    def _data_on(self, batch: Batch) -> list[Array]:
-        device = batch._device
+    def _data_on(self, device: Device) -> list[Array]:
         if device.name not in self._uploaded:
             try:
                 self._uploaded[device.name] = [device.keep(array) for array in self._arrays]
@@ -112,11 +109,12 @@ class ArraySource(Source):
                 ) from error
         return self._uploaded[device.name]
 
-    def _order_on(self, batch: Batch) -> Array:
+    def _order_on(self, batch: Batch, device: Device) -> Array:
         """This pass's permutation, in a pooled buffer, so that a new pass allocates nothing."""
-        device, epoch = batch._device, batch.step // self._passes.num_batches
+        epoch = batch.epoch or 0
         if self._orders.get(device.name, (None,))[0] != epoch:
-            order = batch.empty(self._passes.count, np.int64)
-            device.copy(order, self._passes.permutation(self.seed, epoch))
+            permutation = self._passes.permutation(self._seed, epoch)
+            order = batch.empty(permutation.shape, np.int64)
+            device.copy(order, permutation)
             self._orders[device.name] = (epoch, order)
         return self._orders[device.name][1]

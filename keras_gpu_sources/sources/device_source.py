@@ -1,12 +1,14 @@
 """A source whose batches a routine writes straight into device memory."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
+from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.feed import ReadOptions
+from keras_gpu_sources.feed.runner import Routine
 from keras_gpu_sources.sources import arguments
-from keras_gpu_sources.sources.batch import Batch
-from keras_gpu_sources.sources.maker import Routine
-from keras_gpu_sources.sources.reader import Reader
+from keras_gpu_sources.sources.passes import Passes
 from keras_gpu_sources.sources.source import Source
 
 
@@ -37,7 +39,7 @@ class DeviceSource(Source):
 
     def __init__(
         self,
-        routine: Routine | None = None,
+        routine: Callable[[Batch], Any] | None = None,
         *,
         batch_size: int,
         num_batches: int | None = None,
@@ -50,15 +52,10 @@ class DeviceSource(Source):
             arguments.function("routine", routine, "routine(batch)")
         elif type(self).generate is DeviceSource.generate:
             raise TypeError("Pass a `routine`, or define `generate(self, batch)` in a subclass.")
-        self._given_routine = routine
-        super().__init__(
-            batch_size=batch_size,
-            num_batches=num_batches,
-            seed=seed,
-            device=device,
-            prefetch=prefetch,
-            isolated_stream=arguments.flag("isolated_stream", isolated_stream),
-        )
+        self.__routine = routine
+        passes, origin = Passes(batch_size, num_batches), (type(self), routine)
+        isolated = arguments.flag("isolated_stream", isolated_stream)
+        super().__init__(passes, seed, device, prefetch, isolated_stream=isolated, origin=origin)
 
     @property
     def batch_size(self) -> int:
@@ -71,16 +68,10 @@ class DeviceSource(Source):
 
     def generate(self, batch: Batch) -> Any:
         """Makes one device's part of one step. By default it calls `routine`."""
-        if self._given_routine is None:
+        if self.__routine is None:
             raise NotImplementedError("This source has no `routine` for `generate` to call.")
-        return self._given_routine(batch)
+        return self.__routine(batch)
 
-    def _routine_for(self, steps: range, reader: Reader) -> contextlib.nullcontext[Routine]:
-        return contextlib.nullcontext(self.generate)
-
-    def _repeats(self, other: Any) -> bool:
-        return (
-            type(other) is type(self)
-            and other.seed == self.seed
-            and other._given_routine == self._given_routine
-        )
+    def _routine_for(self, steps: range, options: ReadOptions) -> contextlib.nullcontext[Routine]:
+        generate = self.generate
+        return contextlib.nullcontext(lambda batch, device: generate(batch))

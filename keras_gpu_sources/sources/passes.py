@@ -1,4 +1,4 @@
-"""How a finite collection is cut into passes and batches."""
+"""How a source's rows are cut into passes and batches."""
 
 import dataclasses
 
@@ -10,34 +10,50 @@ from keras_gpu_sources.sources import arguments
 _PERMUTATION = 1
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Passes:
-    """Passes over `count` items, in batches of `batch_size` of which the last may be short."""
+    """Full batches, or with a `count` of items batches of which a pass's last may be short."""
 
-    count: int
     batch_size: int
-    num_batches: int
+    num_batches: int | None = None
+    count: int | None = None
+    shuffle: bool = False
 
-    @classmethod
-    def over(cls, count: int, batch_size: int, drop_remainder: bool) -> "Passes":
-        batch_size = arguments.batch_size(batch_size)
+    def __post_init__(self) -> None:
+        self.batch_size = arguments.batch_size(self.batch_size)
+        self.shuffle = arguments.flag("shuffle", self.shuffle)
+        if self.num_batches is not None:
+            self.num_batches = arguments.whole_number("num_batches", self.num_batches)
+
+    def over(self, count: int, drop_remainder: bool) -> "Passes":
+        """These passes over `count` items. With no `num_batches`, each takes them all."""
+        size, wanted = self.batch_size, self.num_batches
         if count == 0:
             raise ValueError("The data are empty. A source needs at least one item.")
-        if arguments.flag("drop_remainder", drop_remainder) and count < batch_size:
+        if arguments.flag("drop_remainder", drop_remainder) and count < size:
             raise ValueError(
-                f"With drop_remainder=True, {count} items make no batch of {batch_size}. Lower "
+                f"With drop_remainder=True, {count} items make no batch of {size}. Lower "
                 "`batch_size`, or keep the remainder."
             )
-        return cls(
-            count, batch_size, (count + (not drop_remainder) * (batch_size - 1)) // batch_size
-        )
+        most = count // size if drop_remainder else -(-count // size)
+        if wanted is not None and wanted > most:
+            raise ValueError(
+                f"The {count} items make only {most} batches. Lower `num_batches`, or leave it "
+                f"out. Received: num_batches={wanted}"
+            )
+        return Passes(size, wanted or most, count, self.shuffle)
 
     def places(self, step: int) -> range:
-        """The places, within its pass, of the items of `step`."""
+        """The places of the items of `step` within its pass; with no `count`, among all rows."""
+        if self.count is None or self.num_batches is None:
+            return range(step * self.batch_size, (step + 1) * self.batch_size)
         start = step % self.num_batches * self.batch_size
         return range(start, min(start + self.batch_size, self.count))
+
+    def rows_at(self, step: int) -> int:
+        return len(self.places(step))
 
     def permutation(self, seed: int, epoch: int) -> np.ndarray:
         """Which item stands at each place of a shuffled pass."""
         sequence = np.random.SeedSequence(seed, spawn_key=(_PERMUTATION, epoch))
-        return np.random.default_rng(sequence).permutation(self.count)
+        return np.random.default_rng(sequence).permutation(self.count or 0)

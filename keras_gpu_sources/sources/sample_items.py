@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
-from keras_gpu_sources.sources import arguments
+from keras_gpu_sources.handover.base import Placement
 from keras_gpu_sources.sources.passes import Passes
 from keras_gpu_sources.sources.sample_workers import Task
 
@@ -20,35 +20,19 @@ def _iterate(items: Any) -> Iterator[Any]:
 class Items:
     """A sequence, something that can be iterated again, or None for the sample numbers."""
 
-    def __init__(
-        self, items: Any, batch_size: int, num_batches: int | None, shuffle: bool, drop: bool
-    ) -> None:
-        self.given = items
-        self.shuffle = arguments.flag("shuffle", shuffle)
-        self.batch_size = arguments.batch_size(batch_size)
-        if num_batches is not None:
-            num_batches = arguments.whole_number("num_batches", num_batches)
-        self.num_batches = num_batches
-        self._counted_all = num_batches is None
+    def __init__(self, items: Any, passes: Passes, drop_remainder: bool) -> None:
+        self._given = items
+        self._counted_all = passes.num_batches is None
         self._is_sequence = hasattr(items, "__getitem__") and hasattr(items, "__len__")
-        if shuffle and not self._is_sequence:
+        if passes.shuffle and not self._is_sequence:
             raise ValueError(
                 "shuffle=True needs `items` that can be indexed, such as a list. Pass "
                 f"`list(items)`, or leave `shuffle` out. Received: items of type {type(items)}"
             )
-        self._passes = None
-        if items is not None:
-            whole = Passes.over(self._count(), batch_size, drop)
-            if num_batches is not None and num_batches > whole.num_batches:
-                raise ValueError(
-                    f"The {whole.count} items make only {whole.num_batches} batches. Lower "
-                    f"`num_batches`, or leave it out. Received: num_batches={num_batches}"
-                )
-            self.num_batches = num_batches or whole.num_batches
-            self._passes = Passes(whole.count, self.batch_size, self.num_batches)
+        self.passes = passes if items is None else passes.over(self._count(passes), drop_remainder)
 
-    def _count(self) -> int:
-        items = self.given
+    def _count(self, passes: Passes) -> int:
+        items = self._given
         if isinstance(items, str | bytes | Mapping | Set | Iterator) or not (
             self._is_sequence or hasattr(items, "__iter__")
         ):
@@ -58,8 +42,8 @@ class Items:
             )
         if self._is_sequence:
             return len(items)
-        if self.num_batches is not None:  # no need to read further than a pass does
-            wanted = self.num_batches * self.batch_size
+        if passes.num_batches is not None:  # no need to read further than a pass does
+            wanted = passes.num_batches * passes.batch_size
             return sum(1 for _ in itertools.islice(_iterate(items), wanted))
         if hasattr(items, "cardinality") and int(items.cardinality()) == _TF_INFINITE:
             raise ValueError("`items` never ends. Remove its `repeat()`: each pass starts it anew.")
@@ -68,32 +52,33 @@ class Items:
         except TypeError:
             return sum(1 for _ in _iterate(items))
 
-    def rows_at(self, step: int) -> int:
-        return self.batch_size if self._passes is None else len(self._passes.places(step))
+    def tasks(self, steps: range, seed: int, placement: Placement) -> Iterator[list[Task]]:
+        """For each of `steps`, which lie in one pass, the tasks for this process's rows."""
 
-    def tasks(self, steps: range, seed: int, rows: Any) -> Iterator[list[Task]]:
-        """For each of `steps`, which lie in one pass, the tasks for the rows in `rows(step)`."""
-        passes = self._passes
-        if passes is None:
-            for step in steps:
-                numbers = [step * self.batch_size + row for row in rows(step)]
+        def rows(total: int) -> list[int]:
+            return [row for part in placement.replicas for row in placement.rows(part, total)]
+
+        passes = self.passes
+        if passes.count is None or passes.num_batches is None:
+            for places in map(passes.places, steps):
+                numbers = [places[row] for row in rows(len(places))]
                 yield [Task(number, number, number) for number in numbers]
             return
         epoch = steps.start // passes.num_batches
-        order = passes.permutation(seed, epoch) if self.shuffle else range(passes.count)
+        order = passes.permutation(seed, epoch) if passes.shuffle else range(passes.count)
         streamed = None if self._is_sequence else self._stream(steps, passes)
-        by_position = getattr(self.given, "iloc", self.given)  # pandas indexes by label
+        by_position = getattr(self._given, "iloc", self._given)  # pandas indexes by label
         for step in steps:
             places, items = passes.places(step), next(streamed) if streamed else None
             tasks = []
-            for row in rows(step):
+            for row in rows(len(places)):
                 position = int(order[places[row]])
                 item = by_position[position] if items is None else items[row]
                 tasks.append(Task(item, position, epoch * passes.count + places[row]))
             yield tasks
 
     def _stream(self, steps: range, passes: Passes) -> Iterator[list[Any]]:
-        iterator = itertools.islice(_iterate(self.given), passes.places(steps.start).start, None)
+        iterator = itertools.islice(_iterate(self._given), passes.places(steps.start).start, None)
         for step in steps:
             places = passes.places(step)
             items = list(itertools.islice(iterator, len(places)))

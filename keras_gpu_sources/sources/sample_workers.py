@@ -17,8 +17,8 @@ import loky
 import numpy as np
 import optree
 
-from keras_gpu_sources import _WORKER_FLAG
 from keras_gpu_sources.devices.base import copy_to_host, is_array
+from keras_gpu_sources.sources import WORKER_FLAG
 
 SampleFunction = Callable[[Any, np.random.Generator], Any]
 
@@ -143,5 +143,5 @@ class Workers:
             initializer=_start_process,
             initargs=(self._pickled, os.getpid()),
             # A framework that the function imports must not take the GPU's memory.
-            env={_WORKER_FLAG: "1", "CUDA_VISIBLE_DEVICES": ""},
+            env={WORKER_FLAG: "1", "CUDA_VISIBLE_DEVICES": ""},
         )

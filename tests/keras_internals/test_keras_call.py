@@ -1,10 +1,11 @@
-"""If a test here fails after an upgrade of Keras, see keras_internals/keras_call.py."""
+"""If a test here fails after an upgrade of Keras, see keras_internals/."""
 
 import keras
 import pytest
 
 from keras_gpu_sources.keras_internals import keras_call
-from keras_gpu_sources.keras_internals.keras_call import KerasCall, KerasChangedError
+from keras_gpu_sources.keras_internals.errors import KerasChangedError
+from keras_gpu_sources.keras_internals.keras_call import KerasCall
 from keras_gpu_sources.sources.device_source import DeviceSource
 from tests.sources.helpers import on_cpu, recorder, stamp
 
@@ -15,7 +16,7 @@ class Spy(DeviceSource):
         self.calls = []
 
     def _batches_for(self, call):
-        if not call.is_look:
+        if not call.is_building:
             self.calls.append(call)
         return super()._batches_for(call)
 
@@ -44,7 +45,7 @@ def test_the_calling_frames_tell_what_they_should():
     assert (first.model, first.class_weight, first.validation_x) == (model, {0: 2.0}, validation)
     assert (predict.method, predict.data.steps) == ("predict", 3)
     assert [(call.method, call.data.steps) for call in validation.calls] == [("evaluate", 2)] * 2
-    assert keras_call.has_compiled_loss(model)
+    assert first.has_compiled_loss
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,7 @@ def test_the_calling_frames_tell_what_they_should():
     [
         ("_TRAINER", "keras.src.elsewhere", "not read by `fit`"),
         ("_EPOCH_ITERATOR", "keras.src.elsewhere", "epoch iterator has moved"),
-        ("_BOUND_AFTER_LOOK", {"fit": "renamed"}, "`fit` no longer has `renamed`"),
+        ("_BOUND_AFTER_BUILDING", {"fit": "renamed"}, "`fit` no longer has `renamed`"),
     ],
 )
 def test_a_change_in_keras_is_an_error_and_not_a_guess(monkeypatch, name, value, message):
@@ -64,3 +65,14 @@ def test_a_change_in_keras_is_an_error_and_not_a_guess(monkeypatch, name, value,
 def test_there_is_no_call_outside_keras():
     with pytest.raises(KerasChangedError):
         KerasCall.find()
+
+
+def test_a_model_with_no_loss_is_told_from_a_keras_with_no_such_name():
+    inputs, source = keras.Input((1,)), Spy()
+    model = keras.Model(inputs, 2 * inputs)
+    model.predict(source, verbose=0)
+    assert not source.calls[0].has_compiled_loss
+
+    del model._compile_loss
+    with pytest.raises(KerasChangedError, match="_compile_loss"):
+        model.predict(source, verbose=0)

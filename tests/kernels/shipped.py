@@ -59,7 +59,7 @@ def launches():
 
 def _package_launches():
     from keras_gpu_sources.checking.races import stamp_slowly
-    from keras_gpu_sources.sources.class_weights import weigh
+    from keras_gpu_sources.feed.class_weights import weigh
 
     key, table = make_key(0, 0, 0, 0), np.zeros((2, 2), np.float32)
     yield fills._uniform_kernel, (table, key, 1)
@@ -81,7 +81,7 @@ def _script_launches(path):
         scope = {"__name__": path.stem, "__file__": str(path)}
         # The script itself would train a model, so only what the routine needs is run.
         exec(compile(ast.Module(_needed(statements, node.name), []), path, "exec"), scope)
-        with mock.patch("keras_gpu_sources.sources.batch.launch") as launch:
+        with mock.patch("keras_gpu_sources.feed.batch.launch") as launch:
             kgs.DeviceSource(scope[node.name], batch_size=2, device="cpu").at(0)
         for kernel, args in (call.args for call in launch.call_args_list):
             for name in (name for name, value in scope.items() if value is kernel):

@@ -9,6 +9,7 @@ import optree
 from keras_gpu_sources.devices.base import Array, is_array
 
 Structure = optree.PyTreeSpec
+Flat = tuple[list[Array], Structure]
 _PARTS = ("x", "y", "sample_weight")
 
 
@@ -29,7 +30,7 @@ def output_names(structure: Structure) -> list[str]:
     return names
 
 
-def flatten(result: Any, what: str = "The routine returned") -> tuple[list[Any], Structure]:
+def flatten(result: Any, what: str = "The routine returned") -> Flat:
     """Splits a batch into its arrays and their structure."""
     leaves, structure = optree.tree_flatten(result)
     if not leaves:

@@ -30,6 +30,7 @@ class Workspace:
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self.is_open = True
         self.bytes_taken = 0
         self._given: dict[int, _Buffer] = {}  # by address
 
@@ -58,6 +59,11 @@ class Workspace:
             arrays.append(self._view(lease, shape, dtype))
             leases.append(lease)
         return arrays, leases
+
+    def close(self) -> None:
+        """Lets go of the buffers and their pool, which a batch that is kept must not hold."""
+        self.is_open = False
+        del self.device, self._given
 
     def _buffer_of(self, output: Array, dtype: np.dtype) -> _Buffer:
         given = self._given.get(self.device.address_of(output) or 0)

@@ -1,4 +1,4 @@
-"""Runs a routine for one step, and takes the result from its buffers to the framework."""
+"""Runs a routine for one step, and checks and takes over what it returns."""
 
 import threading
 import warnings
@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_gpu_sources.devices import open_device
 from keras_gpu_sources.devices.base import Array, Device, DeviceName, Ready
-from keras_gpu_sources.devices.pool import Fence, Lease
-from keras_gpu_sources.handover.base import Placement, active_handover
-from keras_gpu_sources.sources import outputs
-from keras_gpu_sources.sources.batch import Batch
-from keras_gpu_sources.sources.residents import Residents
-from keras_gpu_sources.sources.workspace import Workspace
+from keras_gpu_sources.devices.pool import Lease
+from keras_gpu_sources.feed import outputs
+from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.placement import Devices
+from keras_gpu_sources.feed.residents import Residents
+from keras_gpu_sources.feed.workspace import Workspace
+from keras_gpu_sources.handover.base import Placement
 
-Routine = Callable[[Batch], Any]
-# A reader's last word on each result of the routine: it may refuse it, or add to it.
-Finish = Callable[[Batch, list[Array], outputs.Structure], tuple[list[Array], outputs.Structure]]
+# A source's own routine also gets the device, which a `Batch` keeps from the user.
+Routine = Callable[[Batch, Device], Any]
+# Sees each result of the routine while its batch is still open. It may refuse it, or add to it.
+OutputHook = Callable[[Batch, Device, list[Array], outputs.Structure], outputs.Flat]
 
 
 class Part(NamedTuple):
@@ -31,69 +32,59 @@ class Part(NamedTuple):
     ready: Ready
 
 
-class Maker:
-    """The devices of one source, and what its routine has returned so far."""
+class RoutineRunner:
+    """Calls one source's routine, and remembers what it has returned so far."""
 
-    def __init__(self, seed: int, num_batches: int | None, isolated_stream: bool) -> None:
-        self._seed = seed
-        self._num_batches = num_batches
-        self._isolated_stream = isolated_stream
-        self._handover = active_handover()
-        self._devices: dict[DeviceName, Device] = {}
-        self._fences: dict[DeviceName, Fence | None] = {}
+    def __init__(self, devices: Devices, seed: int, num_batches: int | None) -> None:
+        self._devices, self._seed, self._num_batches = devices, seed, num_batches
         self._residents = Residents()
         self._signature: outputs.Signature | None = None
         self._handover_dtypes: dict[tuple[np.dtype, DeviceName], np.dtype] = {}
         # A routine with state must never run twice at once, whoever is reading the source.
         self._lock = threading.RLock()
 
-    def device(self, name: DeviceName) -> Device:
-        if name not in self._devices:
-            with self._lock:
-                if name not in self._devices:
-                    self._handover.require(name)
-                    self._fences[name] = self._handover.fence(name)
-                    self._devices[name] = open_device(name, isolated_stream=self._isolated_stream)
-        return self._devices[name]
-
-    def make(
+    def run(
         self,
         routine: Routine,
         placement: Placement,
         step: int,
         rows: int,
-        *,
         in_flight: int = 1,
-        finish: Finish | None = None,
+        on_outputs: OutputHook | None = None,
         batch_class: Callable[..., Batch] = Batch,
     ) -> list[Part]:
         """Makes this process's parts of a step of `rows` rows, on any thread.
 
-        `in_flight` is how many batches the reader may hold at once, and so may return at once.
+        `in_flight` is how many batches the consumer may hold at once, and so may return at once.
         """
         epoch = None if self._num_batches is None else step // self._num_batches
         parts = []
         with self._lock:
             for replica in placement.replicas:
-                device = self.device(replica.device)
+                device = self._devices.open(replica.device)
                 workspace, own_rows = Workspace(device), placement.rows(replica, rows)
                 batch = batch_class(workspace, self._residents, own_rows, self._seed, step, epoch)
                 try:
                     with device.activate():
-                        parts.append(self._make_part(routine, batch, placement, finish))
+                        parts.append(self._part(routine, batch, workspace, placement, on_outputs))
+                    device.pool.allow_idle((in_flight + 4) * workspace.bytes_taken)
                 except Exception as error:
                     error.add_note(f"Raised while making step {step} on {device.name}.")
                     raise
                 finally:
-                    batch._close()
-                device.pool.allow_idle((in_flight + 4) * workspace.bytes_taken)
+                    workspace.close()
         return parts
 
-    def _make_part(
-        self, routine: Routine, batch: Batch, placement: Placement, finish: Finish | None
+    def _part(
+        self,
+        routine: Routine,
+        batch: Batch,
+        workspace: Workspace,
+        placement: Placement,
+        on_outputs: OutputHook | None,
     ) -> Part:
-        device = batch._device
-        arrays, structure = outputs.flatten(routine(batch))
+        device = workspace.device
+        arrays, structure = outputs.flatten(routine(batch, device))
         arrays = list(map(device.adopt, arrays))
         if self._signature is None:
             self._signature = outputs.Signature(arrays, structure, batch.step)
@@ -104,15 +95,15 @@ class Maker:
                 "the outputs with `batch.size`, not with the global batch size. Received: shapes "
                 f"{[array.shape for array in arrays]}"
             )
-        if finish is not None:
-            arrays, structure = finish(batch, arrays, structure)
+        if on_outputs is not None:
+            arrays, structure = on_outputs(batch, device, arrays, structure)
         dtypes = [self._handover_dtype(array.dtype, device.name) for array in arrays]
-        arrays, leases = batch._workspace.take_over(arrays, dtypes)
+        arrays, leases = workspace.take_over(arrays, dtypes)
         return Part(device, arrays, leases, structure, device.finish())
 
     def _handover_dtype(self, dtype: np.dtype, device: DeviceName) -> np.dtype:
         if (dtype, device) not in self._handover_dtypes:
-            wanted = self._handover.dtype_for(dtype.newbyteorder("="), device)
+            wanted = self._devices.handover.dtype_for(dtype.newbyteorder("="), device)
             reported = any(known == dtype for known, _ in self._handover_dtypes)
             self._handover_dtypes[dtype, device] = wanted
             if wanted.itemsize < dtype.itemsize and not reported:
@@ -123,19 +114,3 @@ class Maker:
                     stacklevel=2,
                 )
         return self._handover_dtypes[dtype, device]
-
-    def lend(self, parts: list[Part]) -> None:
-        """Call this before `hand_over`, on the thread that calls the model."""
-        for part in parts:
-            part.device.pool.lend(part.leases, self._fences[part.device.name])
-
-    def hand_over(self, parts: list[Part], placement: Placement) -> Any:
-        """Turns a step into the framework's tensors."""
-        tensors = [
-            self._handover.import_arrays(part.arrays, part.ready, part.device.name)
-            for part in parts
-        ]
-        structure = parts[0].structure
-        if placement.combine is None:
-            return structure.unflatten(tensors[0])
-        return structure.unflatten(map(placement.combine, zip(*tensors, strict=True)))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from keras_gpu_sources.devices.base import Array, Device, Shape
+from keras_gpu_sources.devices.base import Array, Shape
+from keras_gpu_sources.feed.residents import Residents
+from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels import fills, keys
 from keras_gpu_sources.kernels.launch import launch
 from keras_gpu_sources.sources.arguments import whole_number
-from keras_gpu_sources.sources.residents import Residents
-from keras_gpu_sources.sources.workspace import Workspace
 
 ShapeLike = int | Sequence[int]
 
@@ -70,23 +70,19 @@ class Batch:
         self.epoch = epoch
         self.xp = workspace.device.xp
         self.stream = workspace.device.stream
-        self._open_workspace: Workspace | None = workspace
+        self._given_workspace = workspace
         self._residents = residents
         self._source_seed = seed
         self._keys_given = 0
 
     @property
     def _workspace(self) -> Workspace:
-        if self._open_workspace is None:
+        if not self._given_workspace.is_open:
             raise RuntimeError(
                 f"The batch of step {self.step} was used after its routine returned. Use the "
                 "`batch` that each call gets, and do not keep it."
             )
-        return self._open_workspace
-
-    @property
-    def _device(self) -> Device:
-        return self._workspace.device
+        return self._given_workspace
 
     @property
     def seed(self) -> int:
@@ -100,7 +96,7 @@ class Batch:
     def zeros(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
         """Like `empty`, but filled with zeros."""
         array = self.empty(shape, dtype)
-        self._device.zero(array)
+        self._workspace.device.zero(array)
         return array
 
     def launch(
@@ -127,7 +123,7 @@ class Batch:
             grid=grid,
             block=block,
             shared_memory=shared_memory,
-            stream=self._device.stream,
+            stream=self._workspace.device.stream,
         )
 
     def new_key(self) -> keys.Key:
@@ -159,7 +155,7 @@ class Batch:
 
         The source keeps `array` and makes it read-only, since a change would not reach the device.
         """
-        return self._residents.get(array, self._device, self.step)
+        return self._residents.get(array, self._workspace.device, self.step)
 
     def _empty_rows(self, shape: ShapeLike) -> Array:
         if as_shape(shape)[:1] != (self.size,):
@@ -168,6 +164,3 @@ class Batch:
                 f"is {self.size}. Received: shape={shape!r}"
             )
         return self.empty(shape)
-
-    def _close(self) -> None:
-        self._open_workspace = None

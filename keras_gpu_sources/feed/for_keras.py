@@ -1,88 +1,87 @@
 """Turns a call of `fit`, `evaluate` or `predict` into the batches that it is owed."""
 
-import functools
 import itertools
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from keras_gpu_sources.devices.base import Array
+from keras_gpu_sources.devices.base import Array, Device
+from keras_gpu_sources.feed import outputs
+from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.feed import Feed, ReadOptions
 from keras_gpu_sources.handover.base import active_handover
-from keras_gpu_sources.keras_internals import keras_call
-from keras_gpu_sources.keras_internals.adapter import DirectDataset
-from keras_gpu_sources.keras_internals.keras_call import DataArguments, KerasCall, KerasChangedError
-from keras_gpu_sources.sources import outputs
-from keras_gpu_sources.sources.batch import Batch
-from keras_gpu_sources.sources.reader import Reader
-
-if TYPE_CHECKING:
-    from keras_gpu_sources.sources.source import Source
+from keras_gpu_sources.keras_internals import jax_state
+from keras_gpu_sources.keras_internals.adapter import epoch_length
+from keras_gpu_sources.keras_internals.errors import KerasChangedError
+from keras_gpu_sources.keras_internals.keras_call import DataArguments, KerasCall
 
 
-def batches(source: "Source", call: KerasCall) -> Iterator[Any]:
-    """The batches for one of Keras's iterators."""
-    _check_arguments(source, call)
-    placement, finish = source._placement(call), _Finish(call)
-    steps = source._schedule.current_pass()
-    if call.is_look:
+def batches(feed: Feed, call: KerasCall, validation: Feed | None) -> Iterator[Any]:
+    """The batches for one of Keras's iterators. `validation` is of `fit`'s validation source."""
+    _check_arguments(feed, call, validation)
+    is_training, steps = call.method == "fit", feed.current_pass()
+    placement, on_outputs = feed.placement(call.model, is_training), _OutputsForKeras(call)
+    if call.is_building:
         placement = active_handover().placement_for_look(placement)
-        (batch,) = source._stream(steps[:1], Reader(placement, prefetch=0, finish=finish))
+        (batch,) = feed.read(steps[:1], ReadOptions(placement, prefetch=0, on_outputs=on_outputs))
         # Keras may take a whole execution, and one more ahead. It trains on none of them.
         yield from itertools.repeat(batch, 2 * call.steps_per_execution + 1)
-        raise KerasChangedError("its look at a first batch reads on and on")
+        raise KerasChangedError("it reads on and on to build the model")
 
-    is_training = call.method == "fit"
-    meter = source._meter if is_training else None
-    reader = Reader(placement, source._prefetch, call.steps_per_execution, finish, meter)
-    read = functools.partial(source._stream, reader=reader)
-    stream = _training(source, call, read) if is_training else read(steps[: call.steps_run])
-    keras_call.restore_jax_variables(call)  # for the hooks
+    options = ReadOptions(placement, feed.prefetch, call.steps_per_execution, on_outputs)
+    stream = (
+        _train(feed, call, options) if is_training else feed.read(steps[: call.steps_run], options)
+    )
+    jax_state.restore_variables(call)  # for the hooks
     for batch in stream:
         yield batch
-        if source._prefetch == 0:
-            keras_call.restore_jax_variables(call)  # for the routine
+        if feed.prefetch == 0:
+            jax_state.restore_variables(call)  # for the routine
 
 
-def _training(source: "Source", call: KerasCall, read: Any) -> Iterator[Any]:
-    if length := source._length_for_keras(call.data.steps):
+def note_epoch_trained(feed: Feed, call: KerasCall) -> None:
+    feed.note_trained((call.epoch + 1 - call.epochs.start) * (call.steps_run or 0))
+
+
+def _train(feed: Feed, call: KerasCall, options: ReadOptions) -> Iterator[Any]:
+    if length := epoch_length(feed.num_batches, call.data.steps):
         count = length  # an epoch is a pass, and Keras makes an iterator for each
     else:
         length = call.steps_run or 0
         count = length * len(call.epochs)
-    not_before = length * call.epoch if call.epoch == call.epochs.start else 0
-    return source._schedule.train(read, source, count, not_before)
+    return feed.train(options, count, length * call.epoch if call.epoch == call.epochs.start else 0)
 
 
-def _check_arguments(source: "Source", call: KerasCall) -> None:
-    _check_data(source, call.data)
+def _check_arguments(feed: Feed, call: KerasCall, validation: Feed | None) -> None:
+    _check_data(feed, call.data)
     if call.epoch != call.epochs.start:
         return
-    validation = call.validation_x
-    if call.validation and isinstance(validation, DirectDataset):
+    if call.validation and validation:
         _check_data(validation, call.validation)  # now, rather than after an epoch of training
-        if source._repeats(validation) and not call.is_look:
+        repeats = feed.origin and (feed.seed, feed.origin) == (validation.seed, validation.origin)
+        if repeats and not call.is_building:
             warnings.warn(
                 f"The validation source has the training source's routine and seed "
-                f"({source.seed}), so it validates on training data. Give it another `seed`.",
+                f"({feed.seed}), so it validates on training data. Give it another `seed`.",
                 stacklevel=2,
             )
-    if call.batch_size not in (None, source.batch_size) and not call.is_look:
+    if call.batch_size not in (None, feed.batch_size) and not call.is_building:
         warnings.warn(
             f"`fit` got batch_size={call.batch_size}, but trains on the source's batches of "
-            f"{source.batch_size} rows. Set `batch_size` on the source; for validation arrays, "
+            f"{feed.batch_size} rows. Set `batch_size` on the source; for validation arrays, "
             "use `validation_batch_size`.",
             stacklevel=2,
         )
 
 
-def _check_data(source: DirectDataset, data: DataArguments) -> None:
+def _check_data(feed: Feed, data: DataArguments) -> None:
     for name, value in (("y", data.y), ("sample_weight", data.sample_weight)):
         if value is not None:
             raise ValueError(
                 f"`{name}` cannot be passed beside a source. Have the source give it: its batches "
                 "may be `(x, y)` or `(x, y, sample_weight)`."
             )
-    if source.num_batches is None and not (data.steps and data.steps > 0):
+    if feed.num_batches is None and not (data.steps and data.steps > 0):
         raise ValueError(
             f"This source is endless, so Keras would never finish. Pass {data.steps_name}, or "
             "give the source `num_batches`."
@@ -92,13 +91,13 @@ def _check_data(source: DirectDataset, data: DataArguments) -> None:
 def _needs_targets(call: KerasCall) -> bool:
     """Whether Keras's own step will pass `y` to a loss. A model's own step may do without."""
     step = {"fit": "train_step", "evaluate": "test_step"}.get(call.method)
-    if step is None or not keras_call.has_compiled_loss(call.model):
+    if step is None or not call.has_compiled_loss:
         return False
     methods = (getattr(call.model, step), call.model.compute_loss)
     return all(getattr(method, "__module__", "").startswith("keras.") for method in methods)
 
 
-class _Finish:
+class _OutputsForKeras:
     """Checks each batch against what this call needs, and adds the weights of `class_weight`."""
 
     def __init__(self, call: KerasCall) -> None:
@@ -106,13 +105,13 @@ class _Finish:
         self._inputs: int | None = None  # how many of the arrays belong to x
         self._class_weights = None
         if call.class_weight is not None:
-            from keras_gpu_sources.sources.class_weights import ClassWeights
+            from keras_gpu_sources.feed.class_weights import ClassWeights
 
             self._class_weights = ClassWeights(call.class_weight, call.model.loss)
 
     def __call__(
-        self, batch: Batch, arrays: list[Array], structure: outputs.Structure
-    ) -> tuple[list[Array], outputs.Structure]:
+        self, batch: Batch, device: Device, arrays: list[Array], structure: outputs.Structure
+    ) -> outputs.Flat:
         if self._inputs is None:
             self._inputs = self._count_inputs(structure)
         rows = [array.shape[:1] for array in arrays]
@@ -126,7 +125,7 @@ class _Finish:
                 )
         if self._class_weights is None:
             return arrays, structure
-        return self._class_weights.add_to(batch, structure.unflatten(arrays))
+        return self._class_weights.add_to(batch, device, structure.unflatten(arrays))
 
     def _count_inputs(self, structure: outputs.Structure) -> int:
         parts = structure.children() if outputs.is_tuple_of_parts(structure) else [structure]

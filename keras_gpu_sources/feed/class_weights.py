@@ -7,10 +7,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_gpu_sources.devices.base import Array, DeviceName, is_array
+from keras_gpu_sources import losses
+from keras_gpu_sources.devices.base import Array, Device, DeviceName, is_array
+from keras_gpu_sources.feed import outputs
+from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.kernels.cuda_target import cuda
-from keras_gpu_sources.sources import outputs
-from keras_gpu_sources.sources.batch import Batch
 
 _BLOCK = 256
 
@@ -38,11 +39,6 @@ def weigh(weights: Array, targets: Array, classes: Array, class_weights: Array) 
     weights[row] = class_weights[low] if classes[low] == label else np.float32(1)
 
 
-def _is_sparse(loss: Any) -> bool:
-    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
-    return "sparse" in name.lower()
-
-
 class ClassWeights:
     """As in Keras, a class that the mapping leaves out has the weight 1."""
 
@@ -58,9 +54,9 @@ class ClassWeights:
         self._table = (np.array(classes, np.int64), np.array(weights, np.float32))
         self._uploaded: dict[DeviceName, list[Array]] = {}
         # With a sparse loss the last axis of a sequence or a mask holds labels, not classes.
-        self._is_sparse = any(map(_is_sparse, keras.tree.flatten(loss)))
+        self._is_sparse = losses.is_sparse(loss)
 
-    def add_to(self, batch: Batch, data: Any) -> tuple[list[Array], outputs.Structure]:
+    def add_to(self, batch: Batch, device: Device, data: Any) -> outputs.Flat:
         """Returns `(x, y)` with the weights added, flattened."""
         x, y, given = keras.utils.unpack_x_y_sample_weight(data)
         if given is not None:
@@ -73,17 +69,16 @@ class ClassWeights:
                 "`class_weight` needs batches `(x, y)` whose `y` is one array. For several "
                 "targets, have the source give `(x, y, sample_weight)`."
             )
-        device = batch._device
         if device.name not in self._uploaded:
             # In pooled memory, since freeing any other at the end of each epoch would stall a GPU.
-            self._uploaded[device.name] = [_copy(batch, c, c.dtype) for c in self._table]
+            self._uploaded[device.name] = [_copy(batch, device, c, c.dtype) for c in self._table]
         has_class_axis = y.ndim > 1 and (y.shape[-1] == 1 or not self._is_sparse)
         weights = batch.empty(y.shape[:-1] if has_class_axis else y.shape)
         if weights.size:
             batch.launch(
                 weigh,
                 weights.reshape(-1),
-                _readable(batch, y).reshape(weights.size, -1),
+                _readable(batch, device, y).reshape(weights.size, -1),
                 *self._uploaded[device.name],
                 grid=-(-weights.size // _BLOCK),
                 block=_BLOCK,
@@ -91,15 +86,15 @@ class ClassWeights:
         return outputs.flatten((x, y, weights))
 
 
-def _readable(batch: Batch, y: Array) -> Array:
+def _readable(batch: Batch, device: Device, y: Array) -> Array:
     """`y` as a kernel can read it: on the device, in C order, and not a 16-bit float."""
     dtype = y.dtype if y.dtype.kind in "iu" or y.dtype == np.float64 else np.dtype(np.float32)
-    if batch._device.address_of(y) is not None and y.dtype == dtype:
+    if device.address_of(y) is not None and y.dtype == dtype:
         return y
-    return _copy(batch, y, dtype)
+    return _copy(batch, device, y, dtype)
 
 
-def _copy(batch: Batch, array: Array, dtype: np.dtype) -> Array:
+def _copy(batch: Batch, device: Device, array: Array, dtype: np.dtype) -> Array:
     copy = batch.empty(array.shape, dtype)
-    batch._device.copy(copy, array)
+    device.copy(copy, array)
     return copy

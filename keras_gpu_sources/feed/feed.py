@@ -1,0 +1,151 @@
+"""Takes each step one way: from the schedule, through the routine and a queue, to the framework."""
+
+import contextlib
+import dataclasses
+import random
+import time
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
+
+from keras_gpu_sources.devices.base import DeviceName
+from keras_gpu_sources.feed.placement import Devices
+from keras_gpu_sources.feed.prefetch import prefetched
+from keras_gpu_sources.feed.runner import OutputHook, Part, Routine, RoutineRunner
+from keras_gpu_sources.feed.schedule import Hooks, Schedule
+from keras_gpu_sources.handover.base import Placement
+
+
+@dataclasses.dataclass
+class Meter:
+    """Running totals over the batches that were read."""
+
+    seconds_waited: float = 0.0
+    rows: int = 0
+
+
+class ReadOptions(NamedTuple):
+    """How one consumer takes its batches."""
+
+    placement: Placement
+    prefetch: int
+    batches_held: int = 1  # at once
+    on_outputs: OutputHook | None = None
+
+
+class Recipe(NamedTuple):
+    """What a feed asks of its source."""
+
+    routine_for: Callable[[range, ReadOptions], contextlib.AbstractContextManager[Routine]]
+    rows_at: Callable[[int], int]
+    batch_size: int
+    origin: Any
+    hooks: Hooks
+
+
+class FeedState:
+    """What lasts from one reading of a source to the next.
+
+    The source keeps this, and not its `Feed`, which refers back to it. With no cycle, device memory
+    and workers are released when the source is dropped, not at some later garbage collection.
+    """
+
+    def __init__(
+        self,
+        num_batches: int | None,
+        seed: int | None,
+        device: DeviceName | None,
+        prefetch: int,
+        isolated_stream: bool,
+        is_shuffled: bool,
+    ) -> None:
+        self.num_batches, self.prefetch = num_batches, prefetch
+        # `keras.utils.set_random_seed` seeds this generator.
+        self.seed = random.getrandbits(63) if seed is None else seed
+        self.devices = Devices(device, isolated_stream, is_shuffled and seed is None)
+        self.runner = RoutineRunner(self.devices, self.seed, num_batches)
+        self.schedule = Schedule(num_batches)
+        self.meter = Meter()
+
+
+class Feed:
+    """Places, orders, prefetches and hands over the batches of one source."""
+
+    def __init__(self, recipe: Recipe, state: FeedState) -> None:
+        self._recipe, self._state = recipe, state
+        self.batch_size, self.num_batches = recipe.batch_size, state.num_batches
+        self.seed, self.prefetch, self.origin = state.seed, state.prefetch, recipe.origin
+        self.meter = state.meter  # of training alone
+
+    def whole_placement(self) -> Placement:
+        """The whole batch on one device, whatever distribution is active."""
+        return self._state.devices.whole()
+
+    def placement(self, model: Any = None, is_training: bool = True) -> Placement:
+        """The placement that the model's, or else the active, distribution asks for."""
+        last = self._recipe.rows_at((self.num_batches or 1) - 1)
+        return self._state.devices.place(model, self.batch_size, last, is_training)
+
+    def latest_placement(self) -> Placement:
+        return self._state.devices.latest or self.placement()
+
+    def current_pass(self) -> range:
+        return self._state.schedule.current_pass()
+
+    def move_to(self, step: int) -> None:
+        self._state.schedule.move_to(step)
+
+    def make(self, step: int, **options: Any) -> Part:
+        """Makes a whole step and leaves it on its device. `options` are `RoutineRunner.run`'s."""
+        placement, rows = self.whole_placement(), self._recipe.rows_at(step)
+        with self._recipe.routine_for(range(step, step + 1), ReadOptions(placement, 0)) as routine:
+            (part,) = self._state.runner.run(routine, placement, step, rows, **options)
+        return part
+
+    def read(self, steps: range, options: ReadOptions, meter: Meter | None = None) -> Generator:
+        """Yields `steps`, which lie in one pass, as tensors. It does not move the source."""
+        rows_at, run, devices = self._recipe.rows_at, self._state.runner.run, self._state.devices
+        placement, prefetch, batches_held, on_outputs = options
+        in_flight, meter = prefetch + 2 * batches_held, meter or Meter()
+        with self._recipe.routine_for(steps, options) as routine:
+
+            def make(step: int) -> tuple[int, list[Part]]:
+                rows = rows_at(step)
+                return rows, run(routine, placement, step, rows, in_flight, on_outputs)
+
+            with contextlib.closing(prefetched(make, steps, prefetch)) as made:
+                began = time.perf_counter()
+                for rows, parts in made:
+                    meter.seconds_waited += time.perf_counter() - began
+                    # The fence keeps the routine from rewriting a buffer that a queued step has
+                    # yet to read. It covers this thread's work, so it belongs here and not in
+                    # `make`. It waits for the model, not for data, so the meter leaves it out.
+                    for part in parts:
+                        part.device.pool.lend(part.leases, devices.fences[part.device.name])
+                    began = time.perf_counter()
+                    batch = self._hand_over(parts, placement)
+                    meter.seconds_waited += time.perf_counter() - began
+                    meter.rows += rows
+                    yield batch
+                    began = time.perf_counter()
+
+    def train(self, options: ReadOptions, count: int, not_before: int) -> Generator:
+        """Yields `count` unseen steps in order, moving the source and firing its hooks."""
+        schedule = self._state.schedule
+        # One pass at a time, so that nothing is made ahead of a pass's hooks.
+        for steps in schedule.training_runs(self._recipe.hooks, count, not_before):
+            for step, batch in enumerate(self.read(steps, options, self.meter), steps.start):
+                schedule.note_read(step)
+                yield batch
+
+    def note_trained(self, count: int) -> None:
+        """Notes that the model has now trained on `count` of the steps that `train` yields."""
+        self._state.schedule.note_trained(self._recipe.hooks, count)
+
+    def _hand_over(self, parts: list[Part], placement: Placement) -> Any:
+        # The import waits for `ready`, or the model would read a half-written batch.
+        import_arrays = self._state.devices.handover.import_arrays
+        tensors = [import_arrays(part.arrays, part.ready, part.device.name) for part in parts]
+        structure = parts[0].structure
+        if placement.combine is None:
+            return structure.unflatten(tensors[0])
+        return structure.unflatten(map(placement.combine, zip(*tensors, strict=True)))

@@ -1,0 +1,88 @@
+"""Stacks the samples that a `SampleSource`'s workers make into batches."""
+
+import collections
+import functools
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any
+
+import numpy as np
+
+from keras_gpu_sources.devices.base import Device
+from keras_gpu_sources.feed import outputs
+from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.sources.sample_workers import Sample, Task, Workers
+
+
+class Assembly:
+    """The routine of a `SampleSource`: it keeps the workers busy, and stacks what they make."""
+
+    def __init__(
+        self, workers: Workers, seed: int, tasks: Iterator[list[Task]], ahead: int
+    ) -> None:
+        self._workers = workers
+        self._seed = seed
+        self._tasks = tasks
+        self._ahead = ahead
+        self._submitted: collections.deque[list[tuple[list[Task], Future[list[Sample]]]]]
+        self._submitted = collections.deque()
+        self._samples: list[Sample] = []  # of this step, for the replicas that are yet to come
+
+    def __call__(self, batch: Batch, device: Device) -> Any:
+        if not self._samples:
+            self._samples = self._next_step()
+        samples, self._samples = self._samples[: batch.size], self._samples[batch.size :]
+        first = samples[0]
+        for sample in samples:
+            _require_alike(first, sample)
+        stacked = []
+        for index, (name, like) in enumerate(
+            zip(outputs.output_names(first.structure), first.arrays, strict=True)
+        ):
+            outputs.require_numeric(name, like.dtype)
+            rows = batch.empty((batch.size, *like.shape), like.dtype.newbyteorder("="))
+            arrays = [sample.arrays[index] for sample in samples]
+            device.write(rows, functools.partial(np.stack, arrays, 0))
+            stacked.append(rows)
+        return first.structure.unflatten(stacked)
+
+    def _next_step(self) -> list[Sample]:
+        waiting_for: list[Task] = []
+        try:
+            while len(self._submitted) <= self._ahead and (tasks := next(self._tasks, None)):
+                size = -(-len(tasks) // (2 * self._workers.count))
+                chunks = [tasks[start : start + size] for start in range(0, len(tasks), size)]
+                self._submitted.append([(c, self._workers.submit(self._seed, c)) for c in chunks])
+            samples = []
+            for waiting_for, future in self._submitted[0]:  # noqa: B007 (the error names them)
+                samples += future.result()
+        except BrokenExecutor as error:
+            self._workers.discard()
+            near = f" at or after item {waiting_for[0].position}" if waiting_for else ""
+            raise RuntimeError(
+                f"A worker process died{near}. The function may have crashed in native code or run "
+                "out of memory. Run it with workers=1 to find the item, or use fewer workers."
+            ) from error
+        self._submitted.popleft()
+        return samples
+
+    def close(self) -> None:
+        for chunks in self._submitted.copy():
+            for _, future in chunks:
+                future.cancel()
+
+
+def _require_alike(first: Sample, other: Sample) -> None:
+    if other.structure != first.structure:
+        raise ValueError(
+            f"Samples differ in structure: item {first.position} gave "
+            f"{outputs.sketch(first.structure)}, and item {other.position} gave "
+            f"{outputs.sketch(other.structure)}. Return the same structure for each."
+        )
+    for index, (a, b) in enumerate(zip(first.arrays, other.arrays, strict=True)):
+        if a.shape != b.shape or a.dtype != b.dtype:
+            raise ValueError(
+                f"Samples of one batch differ in `{outputs.output_names(first.structure)[index]}`: "
+                f"item {first.position} gave {a.dtype} of shape {a.shape}, and item "
+                f"{other.position} gave {b.dtype} of shape {b.shape}. Crop, pad or cast them alike."
+            )
