@@ -14,6 +14,7 @@ from keras_gpu_sources.keras_internals.adapter import DirectDataset
 
 WIDTH = 64
 PAUSE = 0.02
+INPUT, LABEL = 1.0, 3.0  # neither is 0, which memory that was never written often holds
 
 
 class Resident(DirectDataset):
@@ -60,19 +61,27 @@ def run(report: Report) -> None:
     _scaling(report, *((32, 3) if report.quick else (4096, 100)))
 
 
-def _fitter(data: Any, **options: Any) -> Callable[[], float]:
-    """Returns a call that fits an MLP for an epoch. Nothing is learnt, so the loss stays fixed."""
+def _fitter(data: Any, steps: int, **options: Any) -> Callable[[], np.ndarray]:
+    """Returns a call that fits an MLP for an epoch, and gives its loss and the steps it missed."""
+    mean = keras.initializers.Constant(1 / WIDTH)  # so the model predicts the mean of its input
     layers = [
-        keras.layers.Dense(WIDTH, activation="relu"),
-        keras.layers.Dense(1, kernel_initializer="zeros"),
+        keras.layers.Dense(WIDTH, activation="relu", kernel_initializer=mean),
+        keras.layers.Dense(1, kernel_initializer=mean),
     ]
     model = keras.Sequential([keras.Input((WIDTH,)), *layers])
-    model.compile(keras.optimizers.SGD(0.0), "mse")
-    return lambda: model.fit(data, shuffle=False, verbose=0, **options).history["loss"][0]
+    model.compile(keras.optimizers.SGD(0.0), "mse")  # nothing is learnt, so the loss stays fixed
+    owed = itertools.count(steps, steps)
+
+    def fit() -> np.ndarray:
+        loss = model.fit(data, shuffle=False, verbose=0, **options).history["loss"][0]
+        return np.array([loss, next(owed) - int(model.optimizer.iterations)])
+
+    return fit
 
 
-def _error(loss: np.ndarray) -> float:
-    return abs(float(loss) - 4)  # every label is 2, and every prediction 0
+def _error(result: np.ndarray) -> float:
+    loss, missed_steps = result
+    return abs(loss - (LABEL - INPUT) ** 2) + abs(missed_steps)
 
 
 class FreeRoutine:
@@ -83,7 +92,7 @@ class FreeRoutine:
 
     def __call__(self, batch: kgs.Batch) -> Any:
         x, y = batch.empty((batch.size, WIDTH)), batch.empty((batch.size, 1))
-        for array, value in ((x, 0), (y, 2)):
+        for array, value in ((x, INPUT), (y, LABEL)):
             address = array.ctypes.data if batch.stream is None else array.data.ptr
             if self.buffers.get(address) != array.nbytes:
                 self.buffers[address] = array.nbytes
@@ -101,7 +110,7 @@ def _feeding(report: Report, rows: int, steps: int) -> None:
     if not report.wants(title):
         return
 
-    on_host = np.zeros((rows, WIDTH), "float32"), np.full((rows, 1), 2, "float32")
+    on_host = np.full((rows, WIDTH), INPUT, "float32"), np.full((rows, 1), LABEL, "float32")
     source = _source(rows, steps)
     feeds = {
         "DeviceSource": source,
@@ -120,7 +129,9 @@ def _feeding(report: Report, rows: int, steps: int) -> None:
 
         on_gpu = [cupy.asarray(array) for array in on_host]
         feeds["round trip through the host"] = Stock(lambda: tuple(a.get() for a in on_gpu), steps)
-    contenders = [Contender(name, _fitter(data), steps, 1e-4) for name, data in feeds.items()]
+    contenders = [
+        Contender(name, _fitter(data, steps), steps, 1e-4) for name, data in feeds.items()
+    ]
     report.race(title, contenders, _error, unit="step")
 
 
@@ -133,7 +144,7 @@ def _overlap(report: Report, steps: int) -> None:
 
     def slow_sample(item: int, rng: np.random.Generator) -> Any:
         time.sleep(PAUSE * workers / rows)
-        return np.zeros(WIDTH, "float32"), [2.0]
+        return np.full(WIDTH, INPUT, "float32"), [LABEL]
 
     sources = {
         "DeviceSource": _source(rows, steps, slow_routine),
@@ -144,8 +155,10 @@ def _overlap(report: Report, steps: int) -> None:
     for name, source in sources.items():
         step_alone = Resident(source.at(0), steps)
         contenders = [
-            Contender("both", _fitter(source, callbacks=[SlowStep()]), steps, 1e-4),
-            Contender("the step alone", _fitter(step_alone, callbacks=[SlowStep()]), steps, 1e-4),
+            Contender("both", _fitter(source, steps, callbacks=[SlowStep()]), steps, 1e-4),
+            Contender(
+                "the step alone", _fitter(step_alone, steps, callbacks=[SlowStep()]), steps, 1e-4
+            ),
             Contender("the routine alone", _reader(source), steps, tolerance=None),
         ]
         title = f"{name}: a routine and a step that each wait {PAUSE * 1e3:.0f} ms"
@@ -169,7 +182,9 @@ def _scaling(report: Report, rows: int, steps: int) -> None:
         "10 times the steps": (rows, 10 * steps),
         "10 times the batch": (10 * rows, steps),
     }
-    contenders = [Contender(name, _fitter(_source(*size)), 1, 1e-4) for name, size in sizes.items()]
+    contenders = [
+        Contender(name, _fitter(_source(*size), size[1]), 1, 1e-4) for name, size in sizes.items()
+    ]
     report.race(title, contenders, _error, unit="fit")
     peaks = [
         (name, _peak_mib(*size), size[0] * (WIDTH + 1) * 4 / 2**20) for name, size in sizes.items()
@@ -184,5 +199,5 @@ def _scaling(report: Report, rows: int, steps: int) -> None:
 def _peak_mib(rows: int, steps: int) -> float:
     """Every pooled buffer is given to the routine at some time, so their addresses add up."""
     routine = FreeRoutine()
-    _fitter(_source(rows, steps, routine))()
+    _fitter(_source(rows, steps, routine), steps)()
     return sum(routine.buffers.values()) / 2**20
