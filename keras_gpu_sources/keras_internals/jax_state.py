@@ -14,8 +14,8 @@ def restore_variables(call: KerasCall, *, for_good: bool = False) -> None:
     """
     if keras.backend.backend() != "jax" or call.is_building:
         return
-    model, frames = call.model, trainer_frames()
-    state = next((s for frame in frames if (s := frame.f_locals.get("state"))), ())
+    model = call.model
+    state = next((s for f in trainer_frames() if (s := f.f_locals.get("state"))), ())
     groups = [model.trainable_variables, model.non_trainable_variables]
     if call.method == "fit":
         groups.append(model.optimizer.variables)
@@ -30,6 +30,7 @@ def restore_variables(call: KerasCall, *, for_good: bool = False) -> None:
         for variable, value in zip(variables, values, strict=True):
             variable._value = value
     if for_good:
-        if not any({"_jax_state", "_jax_state_synced"} <= {*f.f_code.co_names} for f in frames):
+        names = {name for frame in trainer_frames() for name in frame.f_code.co_names}
+        if not {"_jax_state", "_jax_state_synced"} <= names:
             raise KerasChangedError(f"`{call.method}` no longer uses `_jax_state`")
         model._jax_state, model._jax_state_synced = None, True

@@ -6,6 +6,7 @@ They are read here, from the frame of that call. Where a frame is not as expecte
 
 import dataclasses
 import sys
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -20,15 +21,13 @@ _BOUND_AFTER_BUILDING = {"fit": "epoch", "evaluate": "logs", "predict": "outputs
 _STEPS = "`steps` (in `fit`, `validation_steps`)"
 
 
-def trainer_frames() -> list[FrameType]:
+def trainer_frames() -> Iterator[FrameType]:
     """The frames of Keras's trainer that enclose the caller, innermost first."""
-    frames = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if frame.f_globals.get("__name__") == _TRAINER:
-            frames.append(frame)
+            yield frame
         frame = frame.f_back
-    return frames
 
 
 class DataArguments(NamedTuple):

@@ -60,9 +60,8 @@ class SampleSource(Source):
         count = loky.cpu_count() if workers is None else arguments.whole_number("workers", workers)
         use_processes = arguments.flag("use_multiprocessing", use_multiprocessing)
         self.__workers = Workers(function, count, use_processes)
-        self.__items = Items(
-            items, Passes(batch_size, num_batches, shuffle=shuffle), drop_remainder
-        )
+        batches = Passes(batch_size, num_batches, shuffle=shuffle)
+        self.__items = Items(items, batches, drop_remainder)
         passes, origin = self.__items.passes, (SampleSource, function, id(items))
         # Only this package's own uploads run on the stream.
         super().__init__(passes, seed, device, prefetch, isolated_stream=True, origin=origin)

@@ -107,7 +107,7 @@ def test_hooks_fire_once_a_pass_and_nothing_is_made_across_them(each):
     model = recorder(steps_per_execution=each)
     model.fit(source, epochs=2, validation_data=validation, verbose=0)
     assert source.log_after_look() == ["begin 0", 0, 1, 2, "end 0", "begin 1", 3, 4, 5, "end 1"]
-    assert len(source.log) <= 11  # with Keras's look at a first batch
+    assert len(source.log) <= 11  # with the batch that Keras builds the model from
     assert validation.log == [0, 1, 0, 1]
     assert trained_steps(model) == list(range(6))
 
