@@ -61,6 +61,8 @@ cuda_environment() {
 cuda_torch_environment() {
     cuda_environment
     overlay .venv-cuda-torch .venv-cuda
+    # NVIDIA's libraries are looked for in an environment's own folder only.
+    ln -sfn "$(site_packages .venv-cuda)/nvidia" "$(site_packages .venv-cuda-torch)/nvidia"
     install_into .venv-cuda-torch --no-deps torch==2.14.1
 }
 

@@ -48,7 +48,7 @@ class _ReadsFirstAndLast(keras.layers.Layer):
         work = ops.broadcast_to(first[:1, :1], (self.side, self.side))
         for _ in range(4):
             work = ops.tanh(ops.matmul(work, work))
-        last = ops.where(ops.min(work) > -2, x, -1.0)  # `x` itself, but only once `work` is done
+        last = ops.where(work[:1, :1] > -2, x, -1.0)  # `x` itself, but only once `work` is done
         return ops.concatenate([first, last], axis=1)
 
 

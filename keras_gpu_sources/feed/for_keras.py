@@ -22,7 +22,7 @@ def batches(feed: Feed, call: KerasCall, validation: Feed | None) -> Iterator[An
     is_training, steps = call.method == "fit", feed.current_pass()
     placement, on_outputs = feed.placement(call.model, is_training), _OutputsForKeras(call)
     if call.is_building:
-        placement = active_handover().placement_for_look(placement)
+        placement = active_handover().placement_for_building(placement)
         (batch,) = feed.read(steps[:1], ReadOptions(placement, prefetch=0, on_outputs=on_outputs))
         # Keras may take a whole execution, and one more ahead. It trains on none of them.
         yield from itertools.repeat(batch, 2 * call.steps_per_execution + 1)

@@ -77,7 +77,7 @@ class Handover(ABC):
     def check_variable(self, variable: keras.Variable, model: keras.Model) -> None:  # noqa: B027
         """Raises or warns if a batch cannot reach the model's step through `variable`."""
 
-    def placement_for_look(self, placement: Placement) -> Placement:
+    def placement_for_building(self, placement: Placement) -> Placement:
         """The placement of the batch from which Keras builds the model."""
         return placement
 

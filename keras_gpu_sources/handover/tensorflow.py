@@ -116,7 +116,7 @@ class TensorFlowHandover(Handover):
             raise ValueError(f"{cause}, where a step that XLA compiles cannot read it. {remedy}")
         warnings.warn(f"{cause}, so each batch goes to the host and back. {remedy}", stacklevel=2)
 
-    def placement_for_look(self, placement: Placement) -> Placement:
+    def placement_for_building(self, placement: Placement) -> Placement:
         # Keras would average the replicas' parts, which fails for bools and across processes.
         return Placement(placement.replicas[:1], placement.shares)
 

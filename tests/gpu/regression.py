@@ -47,7 +47,7 @@ def source_of(kind="device", labels=False, **options):
 def batches_of(kind="device", labels=False, epochs=EPOCHS):
     """What that source makes on the CPU, as NumPy's arrays."""
     source = source_of(kind, labels, device="cpu")
-    return [tuple(map(np.array, source.at(step))) for step in range(epochs * STEPS)]
+    return KerasModel.to_numpy([source.at(step) for step in range(epochs * STEPS)])
 
 
 class Stock(keras.utils.PyDataset):

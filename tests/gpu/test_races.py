@@ -93,7 +93,7 @@ def test_an_array_source_gathers_what_it_does_on_the_cpu(model):
     on_cpu = kgs.ArraySource(data, batch_size=10, shuffle=True, seed=3, device="cpu")
     for epoch in range(3):
         source.epoch = on_cpu.epoch = epoch
-        expected = np.concatenate(list(on_cpu))
+        expected = np.concatenate(model.to_numpy(list(on_cpu)))
         for read in model.read_twice(source, slow=True):
             np.testing.assert_array_equal(read, expected)
 

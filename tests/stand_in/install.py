@@ -85,8 +85,12 @@ def _load_torch(toolkit):
         ctypes.CDLL(str(toolkit / name))
     # Bound lazily, which ctypes cannot do, torch needs only the functions that it calls.
     folder = Path(importlib.util.find_spec("torch").origin).parent / "lib"
+    loader = ctypes.CDLL(None)
+    open_library, last_error = loader.dlopen, loader.dlerror
+    open_library.restype, last_error.restype = ctypes.c_void_p, ctypes.c_char_p
     for name in ("libtorch_global_deps.so", "libtorch_python.so"):
-        assert ctypes.CDLL(None).dlopen(bytes(folder / name), os.RTLD_LAZY), f"cannot load {name}"
+        if not open_library(bytes(folder / name), os.RTLD_LAZY):
+            raise OSError(last_error().decode())
     import torch
 
     torch.backends.cudnn.enabled = False

@@ -151,6 +151,8 @@ int current_device() { return contexts[depth] ? contexts[depth] - kFirstContext 
 u64 context_of(int device) { return kFirstContext + device; }
 
 EXPORT(cuInit, do_nothing);
+EXPORT(cudaProfilerStart, do_nothing);  // torch takes the addresses of these two as it loads
+EXPORT(cudaProfilerStop, do_nothing);
 EXPORT(cuGetExportTable, refuse_export_table);
 EXPORT(cuDriverGetVersion, get_version);
 EXPORT(cudaDriverGetVersion, get_version);
