@@ -167,6 +167,8 @@ def warp_bilinear(
     if fill_mode not in WARP_FILL_MODES or images.dtype != tf.float32 or not matrix.is_affine:
         return reference(images)
     rows = matrix.between_centers().stacked(tf.shape(images)[0])
+    with tf.device("CPU:0"):  # the kernel reads it on the host, and would download it at each call
+        fill = tf.constant(fill_value, "float32")
 
     @tf.custom_gradient
     def warp(x: Any) -> Any:
@@ -181,7 +183,7 @@ def warp_bilinear(
             images=x,
             transforms=rows[:, :8],
             output_shape=size,
-            fill_value=fill_value,
+            fill_value=fill,
             interpolation="BILINEAR",
             fill_mode=fill_mode.upper(),
         )
