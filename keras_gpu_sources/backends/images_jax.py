@@ -13,6 +13,8 @@ amax = jnp.max
 amin = jnp.min
 clip = jnp.clip
 concatenate = jnp.concatenate
+maximum = jnp.maximum
+minimum = jnp.minimum
 reshape = jnp.reshape
 transpose = jnp.transpose
 where = jnp.where
@@ -68,6 +70,11 @@ def replica() -> int:
 
 def cast(x: Any, dtype: Any) -> Any:
     return jnp.asarray(x).astype(dtype)
+
+
+def constant(values: Any, like: Any) -> Any:
+    """A number or a NumPy array, with the dtype and on the device of `like`."""
+    return cast(values, like.dtype)
 
 
 def to_index(x: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla import xla_data_pb2
@@ -11,6 +12,8 @@ amax = tf.reduce_max
 amin = tf.reduce_min
 cast = tf.cast
 concatenate = tf.concat
+maximum = tf.maximum
+minimum = tf.minimum
 reshape = tf.reshape
 transpose = tf.transpose
 where = tf.where
@@ -65,6 +68,11 @@ def replica() -> Any:
 
 def clip(x: Any, low: Any, high: Any) -> Any:
     return tf.minimum(tf.maximum(x, low), high)
+
+
+def constant(values: Any, like: Any) -> Any:
+    """A number or a NumPy array, with the dtype and on the device of `like`."""
+    return tf.constant(np.asarray(values, like.dtype.as_numpy_dtype))
 
 
 def to_index(x: Any) -> Any:

@@ -1,10 +1,12 @@
 """Image primitives for torch, where each operation is a kernel of its own."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -60,6 +62,30 @@ def cast(x: Any, dtype: Any) -> Any:
     if not isinstance(x, torch.Tensor):
         x = keras.ops.convert_to_tensor(x)
     return x.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+
+
+def constant(values: Any, like: Any) -> Any:
+    """A number or a NumPy array, with the dtype and on the device of `like`."""
+    # An upload blocks the host, so a number goes as a kernel's argument, and an array goes once.
+    if isinstance(values, int | float):
+        return like.new_full((), values)
+    if torch.compiler.is_compiling() or type(like) is not torch.Tensor:  # tracing: keep nothing
+        return torch.as_tensor(values, dtype=like.dtype, device=like.device)
+    return _uploaded(values.astype("float64").tobytes(), values.shape, like.dtype, like.device)
+
+
+@functools.lru_cache(maxsize=256)
+def _uploaded(data: bytes, shape: tuple, dtype: Any, device: Any) -> Any:
+    with torch.inference_mode(False):  # or no later backward pass could use it
+        return torch.tensor(np.frombuffer(data).reshape(shape), dtype=dtype, device=device)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return b.clamp(max=a) if isinstance(a, int | float) else a.clamp(max=b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    return b.clamp(min=a) if isinstance(a, int | float) else a.clamp(min=b)
 
 
 def to_index(x: Any) -> Any:

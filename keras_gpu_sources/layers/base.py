@@ -179,7 +179,10 @@ class RandomLayer(ImageLayer):
 
     def _draw(self, count: Scalar) -> tuple[Draws, Tensor | None]:
         """This call's random numbers, and which samples to change: None for all of them."""
-        draws = Draws(self.generator.next(), zlib.crc32(type(self).__name__.encode()), count)
+        # `SeedGenerator.next` would upload its increment at each call on torch.
+        state = self.generator.state.value * 1
+        self.generator.state.assign(state + native.cast(native.indices(2), state.dtype))
+        draws = Draws(state, zlib.crc32(type(self).__name__.encode()), count)
         changed = draws.chance(self._chance)  # drawn even so, so that `p` moves no other draw
         return draws, None if self._chance == 1 else changed
 

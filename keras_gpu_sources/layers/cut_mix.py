@@ -50,7 +50,7 @@ class CutMix(MixingLayer):
     _cannot_mix = (keys.BOXES, keys.KEYPOINTS)
 
     def _mix(self, batch: Batch, draws: Draws, partner: Tensor, changed: Tensor | None) -> None:
-        side = ops.sqrt(draws.beta(ops.maximum(draws.uniform(*self.factor), 1e-6)))
+        side = ops.sqrt(draws.beta(native.maximum(draws.uniform(*self.factor), 1e-6)))
         if changed is not None:
             side = tensors.fill_where(~changed, 0.0, side)
         covered, share = rectangles.draw_rectangle(draws, (side, side), batch.size)

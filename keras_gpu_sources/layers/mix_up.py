@@ -3,7 +3,6 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_gpu_sources.backends.images import native
 from keras_gpu_sources.layers import batch as keys
@@ -70,7 +69,7 @@ class MixUp(MixingLayer):
         def join_boxes(entry: dict) -> dict:
             others = {key: native.take(value, partner) for key, value in entry.items()}
             if changed is not None:
-                padding = native.cast(ops.full_like(others["labels"], -1), others["labels"].dtype)
+                padding = native.constant(-1, others["labels"])
                 others["labels"] = tensors.select(changed, others["labels"], padding)
             return {key: native.concatenate([entry[key], others[key]], 1) for key in entry}
 

@@ -69,7 +69,7 @@ class RandomErasing(PixelLayer):
         if self.fill_value is None:
             fill = draws.normal(*ops.shape(images)[1:]) * self.value_range[1]
         else:
-            fill = ops.convert_to_tensor(np.array(self.fill_value, "float32"))
+            fill = native.constant(np.array(self.fill_value), images)
         return native.where(
             covered, native.cast(native.clip(fill, *self.value_range), images.dtype), images
         )

@@ -68,8 +68,8 @@ class RandomResizedCrop(CropLayer):
         largest = tensors.minimum(width * width / narrowest, height * height * widest)
         low, high = (tensors.minimum(share * height * width, largest) for share in self.scale)
         area = draws.uniform(low, high)
-        low = ops.log(ops.maximum(area / (height * height), narrowest))
-        high = ops.log(ops.minimum(width * width / area, widest))
+        low = ops.log(tensors.maximum(area / (height * height), narrowest))
+        high = ops.log(tensors.minimum(width * width / area, widest))
         across = ops.sqrt(area * ops.exp(draws.uniform(low, high)))
         down = area / across
         shift = (draws.uniform(0.0, width - across), draws.uniform(0.0, height - down))

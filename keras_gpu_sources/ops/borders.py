@@ -42,11 +42,9 @@ def strips(
     for start, length in zip((-lengths[0], as_float(size)), lengths, strict=True):
         index = native.to_index(fold(positions(length) + start, size, fill_mode))
         strip = native.take(x, index, axis)
-        found.append(
-            native.cast(ops.full_like(strip, fill_value), x.dtype)
-            if fill_mode == "constant"
-            else strip
-        )
+        if fill_mode == "constant":
+            strip = native.cast(ops.zeros_like(strip), x.dtype) + fill_value
+        found.append(strip)
     return found
 
 

@@ -72,7 +72,7 @@ def move(
     (input_height, input_width), (height, width) = sizes
     limits = (input_width, input_height) * 2
     left, top, right, bottom = (
-        ops.minimum(ops.maximum(edge, 0.0), limit)[..., None]
+        native.minimum(native.maximum(edge, 0.0), limit)[..., None]
         for edge, limit in zip(edges, limits, strict=True)
     )
     across, down = _unit_outline(per_side)
@@ -93,7 +93,7 @@ def move(
         values = ops.concatenate([values, ops.zeros_like(left) + corners], axis=-1)
         low = native.amin(tensors.fill_where(unseen, _FAR, values), axis=-1)
         high = native.amax(tensors.fill_where(unseen, -_FAR, values), axis=-1)
-        return ops.maximum(low, 0.0), ops.minimum(high, limit)
+        return native.maximum(low, 0.0), native.minimum(high, limit)
 
     (x0, x1), (y0, y1) = extent(x, corner_x, width), extent(y, corner_y, height)
     had_area = ((right > left) & (bottom > top))[..., 0]
@@ -103,7 +103,8 @@ def move(
 def _unit_outline(per_side: int) -> tuple[Tensor, Tensor]:
     """Points round the unit square, clockwise from the top left."""
     walked = tensors.positions(4 * per_side) / per_side
-    return ops.clip(1.5 - abs(walked - 1.5), 0.0, 1.0), ops.clip(1.5 - abs(walked - 2.5), 0.0, 1.0)
+    across, down = (native.clip(1.5 - abs(walked - middle), 0.0, 1.0) for middle in (1.5, 2.5))
+    return across, down
 
 
 def _cut_at_frame(
@@ -128,5 +129,5 @@ def _cut_at_frame(
         ops.concatenate([v + (following(v) - v) * t for t in (enter, leave)], axis=-1)
         for v in (x, y, w)
     )
-    w = ops.maximum(w, 1e-9)
+    w = native.maximum(w, 1e-9)
     return x / w, y / w, ops.concatenate([seen, seen], axis=-1)

@@ -1,5 +1,6 @@
 """Changes of colour and tone. Each amount is one number, or one for each sample."""
 
+import numpy as np
 from keras import ops
 
 from keras_gpu_sources.backends.images import native
@@ -8,7 +9,7 @@ from keras_gpu_sources.ops.arguments import Range
 from keras_gpu_sources.ops.tensors import Scalar, Tensor, per_sample
 
 _LUMA = (0.2989, 0.5870, 0.1140)  # ITU-R BT.601, to the digits that Keras uses
-_SMOOTH = [[1 / 13, 1 / 13, 1 / 13], [1 / 13, 5 / 13, 1 / 13], [1 / 13, 1 / 13, 1 / 13]]
+_SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]]) / 13
 _LEVELS = 256
 
 
@@ -73,8 +74,7 @@ def desaturate(images: Tensor, amount: Scalar, value_range: Range) -> Tensor:
 
 def adjust_sharpness(images: Tensor, amount: Scalar, value_range: Range) -> Tensor:
     """Blend with a smoothed copy: `amount` 0 is that copy, 0.5 the image, and 1 sharper."""
-    kernel = ops.convert_to_tensor(_SMOOTH, tensors.dtype_of(images))
-    smooth = filters.correlate(images, kernel, fill_mode="reflect")
+    smooth = filters.correlate(images, native.constant(_SMOOTH, images), fill_mode="reflect")
     return native.clip(
         images + (smooth - images) * per_sample(1 - 2 * amount, images), *value_range
     )
@@ -144,7 +144,7 @@ def _saturated(chroma: Tensor, value: Tensor, amount: Tensor, value_range: Range
 
 
 def _nonzero(x: Tensor) -> Tensor:
-    return ops.maximum(x, 1e-12)
+    return native.maximum(x, 1e-12)
 
 
 def _to_levels(images: Tensor, value_range: Range) -> Tensor:

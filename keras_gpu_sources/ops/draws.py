@@ -76,7 +76,7 @@ class Draws:
         d = shape - 1 / 3
         d = d if tensors.is_known(d) else d[:, :, None]
         x = self.normal(2, _GAMMA_CANDIDATES)
-        log_v = 3 * ops.log(ops.maximum(1 + x / (9 * d) ** 0.5, 1e-9))
+        log_v = 3 * ops.log(native.maximum(1 + x / (9 * d) ** 0.5, 1e-9))
         bound = 0.5 * x * x + d * (1 - ops.exp(log_v) + log_v)
         accepted = ops.log(self.field(2, _GAMMA_CANDIDATES)) < bound
         result = ops.zeros_like(x[:, :, 0])

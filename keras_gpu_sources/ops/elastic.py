@@ -34,7 +34,7 @@ class ElasticField:
         """A field as smooth as a blur of `sigma`, with a standard `deviation`, both in pixels."""
         # One frequency from each quantile, so that no sample gets only long or short waves.
         quantile = (tensors.positions(_WAVES) + draws.field(2, _WAVES)) * (0.9999 / _WAVES)
-        frequency = ops.erfinv(quantile) / ops.maximum(sigma, 1e-3)[:, None, None]
+        frequency = ops.erfinv(quantile) / native.maximum(sigma, 1e-3)[:, None, None]
         weights = draws.normal(2, _WAVES, _WAVES) * (2 / _WAVES * deviation)[:, None, None, None]
         return cls(frequency, 2 * math.pi * draws.field(2, _WAVES), weights)
 

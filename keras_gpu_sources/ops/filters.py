@@ -55,9 +55,10 @@ def gaussian_blur(
     sigma = _sigma_pairs(sigma, batch.shape[0])
     if kernel_size is not None:
         sizes = arguments.kernel_size(kernel_size)
+        sigma = native.constant(sigma, batch) if isinstance(sigma, np.ndarray) else sigma
         taps = [gaussian_taps(sigma[:, axis], sizes[axis]) for axis in (0, 1)]
     elif isinstance(sigma, np.ndarray):
-        taps = [truncated_taps(sigma[:, axis]) for axis in (0, 1)]
+        taps = [native.constant(_truncated_taps(sigma[:, axis]), batch) for axis in (0, 1)]
     else:
         raise ValueError(
             "In compiled code a tensor `sigma` needs a `kernel_size`, because shapes are fixed "
@@ -97,11 +98,11 @@ def filter2d(
     options = _fill_options(fill_mode, fill_value)
     data_format = arguments.data_format(data_format)
     images = _as_tensor(images, "Filter2D")
+    batch = _as_working_batch(images, data_format)
     if not (ops.is_tensor(kernel) or isinstance(kernel, keras.Variable)):
-        kernel = arguments.filter_kernel(kernel)
+        kernel = native.constant(arguments.filter_kernel(kernel), batch)
     elif len(kernel.shape) != 2 or not all(kernel.shape):
         arguments.refuse("kernel", "2-D, with a known `(height, width)`", kernel)
-    batch = _as_working_batch(images, data_format)
     kernel = ops.convert_to_tensor(kernel, tensors.dtype_of(batch))
     return _like(correlate(batch, kernel, **options), images, data_format)
 
@@ -109,20 +110,20 @@ def filter2d(
 def gaussian_taps(sigma: Tensor, size: int) -> Tensor:
     """`(n, size)` weights that sum to 1, for `(n,)` sigmas."""
     distance = tensors.positions(size) - size // 2
-    sigma = ops.maximum(ops.convert_to_tensor(sigma, "float32"), 1e-3)
+    sigma = native.maximum(native.cast(sigma, "float32"), 1e-3)
     weights = ops.exp(-0.5 * ops.square(distance / sigma[:, None]))
     # Weights this small change nothing, and a CPU is very slow at their subnormal products.
     weights = tensors.fill_where(weights < 1e-10, 0.0, weights)
     return weights / ops.sum(weights, axis=1, keepdims=True)
 
 
-def truncated_taps(sigma: np.ndarray) -> Tensor:
+def _truncated_taps(sigma: np.ndarray) -> np.ndarray:
     """Like `gaussian_taps`, with each row cut off where SciPy would cut it."""
     radius = (_TRUNCATE * sigma[:, None] + 0.5).astype(int)
     distance = np.arange(-radius.max(), radius.max() + 1)
     weights = np.exp(-0.5 * (distance / np.maximum(sigma[:, None], 1e-3)) ** 2)
     weights *= np.abs(distance) <= radius
-    return ops.convert_to_tensor(weights / weights.sum(axis=1, keepdims=True), "float32")
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 @native.kernel
@@ -222,7 +223,7 @@ def _like(batch: Tensor, images: Tensor, data_format: str) -> Tensor:
 
 def _sigma_pairs(sigma: Any, batch: Any) -> Any:
     """`sigma` as `(1, 2)` or `(batch, 2)`: a NumPy array if its values are known."""
-    if isinstance(sigma, keras.Variable):
+    if isinstance(sigma, keras.Variable) or ops.is_tensor(sigma):
         sigma = ops.convert_to_tensor(sigma)
     if not (ops.is_tensor(sigma) or isinstance(sigma, np.ndarray)):
         return np.array([arguments.pair("sigma", sigma, 0.0)])

@@ -78,7 +78,7 @@ class Homography:
         """This map for the `chosen` samples, and `other` for the rest."""
         return Homography(
             tuple(
-                a if is_known(b) and _equals(a, b) else ops.where(chosen, a, b)
+                a if is_known(b) and _equals(a, b) else native.where(chosen, a, b)
                 for a, b in zip(self.entries, other.entries, strict=True)
             )
         )
@@ -107,7 +107,7 @@ class Homography:
         if self.is_affine:
             return x, y
         # What lies on or beyond the horizon goes far away, rather than coming back mirrored.
-        scale = 1 / ops.maximum(w, 1e-4)
+        scale = 1 / native.maximum(w, 1e-4)
         return x * scale, y * scale
 
     def grid(self, height: Scalar, width: Scalar) -> tuple[Tensor, Tensor]:

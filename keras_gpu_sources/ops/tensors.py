@@ -34,11 +34,11 @@ def as_float(size: Scalar) -> Scalar:
 
 
 def minimum(a: Scalar, b: Scalar) -> Scalar:
-    return min(a, b) if is_known(a) and is_known(b) else ops.minimum(a, b)
+    return min(a, b) if is_known(a) and is_known(b) else native.minimum(a, b)
 
 
 def maximum(a: Scalar, b: Scalar) -> Scalar:
-    return max(a, b) if is_known(a) and is_known(b) else ops.maximum(a, b)
+    return max(a, b) if is_known(a) and is_known(b) else native.maximum(a, b)
 
 
 def floor(value: Scalar) -> Scalar:
@@ -64,7 +64,7 @@ def select(chosen: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 def fill_where(condition: Tensor, value: float, x: Tensor) -> Tensor:
     """`x`, of any dtype, with `value` where `condition` holds."""
-    return native.where(condition, native.cast(value, x.dtype), x)
+    return native.where(condition, native.constant(value, x), x)
 
 
 def span(x: Tensor, axis: int, start: Scalar, length: Scalar) -> Tensor:

@@ -152,3 +152,30 @@ def with_targets(name, images):
     if name not in MIXING:
         data["keypoints"] = np.tile(np.float32([[4.5, 5.5]]), (batch, 1, 1))
     return data
+
+
+def _variant(name, images=None, **options):
+    def build():
+        chance = {"p": 0.9} if name in RANDOM else {}
+        layer = make(name, bounding_box_format="xyxy", **chance, **options)
+        return layer, with_targets(name, noise() if images is None else images)
+
+    return build
+
+
+def _merged():
+    members = [make("RandomFlip"), make("RandomZoom", fill_mode="wrap"), make("RandomCrop", p=0.9)]
+    return kgs.layers.Pipeline(members, bounding_box_format="xyxy"), with_targets("", noise())
+
+
+# Each gives a layer and its input: every layer, and the arguments that take another way through it.
+VARIANTS = {
+    **{name: _variant(name) for name in EVERY},
+    "Pipeline": _merged,
+    "constant warp": _variant("RandomRotation", fill_mode="constant", fill_value=3),
+    "constant blur": _variant("GaussianBlur", kernel_size=5, fill_mode="constant", fill_value=3),
+    "coloured erasing": _variant("RandomErasing", fill_value=(1, 2, 3)),
+    "large filter": _variant("Filter2D", kernel=np.full((10, 9), 1 / 90)),
+    "grey filter": _variant("Filter2D", noise(BATCH, HEIGHT, WIDTH, 1)),
+    "one grey blur": _variant("RandomGaussianBlur", noise(1, HEIGHT, WIDTH, 1)),
+}
