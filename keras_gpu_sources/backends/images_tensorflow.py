@@ -10,7 +10,6 @@ from tensorflow.compiler.xla import xla_data_pb2
 
 amax = tf.reduce_max
 amin = tf.reduce_min
-cast = tf.cast
 concatenate = tf.concat
 maximum = tf.maximum
 minimum = tf.minimum
@@ -39,7 +38,11 @@ def fuses() -> bool:
 
 def by_device(on_cpu: Callable, elsewhere: Callable, x: Any) -> Any:
     """One of two ways to the same result, picked by the device that computes it."""
-    return elsewhere(x) if tf.config.get_visible_devices("GPU") else on_cpu(x)
+    return elsewhere(x) if _has_gpu() else on_cpu(x)
+
+
+def _has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
 
 
 def materialize(x: Any) -> Any:
@@ -70,18 +73,35 @@ def clip(x: Any, low: Any, high: Any) -> Any:
     return tf.minimum(tf.maximum(x, low), high)
 
 
+def cast(x: Any, dtype: Any) -> Any:
+    return tf.cast(tf.reshape(_range_from_host(x, 1), ()) if _is_size_on_host(x) else x, dtype)
+
+
+def _is_size_on_host(x: Any) -> bool:
+    """Outside XLA, TensorFlow keeps int32 on the host even when there is a GPU."""
+    is_size = tf.is_symbolic_tensor(x) and x.dtype == tf.int32 and x.shape.rank == 0
+    return is_size and _has_gpu() and not fuses()
+
+
+def _range_from_host(start: Any, count: Any) -> Any:
+    """A range reads its bounds on the host, and hands them to its kernel with no copy."""
+    with tf.device("CPU:0"):
+        start, count, step = (tf.cast(x, "int64") for x in (start, count, 1))
+        limit = start + count
+    return tf.range(start, limit, step)
+
+
 def constant(values: Any, like: Any) -> Any:
     """A number or a NumPy array, with the dtype and on the device of `like`."""
     return tf.constant(np.asarray(values, like.dtype.as_numpy_dtype))
 
 
 def to_index(x: Any) -> Any:
-    # Outside XLA, TensorFlow computes int32 on the host even when there is a GPU.
-    return tf.cast(x, "int32" if fuses() else "int64")
+    return cast(x, "int32" if fuses() else "int64")
 
 
 def indices(count: Any) -> Any:
-    return tf.range(to_index(count))
+    return _range_from_host(0, count) if _is_size_on_host(count) else tf.range(to_index(count))
 
 
 def take(x: Any, index: Any, axis: int = 0) -> Any:
@@ -93,7 +113,7 @@ def take(x: Any, index: Any, axis: int = 0) -> Any:
 
 def takes_pairs(pixels: Any) -> bool:
     """Whether `take_pairs` is faster than two `take`s: by a quarter, under XLA for the CPU."""
-    return fuses() and pixels.shape[1] is not None and not tf.config.get_visible_devices("GPU")
+    return fuses() and pixels.shape[1] is not None and not _has_gpu()
 
 
 def take_pairs(pixels: Any, index: Any) -> tuple[Any, Any]:
