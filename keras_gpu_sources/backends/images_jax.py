@@ -117,6 +117,11 @@ def shift_right(words: Any, bits: int) -> Any:
     return words >> bits
 
 
+def matmul(a: Any, b: Any) -> Any:
+    """Products of small matrices in full precision. On a GPU the default is TF32."""
+    return jnp.matmul(a, b, precision="highest")
+
+
 def correlate(padded: Any, weights: Any) -> Any:
     """Slide a `(height, width)` kernel over each channel of a padded batch."""
     channels = padded.shape[-1]
@@ -127,5 +132,4 @@ def correlate(padded: Any, weights: Any) -> Any:
         padding="VALID",
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=channels,
-        precision="highest",  # the default on a GPU is TF32, which is off by 0.1 in 255
     )

@@ -160,10 +160,15 @@ def shift_right(words: Any, bits: int) -> Any:
     return tf.bitwise.right_shift(words, bits)
 
 
+def matmul(a: Any, b: Any) -> Any:
+    """Products of small matrices in full precision. A GPU's matrix kernels would use TF32."""
+    return tf.reduce_sum(a[..., None] * b[..., None, :, :], -2) if _has_gpu() else a @ b
+
+
 def correlate(padded: Any, weights: Any) -> Any:
     """Slide a `(height, width)` kernel over each channel of a padded batch."""
     weights = tf.tile(weights[:, :, None, None], (1, 1, tf.shape(padded)[-1], 1))
-    return tf.nn.depthwise_conv2d(padded, weights, (1, 1, 1, 1), "VALID")
+    return _depthwise(padded, weights, padded.shape[-1] in (1, None))
 
 
 def correlate_separable(images: Any, taps_y: Any, taps_x: Any, strips: Callable) -> Any:
@@ -172,6 +177,7 @@ def correlate_separable(images: Any, taps_y: Any, taps_x: Any, strips: Callable)
     The samples become channels of one image, so that one depthwise convolution serves them all.
     """
     batch, channels = tf.shape(images)[0], tf.shape(images)[3]
+    may_be_one = images.shape[0] in (1, None) and images.shape[3] in (1, None)
     x = tf.transpose(images, (1, 2, 0, 3))
     x = tf.reshape(x, (1, tf.shape(x)[0], tf.shape(x)[1], batch * channels))
     for taps, axis in ((taps_y, 1), (taps_x, 2)):
@@ -179,13 +185,18 @@ def correlate_separable(images: Any, taps_y: Any, taps_x: Any, strips: Callable)
         before, after = strips(x, axis, size // 2)
         weights = tf.broadcast_to(tf.transpose(taps)[:, :, None], (size, batch, channels))
         weights = tf.expand_dims(tf.reshape(weights, (size, batch * channels, 1)), 2 - axis)
-        x = tf.nn.depthwise_conv2d(
-            tf.concat([before, x, after], axis), weights, (1, 1, 1, 1), "VALID"
-        )
+        x = _depthwise(tf.concat([before, x, after], axis), weights, may_be_one)
     x = tf.reshape(x, (tf.shape(x)[1], tf.shape(x)[2], batch, channels))
     x = tf.transpose(x, (2, 0, 1, 3))
     x.set_shape(images.shape)
     return x
+
+
+def _depthwise(x: Any, weights: Any, may_be_one_channel: bool) -> Any:
+    if may_be_one_channel and _has_gpu():  # which would go to cuDNN, and so to TF32
+        x, weights = tf.concat([x, x[..., :1]], 3), tf.concat([weights, weights[:, :, :1]], 2)
+        return _depthwise(x, weights, False)[..., :-1]
+    return tf.nn.depthwise_conv2d(x, weights, (1, 1, 1, 1), "VALID")
 
 
 def warp_bilinear(

@@ -131,14 +131,16 @@ def shift_right(words: Any, bits: int) -> Any:
     return (words >> bits) & ((1 << (32 - bits)) - 1)
 
 
+def matmul(a: Any, b: Any) -> Any:
+    """Products of small matrices in full precision. A GPU's matrix kernels may use TF32."""
+    with _without_autocast(a):
+        return a @ b if a.is_cpu else (a[..., None] * b[..., None, :, :]).sum(-2)
+
+
 def correlate(padded: Any, weights: Any) -> Any:
     """Slide a `(height, width)` kernel over each channel of a padded batch."""
-    channels = padded.shape[-1]
-    weights = weights.expand(channels, 1, -1, -1)
-    with _without_autocast(padded):
-        return functional.conv2d(padded.permute(0, 3, 1, 2), weights, groups=channels).permute(
-            0, 2, 3, 1
-        )
+    weights = weights.expand(padded.shape[-1], 1, -1, -1)
+    return _depthwise(padded.permute(0, 3, 1, 2), weights).permute(0, 2, 3, 1)
 
 
 def correlate_separable(images: Any, taps_y: Any, taps_x: Any, strips: Callable) -> Any:
@@ -150,18 +152,27 @@ def correlate_separable(images: Any, taps_y: Any, taps_x: Any, strips: Callable)
     top, left = taps_y.shape[1] // 2, taps_x.shape[1] // 2
     rows, columns = slice(top, top + height), slice(left, left + width)
     # One buffer, filled in place: each large allocation costs about as much as a pass.
-    # oneDNN would copy any other layout twice. On a GPU this one would go to cuDNN, and so to TF32.
+    # oneDNN would copy any other layout twice.
     layout = torch.channels_last if images.is_cpu else torch.contiguous_format
     shape = (1, batch * channels, height + 2 * top, width + 2 * left)
     x = torch.empty(shape, dtype=images.dtype, device=images.device, memory_format=layout)
     x[0, :, rows, columns].unflatten(0, (batch, channels)).copy_(images.permute(0, 3, 1, 2))
     x[:, :, rows, :left], x[:, :, rows, columns.stop :] = strips(x[:, :, rows, columns], 3, left)
     x[:, :, :top], x[:, :, rows.stop :] = strips(x[:, :, rows], 2, top)
-    with _without_autocast(x):
-        for taps, axis in ((taps_y, 3), (taps_x, 2)):
-            weights = taps[:, None].expand(batch, channels, -1).reshape(batch * channels, 1, -1)
-            x = functional.conv2d(x, weights.unsqueeze(axis), groups=batch * channels)
+    for taps, axis in ((taps_y, 3), (taps_x, 2)):
+        weights = taps[:, None].expand(batch, channels, -1).reshape(batch * channels, 1, -1)
+        x = _depthwise(x, weights.unsqueeze(axis))
     return x[0].unflatten(0, (batch, channels)).permute(0, 2, 3, 1)
+
+
+def _depthwise(x: Any, weights: Any) -> Any:
+    if not x.is_cpu:
+        # One channel, or anything stored channels last, would go to cuDNN, and so to TF32.
+        if x.shape[1] == 1:
+            return _depthwise(x.expand(-1, 2, -1, -1), weights.expand(2, -1, -1, -1))[:, :1]
+        x, weights = (v.flatten().view(v.shape) for v in (x, weights))
+    with _without_autocast(x):
+        return functional.conv2d(x, weights, groups=x.shape[1])
 
 
 def warp_bilinear(
@@ -188,5 +199,5 @@ def warp_bilinear(
 
 
 def _without_autocast(x: Any) -> Any:
-    """A caller's `torch.autocast` would convolve in half precision."""
+    """A caller's `torch.autocast` would compute in half precision."""
     return contextlib.nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)

@@ -42,13 +42,15 @@ class ElasticField:
         """Where each output pixel's centre comes from, as two `(batch, height, width)`."""
         x, y = tensors.positions(width)[None] + 0.5, tensors.positions(height)[None] + 0.5
         along_x, along_y = ops.swapaxes(self._waves(x, 0), 1, 2), self._waves(y, 1)
-        dx, dy = (ops.matmul(ops.matmul(along_y, self.weights[:, i]), along_x) for i in (0, 1))
+        dx, dy = (
+            native.matmul(native.matmul(along_y, self.weights[:, i]), along_x) for i in (0, 1)
+        )
         return x[:, None, :] + dx, y[:, :, None] + dy
 
     def __call__(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Map points of shape `(batch or 1, n)`."""
         along_x, along_y = self._waves(x, 0), self._waves(y, 1)
-        dx, dy = (ops.sum(ops.matmul(along_y, self.weights[:, i]) * along_x, -1) for i in (0, 1))
+        dx, dy = (ops.sum(native.matmul(along_y, self.weights[:, i]) * along_x, -1) for i in (0, 1))
         return x + dx, y + dy
 
     def find(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -174,15 +174,32 @@ def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: flo
     padded = native.materialize(images)
     for axis, size in ((1, rows), (2, columns)):
         padded = borders.pad(padded, axis, (size // 2, (size - 1) // 2), fill_mode, fill_value)
-    if not native.fuses() or rows * columns > _MAX_SHIFTS:
-        return native.correlate(padded, kernel)
-    padded = native.materialize(padded)
-    terms = [
-        kernel[i, j] * padded[:, i : i + height, j : j + width]
-        for i in range(rows)
-        for j in range(columns)
-    ]
-    return sum(terms[1:], terms[0])
+
+    def by_convolution(x: Tensor) -> Tensor:
+        return native.correlate(x, kernel)
+
+    def by_shifts(x: Tensor) -> Tensor:
+        x = native.materialize(x)
+        terms = [
+            kernel[i, j] * x[:, i : i + height, j : j + width]
+            for i in range(rows)
+            for j in range(columns)
+        ]
+        return sum(terms[1:], terms[0])
+
+    def by_windows(x: Tensor) -> Tensor:  # XLA gives a convolution to cuDNN, which may use TF32
+        x = native.materialize(x)
+        across = ops.stack([x[:, :, j : j + width] for j in range(columns)])
+        terms = [
+            kernel[i, :, None, None, None, None] * across[:, :, i : i + height] for i in range(rows)
+        ]
+        return ops.sum(sum(terms[1:], terms[0]), axis=0)
+
+    if not native.fuses():
+        return by_convolution(padded)
+    if rows * columns > _MAX_SHIFTS:
+        return native.by_device(by_convolution, by_windows, padded)
+    return by_shifts(padded)
 
 
 def _sum_of_shifts(padded: Tensor, taps: Tensor, axis: int, length: Any, step: Any) -> Tensor:
