@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla import xla_data_pb2
 
 amax = tf.reduce_max
 amin = tf.reduce_min
-cast = tf.cast
 concatenate = tf.concat
+maximum = tf.maximum
+minimum = tf.minimum
 reshape = tf.reshape
 transpose = tf.transpose
 where = tf.where
@@ -36,7 +38,11 @@ def fuses() -> bool:
 
 def by_device(on_cpu: Callable, elsewhere: Callable, x: Any) -> Any:
     """One of two ways to the same result, picked by the device that computes it."""
-    return elsewhere(x) if tf.config.get_visible_devices("GPU") else on_cpu(x)
+    return elsewhere(x) if _has_gpu() else on_cpu(x)
+
+
+def _has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
 
 
 def materialize(x: Any) -> Any:
@@ -67,13 +73,35 @@ def clip(x: Any, low: Any, high: Any) -> Any:
     return tf.minimum(tf.maximum(x, low), high)
 
 
+def cast(x: Any, dtype: Any) -> Any:
+    return tf.cast(tf.reshape(_range_from_host(x, 1), ()) if _is_size_on_host(x) else x, dtype)
+
+
+def _is_size_on_host(x: Any) -> bool:
+    """Outside XLA, TensorFlow keeps int32 on the host even when there is a GPU."""
+    is_size = tf.is_symbolic_tensor(x) and x.dtype == tf.int32 and x.shape.rank == 0
+    return is_size and _has_gpu() and not fuses()
+
+
+def _range_from_host(start: Any, count: Any) -> Any:
+    """A range reads its bounds on the host, and hands them to its kernel with no copy."""
+    with tf.device("CPU:0"):
+        start, count, step = (tf.cast(x, "int64") for x in (start, count, 1))
+        limit = start + count
+    return tf.range(start, limit, step)
+
+
+def constant(values: Any, like: Any) -> Any:
+    """A number or a NumPy array, with the dtype and on the device of `like`."""
+    return tf.constant(np.asarray(values, like.dtype.as_numpy_dtype))
+
+
 def to_index(x: Any) -> Any:
-    # Outside XLA, TensorFlow computes int32 on the host even when there is a GPU.
-    return tf.cast(x, "int32" if fuses() else "int64")
+    return cast(x, "int32" if fuses() else "int64")
 
 
 def indices(count: Any) -> Any:
-    return tf.range(to_index(count))
+    return _range_from_host(0, count) if _is_size_on_host(count) else tf.range(to_index(count))
 
 
 def take(x: Any, index: Any, axis: int = 0) -> Any:
@@ -85,7 +113,7 @@ def take(x: Any, index: Any, axis: int = 0) -> Any:
 
 def takes_pairs(pixels: Any) -> bool:
     """Whether `take_pairs` is faster than two `take`s: by a quarter, under XLA for the CPU."""
-    return fuses() and pixels.shape[1] is not None and not tf.config.get_visible_devices("GPU")
+    return fuses() and pixels.shape[1] is not None and not _has_gpu()
 
 
 def take_pairs(pixels: Any, index: Any) -> tuple[Any, Any]:
@@ -132,10 +160,15 @@ def shift_right(words: Any, bits: int) -> Any:
     return tf.bitwise.right_shift(words, bits)
 
 
+def matmul(a: Any, b: Any) -> Any:
+    """Products of small matrices in full precision. A GPU's matrix kernels would use TF32."""
+    return tf.reduce_sum(a[..., None] * b[..., None, :, :], -2) if _has_gpu() else a @ b
+
+
 def correlate(padded: Any, weights: Any) -> Any:
     """Slide a `(height, width)` kernel over each channel of a padded batch."""
     weights = tf.tile(weights[:, :, None, None], (1, 1, tf.shape(padded)[-1], 1))
-    return tf.nn.depthwise_conv2d(padded, weights, (1, 1, 1, 1), "VALID")
+    return _depthwise(padded, weights, padded.shape[-1] in (1, None))
 
 
 def correlate_separable(images: Any, taps_y: Any, taps_x: Any, strips: Callable) -> Any:
@@ -144,6 +177,7 @@ def correlate_separable(images: Any, taps_y: Any, taps_x: Any, strips: Callable)
     The samples become channels of one image, so that one depthwise convolution serves them all.
     """
     batch, channels = tf.shape(images)[0], tf.shape(images)[3]
+    may_be_one = images.shape[0] in (1, None) and images.shape[3] in (1, None)
     x = tf.transpose(images, (1, 2, 0, 3))
     x = tf.reshape(x, (1, tf.shape(x)[0], tf.shape(x)[1], batch * channels))
     for taps, axis in ((taps_y, 1), (taps_x, 2)):
@@ -151,13 +185,18 @@ def correlate_separable(images: Any, taps_y: Any, taps_x: Any, strips: Callable)
         before, after = strips(x, axis, size // 2)
         weights = tf.broadcast_to(tf.transpose(taps)[:, :, None], (size, batch, channels))
         weights = tf.expand_dims(tf.reshape(weights, (size, batch * channels, 1)), 2 - axis)
-        x = tf.nn.depthwise_conv2d(
-            tf.concat([before, x, after], axis), weights, (1, 1, 1, 1), "VALID"
-        )
+        x = _depthwise(tf.concat([before, x, after], axis), weights, may_be_one)
     x = tf.reshape(x, (tf.shape(x)[1], tf.shape(x)[2], batch, channels))
     x = tf.transpose(x, (2, 0, 1, 3))
     x.set_shape(images.shape)
     return x
+
+
+def _depthwise(x: Any, weights: Any, may_be_one_channel: bool) -> Any:
+    if may_be_one_channel and _has_gpu():  # which would go to cuDNN, and so to TF32
+        x, weights = tf.concat([x, x[..., :1]], 3), tf.concat([weights, weights[:, :, :1]], 2)
+        return _depthwise(x, weights, False)[..., :-1]
+    return tf.nn.depthwise_conv2d(x, weights, (1, 1, 1, 1), "VALID")
 
 
 def warp_bilinear(
@@ -167,6 +206,8 @@ def warp_bilinear(
     if fill_mode not in WARP_FILL_MODES or images.dtype != tf.float32 or not matrix.is_affine:
         return reference(images)
     rows = matrix.between_centers().stacked(tf.shape(images)[0])
+    with tf.device("CPU:0"):  # the kernel reads it on the host, and would download it at each call
+        fill = tf.constant(fill_value, "float32")
 
     @tf.custom_gradient
     def warp(x: Any) -> Any:
@@ -181,7 +222,7 @@ def warp_bilinear(
             images=x,
             transforms=rows[:, :8],
             output_shape=size,
-            fill_value=fill_value,
+            fill_value=fill,
             interpolation="BILINEAR",
             fill_mode=fill_mode.upper(),
         )
