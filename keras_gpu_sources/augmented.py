@@ -8,12 +8,12 @@ from typing import Any
 
 import keras
 
-from keras_gpu_sources.keras_internals import layer_context
-from keras_gpu_sources.layers import batch as keys
+from keras_gpu_sources import arguments
+from keras_gpu_sources.keras_internals import layer_kinds
+from keras_gpu_sources.layers import data_dict
 from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.mixing import MixingLayer
+from keras_gpu_sources.layers.mixing.base import MixingLayer
 from keras_gpu_sources.layers.targets import Targets, as_pipeline
-from keras_gpu_sources.ops import arguments
 
 # Keras calls these on the outer model only, so an inner model's versions would be ignored.
 _STEP_METHODS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
@@ -115,8 +115,8 @@ class Augmented(keras.Model):
         name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
         if name.lower().replace("_", "") != "sparsecategoricalcrossentropy":
             return
-        mixes = any(isinstance(x, MixingLayer) for x in layer_context.sublayers(self.augment))
-        if mixes and self.targets == keys.LABELS:
+        mixes = any(isinstance(x, MixingLayer) for x in layer_kinds.sublayers(self.augment))
+        if mixes and self.targets == data_dict.LABELS:
             raise ValueError(
                 "Mixed labels are not class numbers. Use one-hot labels with "
                 f'"categorical_crossentropy". Received: loss={name}'

@@ -6,11 +6,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_gpu_sources import arguments
 from keras_gpu_sources.augmented import Augmented
-from keras_gpu_sources.keras_internals import layer_context
-from keras_gpu_sources.layers import batch as keys
+from keras_gpu_sources.keras_internals import layer_kinds
+from keras_gpu_sources.layers import data_dict
 from keras_gpu_sources.layers.targets import Targets, as_pipeline
-from keras_gpu_sources.ops import arguments, boxes
+from keras_gpu_sources.ops import boxes, tensors
 
 _INCHES = 1.9  # for one image
 _MASK_OPACITY = 0.45
@@ -58,17 +59,18 @@ def preview(
     if isinstance(augment, Augmented):
         augment, targets = augment.augment, targets or augment.targets
     pipeline = as_pipeline([] if augment is None else augment)
-    layers = layer_context.sublayers(pipeline)
-    box_format = bounding_box_format or _setting(layers, "bounding_box_format")
-    data_format = arguments.data_format(data_format or _setting(layers, "data_format"))
+    box_format = bounding_box_format or layer_kinds.setting([pipeline], "bounding_box_format")
+    data_format = arguments.data_format(
+        data_format or layer_kinds.setting([pipeline], "data_format")
+    )
 
     rows = {"before": _first_batch(data, targets, data_format)}
-    if keys.BOXES in rows["before"]:
+    if data_dict.BOXES in rows["before"]:
         arguments.choice("bounding_box_format", box_format, boxes.FORMATS)
     if augment is not None:
         rows["after"] = _augmented(pipeline, rows["before"], box_format)
 
-    count = min(count, len(rows["before"][keys.IMAGES]))
+    count = min(count, len(rows["before"][data_dict.IMAGES]))
     figure, axes = pyplot.subplots(
         len(rows),
         count,
@@ -77,17 +79,13 @@ def preview(
         layout="constrained",
     )
     for row, (name, entries) in zip(axes, rows.items(), strict=True):
-        limits = arguments.value_range(value_range or _likely_range(entries[keys.IMAGES]))
+        limits = arguments.value_range(value_range or _likely_range(entries[data_dict.IMAGES]))
         for i, ax in enumerate(row):
             sample = keras.tree.map_structure(lambda leaf, i=i: leaf[i], entries)
             _draw_sample(ax, sample, limits, box_format, data_format)
         if augment is not None:
             row[0].set_ylabel(name)
     return figure
-
-
-def _setting(layers: list, name: str) -> Any:
-    return next(filter(None, (getattr(layer, name, None) for layer in layers)), None)
 
 
 def _first_batch(data: Any, targets: Any, data_format: str) -> dict[str, Any]:
@@ -97,19 +95,21 @@ def _first_batch(data: Any, targets: Any, data_format: str) -> dict[str, Any]:
         if data is None:
             raise ValueError("`data` has no batch to draw.")
     x, y, _ = keras.utils.unpack_x_y_sample_weight(keras.tree.map_structure(_to_numpy, data))
-    shape = keys.images_of(x).shape
-    size = shape[-2:] if data_format == "channels_first" else shape[-3:-1]
+    shape = data_dict.images_of(x).shape
+    size = shape[tensors.spatial_slice(data_format)]
     entries = Targets(targets or _likely_kind(y, size)).as_dict(x, y)
-    entries = {key: entries[key] for key in (keys.IMAGES, *keys.TARGETS) if key in entries}
+    entries = {
+        key: entries[key] for key in (data_dict.IMAGES, *data_dict.TARGETS) if key in entries
+    }
     return entries if len(shape) == 4 else keras.tree.map_structure(lambda v: v[None], entries)
 
 
 def _augmented(pipeline: Any, entries: dict, box_format: str | None) -> dict:
-    states = [v for v in pipeline.variables if "seed_generator" in v.path]
+    states = layer_kinds.seed_states(pipeline)
     saved = [keras.ops.convert_to_numpy(state).copy() for state in states]
     try:
         inputs = keras.tree.map_structure(keras.ops.convert_to_tensor, entries)
-        return keras.tree.map_structure(_to_numpy, pipeline._run(inputs, True, box_format))
+        return keras.tree.map_structure(_to_numpy, pipeline.call_resolved(inputs, True, box_format))
     finally:
         for state, value in zip(states, saved, strict=True):
             state.assign(value)
@@ -123,13 +123,15 @@ def _to_numpy(x: Any) -> np.ndarray:
 
 def _likely_kind(y: Any, size: tuple) -> Any:
     if isinstance(y, Mapping) and "boxes" in y:
-        return keys.BOXES
+        return data_dict.BOXES
     if isinstance(y, Mapping):
-        return {key: key if key in keys.TARGETS else _likely_kind(v, size) for key, v in y.items()}
+        return {
+            key: key if key in data_dict.TARGETS else _likely_kind(v, size) for key, v in y.items()
+        }
     if isinstance(y, list | tuple):
         return [_likely_kind(part, size) for part in y]
     shape = np.shape(y)
-    return keys.MASKS if size in (shape[-2:], shape[-3:-1]) else keys.LABELS
+    return data_dict.MASKS if size in (shape[-2:], shape[-3:-1]) else data_dict.LABELS
 
 
 def _likely_range(images: np.ndarray) -> tuple[float, float]:
@@ -148,24 +150,25 @@ def _draw_sample(ax: Any, sample: dict, limits: tuple, box_format: Any, data_for
         return np.moveaxis(array, 0, -1) if data_format == "channels_first" else array
 
     image = np.clip(
-        (channels_last(sample[keys.IMAGES]) - limits[0]) / (limits[1] - limits[0]), 0, 1
+        (channels_last(sample[data_dict.IMAGES]) - limits[0]) / (limits[1] - limits[0]), 0, 1
     )
     height, width, channels = image.shape
     # This extent makes the axes' coordinates the pixel-edge ones of boxes and keypoints.
     options = {"extent": (0, width, height, 0), "interpolation": "nearest"}
     ax.imshow(image[..., :3] if channels >= 3 else image[..., [0, 0, 0]], **options)
-    for mask in keras.tree.flatten(sample.get(keys.MASKS, [])):
+    for mask in keras.tree.flatten(sample.get(data_dict.MASKS, [])):
         mask = channels_last(mask)
         classes = mask.argmax(-1) if mask.shape[-1] > 1 else np.rint(mask[..., 0] * 1.0).astype(int)
         ax.imshow(np.dstack([_color(classes), _MASK_OPACITY * (classes != 0)]), **options)
         _draw_outlines(ax, classes)
-    if keys.BOXES in sample:
-        keys.map_box_dicts(
-            lambda entry: _draw_boxes(ax, entry, box_format, (height, width)), sample[keys.BOXES]
+    if data_dict.BOXES in sample:
+        data_dict.map_box_dicts(
+            lambda entry: _draw_boxes(ax, entry, box_format, (height, width)),
+            sample[data_dict.BOXES],
         )
-    for points in keras.tree.flatten(sample.get(keys.KEYPOINTS, [])):
+    for points in keras.tree.flatten(sample.get(data_dict.KEYPOINTS, [])):
         ax.scatter(*points.T, s=22, c=_color(np.arange(len(points))), edgecolors="white")
-    for label in keras.tree.flatten(sample.get(keys.LABELS, []))[:1]:
+    for label in keras.tree.flatten(sample.get(data_dict.LABELS, []))[:1]:
         ax.set_title(_describe(np.ravel(label)), fontsize=9)
     ax.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
 

@@ -53,27 +53,6 @@ def read(layer: Any, training: Any) -> CallContext:
     return CallContext(None, calls[-1].layer, in_train_step)
 
 
-def sublayers(layer: Any) -> list[Any]:
-    """`layer` and every layer inside it."""
-    return layer._flatten_layers()
-
-
-def has_weights(layer: Any) -> bool:
-    """Whether `layer` has weights, or holds a layer that will make some on its first call."""
-    return bool(layer.weights) or any(
-        not inner.built
-        and not isinstance(inner, keras.Sequential)
-        and type(inner).build is not keras.Layer.build
-        and ".image_preprocessing." not in type(inner).__module__
-        for inner in sublayers(layer)[1:]
-    )
-
-
-def is_keras_image_layer(layer: Any) -> bool:
-    """Whether `layer` is one of Keras's own that take a dict of images and targets."""
-    return hasattr(layer, "transform_segmentation_masks")
-
-
 def _is_handed_down(call: _Call, outer: _Call | None) -> bool:
     """Whether Keras wrote this call's `training`, rather than the user."""
     if outer is None:

@@ -1,39 +1,43 @@
 """Augmentation layers. `kgs.layers.X` takes the place of `keras.layers.X`."""
 
-from keras_gpu_sources.layers.cut_mix import CutMix
-from keras_gpu_sources.layers.filter2d import Filter2D
-from keras_gpu_sources.layers.gaussian_blur import GaussianBlur
-from keras_gpu_sources.layers.mix_up import MixUp
+from keras_gpu_sources.layers.color.random_brightness import RandomBrightness
+from keras_gpu_sources.layers.color.random_color_jitter import RandomColorJitter
+from keras_gpu_sources.layers.color.random_contrast import RandomContrast
+from keras_gpu_sources.layers.color.random_erasing import RandomErasing
+from keras_gpu_sources.layers.color.random_grayscale import RandomGrayscale
+from keras_gpu_sources.layers.color.random_hue import RandomHue
+from keras_gpu_sources.layers.color.random_invert import RandomInvert
+from keras_gpu_sources.layers.color.random_posterization import RandomPosterization
+from keras_gpu_sources.layers.color.random_saturation import RandomSaturation
+from keras_gpu_sources.layers.color.solarization import Solarization
+from keras_gpu_sources.layers.filters.filter2d import Filter2D
+from keras_gpu_sources.layers.filters.gaussian_blur import GaussianBlur
+from keras_gpu_sources.layers.filters.random_gaussian_blur import RandomGaussianBlur
+from keras_gpu_sources.layers.filters.random_sharpness import RandomSharpness
+from keras_gpu_sources.layers.geometry.base import GeometricLayer
+from keras_gpu_sources.layers.geometry.random_crop import RandomCrop
+from keras_gpu_sources.layers.geometry.random_elastic_transform import RandomElasticTransform
+from keras_gpu_sources.layers.geometry.random_flip import RandomFlip
+from keras_gpu_sources.layers.geometry.random_perspective import RandomPerspective
+from keras_gpu_sources.layers.geometry.random_resized_crop import RandomResizedCrop
+from keras_gpu_sources.layers.geometry.random_rotation import RandomRotation
+from keras_gpu_sources.layers.geometry.random_shear import RandomShear
+from keras_gpu_sources.layers.geometry.random_translation import RandomTranslation
+from keras_gpu_sources.layers.geometry.random_zoom import RandomZoom
+from keras_gpu_sources.layers.mixing.cut_mix import CutMix
+from keras_gpu_sources.layers.mixing.mix_up import MixUp
 from keras_gpu_sources.layers.pipeline import Pipeline
+from keras_gpu_sources.layers.pixel_layer import PixelLayer
 from keras_gpu_sources.layers.rand_augment import RandAugment
-from keras_gpu_sources.layers.random_brightness import RandomBrightness
-from keras_gpu_sources.layers.random_color_jitter import RandomColorJitter
-from keras_gpu_sources.layers.random_contrast import RandomContrast
-from keras_gpu_sources.layers.random_crop import RandomCrop
-from keras_gpu_sources.layers.random_elastic_transform import RandomElasticTransform
-from keras_gpu_sources.layers.random_erasing import RandomErasing
-from keras_gpu_sources.layers.random_flip import RandomFlip
-from keras_gpu_sources.layers.random_gaussian_blur import RandomGaussianBlur
-from keras_gpu_sources.layers.random_grayscale import RandomGrayscale
-from keras_gpu_sources.layers.random_hue import RandomHue
-from keras_gpu_sources.layers.random_invert import RandomInvert
-from keras_gpu_sources.layers.random_perspective import RandomPerspective
-from keras_gpu_sources.layers.random_posterization import RandomPosterization
-from keras_gpu_sources.layers.random_resized_crop import RandomResizedCrop
-from keras_gpu_sources.layers.random_rotation import RandomRotation
-from keras_gpu_sources.layers.random_saturation import RandomSaturation
-from keras_gpu_sources.layers.random_sharpness import RandomSharpness
-from keras_gpu_sources.layers.random_shear import RandomShear
-from keras_gpu_sources.layers.random_translation import RandomTranslation
-from keras_gpu_sources.layers.random_zoom import RandomZoom
-from keras_gpu_sources.layers.solarization import Solarization
 
 __all__ = [
     "CutMix",
     "Filter2D",
     "GaussianBlur",
+    "GeometricLayer",
     "MixUp",
     "Pipeline",
+    "PixelLayer",
     "RandAugment",
     "RandomBrightness",
     "RandomColorJitter",

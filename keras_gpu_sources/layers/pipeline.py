@@ -1,25 +1,14 @@
 """Layers in order, with neighbouring geometric ones merged into one resample."""
 
-import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 
-from keras_gpu_sources.keras_internals import layer_context
-from keras_gpu_sources.layers import batch as keys
-from keras_gpu_sources.layers import geometric
-from keras_gpu_sources.layers.base import ImageLayer, Layer, is_training, register
-from keras_gpu_sources.layers.geometric import MatrixLayer
-from keras_gpu_sources.ops import arguments
-
-# Keras's layers that change values only, and do not take a dict.
-_VALUE_LAYERS = (keras.layers.Rescaling, keras.layers.Normalization, keras.layers.GaussianNoise)
-# Keras's layers that move or mix pixels. They pass keypoints and weights through untouched.
-_MOVING_LAYERS = frozenset(
-    "CenterCrop CutMix MixUp Mosaic RandAugment RandomCrop RandomElasticTransform RandomFlip "  # noqa: SIM905
-    "RandomPerspective RandomRotation RandomShear RandomTranslation RandomZoom Resizing".split()
-)
+from keras_gpu_sources import arguments
+from keras_gpu_sources.layers import other_layers
+from keras_gpu_sources.layers.base import Layer, register
+from keras_gpu_sources.layers.geometry.base import GeometricLayer, can_join, move_by_layers
 
 
 @register
@@ -31,8 +20,8 @@ class Pipeline(Layer):
     so borders differ from those of the same layers in a `Sequential`.
 
     Args:
-        layers: Any Keras layers. With a dict input, `Rescaling`, `Normalization` and
-            `GaussianNoise` get the images, and every other layer gets the dict.
+        layers: Any Keras layers. With a dict input, one that does not take a dict gets the images
+            alone, and must keep their size if there are masks, boxes or keypoints.
         name: The layer's name.
         bounding_box_format: The format for every layer in the pipeline.
 
@@ -70,21 +59,18 @@ class Pipeline(Layer):
     def layers(self) -> list[keras.Layer]:
         return list(self._members)
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
-        return self._run(inputs, is_training(self, training), None)
-
-    def _run(self, inputs: Any, training: bool, box_format: str | None) -> Any:
+    def call_resolved(self, inputs: Any, training: bool, box_format: str | None) -> Any:
         box_format = self.bounding_box_format or box_format
         for stage in self._stages():
             first = stage[0]
-            if len(stage) > 1 and any(layer._acts(training) for layer in stage):
-                batch = first._unpack(inputs, box_format)
-                geometric.move_by_layers(stage, batch, training)
-                inputs = batch.pack()
-            elif _is_ours(first):
-                inputs = first._run(inputs, training, box_format)
+            if len(stage) > 1 and any(layer.changes_inputs(training) for layer in stage):
+                bundle = first.make_bundle(inputs, box_format)
+                move_by_layers(stage, bundle, training)
+                inputs = bundle.pack()
+            elif _runs_directly(first):
+                inputs = first.call_resolved(inputs, training, box_format)
             else:
-                inputs = _call(first, inputs, training)
+                inputs = other_layers.call(first, inputs, training, box_format, self._members)
         return inputs
 
     def _stages(self) -> list[list[Any]]:
@@ -92,59 +78,29 @@ class Pipeline(Layer):
         stages: list[list[Any]] = []
         for layer in self._members:
             run = stages[-1] if stages else []
-            mergeable = all(isinstance(x, MatrixLayer) and _is_ours(x) for x in (*run, layer))
-            if run and mergeable and geometric.can_join(run, layer):
+            mergeable = all(
+                isinstance(x, GeometricLayer) and _runs_directly(x) for x in (*run, layer)
+            )
+            if run and mergeable and can_join(run, layer):
                 run.append(layer)
             else:
                 stages.append([layer])
         return stages
 
     def compute_output_spec(self, inputs: Any, training: bool | None = None) -> Any:
+        box_format = self.bounding_box_format
         for layer in self._members:
-            inputs = layer.compute_output_spec(inputs) if _is_ours(layer) else _call(layer, inputs)
+            if _runs_directly(layer):
+                inputs = layer.compute_output_spec(inputs)
+            else:
+                inputs = other_layers.call(layer, inputs, None, box_format, self._members)
         return inputs
-
-    def compute_output_shape(self, input_shape: Any) -> Any:
-        specs = keras.tree.map_shape_structure(keras.KerasTensor, input_shape)
-        return keras.tree.map_structure(lambda spec: spec.shape, self.compute_output_spec(specs))
 
     def get_config(self) -> dict[str, Any]:
         layers = [keras.saving.serialize_keras_object(layer) for layer in self._members]
         return {**super().get_config(), "layers": layers}
 
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Pipeline":
-        layers = [keras.saving.deserialize_keras_object(layer) for layer in config["layers"]]
-        return super().from_config({**config, "layers": layers})
 
-
-def _is_ours(layer: keras.Layer) -> bool:
+def _runs_directly(layer: keras.Layer) -> bool:
     """Whether `layer` can be run without its `call`: not a subclass with a `call` of its own."""
-    return layer.built and type(layer).call in (ImageLayer.call, Pipeline.call)
-
-
-def _call(layer: keras.Layer, inputs: Any, training: bool | None = None) -> Any:
-    takes_training = "training" in inspect.signature(layer.call).parameters
-    options = {"training": training} if takes_training and training is not None else {}
-    if not isinstance(inputs, Mapping):
-        return layer(inputs, **options)
-    if isinstance(layer, _VALUE_LAYERS):
-        return keys.with_images(inputs, layer(keys.images_of(inputs), **options))
-    _refuse_lost_targets(layer, inputs)
-    # Keras's layers write into the dict that they are given.
-    return layer(keras.tree.map_structure(lambda x: x, inputs), **options)
-
-
-def _refuse_lost_targets(layer: keras.Layer, inputs: Mapping) -> None:
-    for inner in layer_context.sublayers(layer):
-        name = type(inner).__name__
-        if name not in _MOVING_LAYERS or not layer_context.is_keras_image_layer(inner):
-            continue
-        weights = keras.tree.flatten(inputs.get(keys.WEIGHTS))
-        mixes = name in ("CutMix", "MixUp", "Mosaic")
-        loses_weights = any(w is not None and (mixes or len(w.shape) >= 3) for w in weights)
-        if inputs.get(keys.KEYPOINTS) is not None or loses_weights:
-            raise ValueError(
-                f"`keras.layers.{name}` would change the images but not their keypoints or sample "
-                f"weights. Use a layer from `kgs.layers`. Received: keys={list(inputs)}"
-            )
+    return layer.built and type(layer).call is Layer.call

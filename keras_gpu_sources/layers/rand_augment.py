@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from keras_gpu_sources.layers import geometric
-from keras_gpu_sources.layers.base import RandomLayer, register
-from keras_gpu_sources.layers.batch import Batch
-from keras_gpu_sources.layers.geometric import Fill
-from keras_gpu_sources.ops import arguments, color, tensors
-from keras_gpu_sources.ops.arguments import Range
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.geometry.moving import Fill, move_by_matrix
+from keras_gpu_sources.layers.random_layer import RandomLayer
+from keras_gpu_sources.ops import color, distributions, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.tensors import Tensor
@@ -57,32 +58,32 @@ class RandAugment(RandomLayer):
         self.value_range = arguments.value_range(value_range)
         self.num_ops = arguments.integer("num_ops", num_ops, 0)
         self.factor = arguments.range_from_zero("factor", factor)
-        self.interpolation = arguments.choice(
-            "interpolation", interpolation, arguments.INTERPOLATIONS
-        )
+        self.interpolation = arguments.interpolation(interpolation)
 
-    def _transform(self, batch: Batch, training: bool) -> None:
-        draws, changed = self._draw(batch.count)
+    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+        draws, changed = self.start_draws(bundle.count)
         for _ in range(self.num_ops):
             # Every operation runs on the whole batch, and each sample keeps the one it picked.
-            picked = draws.integer(_NUM_WARPS + _NUM_TONES)
+            picked = distributions.whole(draws, _NUM_WARPS + _NUM_TONES)
             if changed is not None:
                 picked = tensors.fill_where(~changed, -1.0, picked)
             strengths = draws.uniform(*self.factor), draws.uniform(*self.factor)
-            images = batch.images
+            images = bundle.images
             for i, toned in enumerate(self._tones(images, draws, *strengths)):
                 images = tensors.select(picked == _NUM_WARPS + i, toned, images)
             matrix = Homography()
-            for i, warp in enumerate(self._warps(batch, draws, *strengths)):
+            for i, warp in enumerate(self._warps(bundle, draws, *strengths)):
                 matrix = warp.where(picked == i, matrix)
-            geometric.move_by_matrix(batch, matrix, batch.size, Fill("reflect"), self.interpolation)
-            batch.images = tensors.select(
-                (picked >= 0) & (picked < _NUM_WARPS), batch.images, images
+            move_by_matrix(bundle, matrix, bundle.size, Fill("reflect"), self.interpolation)
+            bundle.images = tensors.select(
+                (picked >= 0) & (picked < _NUM_WARPS), bundle.images, images
             )
 
-    def _warps(self, batch: Batch, draws: Draws, first: Tensor, second: Tensor) -> list[Homography]:
-        height, width = map(tensors.as_float, batch.size)
-        sign = draws.sign()
+    def _warps(
+        self, bundle: Bundle, draws: Draws, first: Tensor, second: Tensor
+    ) -> list[Homography]:
+        height, width = map(tensors.as_float, bundle.size)
+        sign = distributions.sign(draws)
         return [
             Homography.affine(xy=sign * first, yx=sign * second, pivot=(0.5, 0.5)),
             Homography.affine(shift=(-first * width, -second * height)),

@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_gpu_sources.backends.images import native
+from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import (
     Scalar,
     Tensor,

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from keras import ops
 
-from keras_gpu_sources.backends.images import native
 from keras_gpu_sources.ops import tensors
-from keras_gpu_sources.ops.tensors import Scalar, Tensor
+from keras_gpu_sources.ops.native import native
+from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 FORMATS = (
     "xyxy",
@@ -21,7 +21,6 @@ FORMATS = (
 )
 
 Edges = tuple[Tensor, Tensor, Tensor, Tensor]  # left, top, right, bottom in pixels: (batch, n)
-Size = tuple[Scalar, Scalar]  # height and width, as floats
 
 _FAR = 1e9
 # A box that only touches the frame keeps a rounding error of width, in pixels.
@@ -78,8 +77,8 @@ def move(
     across, down = _unit_outline(per_side)
     x, y = left + (right - left) * across, top + (bottom - top) * down
     batch, count, points = ops.shape(x)
-    x, y, w = forward(*(tensors.reshape(v, (batch, count * points)) for v in (x, y)))
-    x, y, w = (tensors.reshape(v, (batch, count, points)) for v in (x, y, w + ops.zeros_like(x)))
+    x, y, w = forward(*(native.reshape(v, (batch, count * points)) for v in (x, y)))
+    x, y, w = (native.reshape(v, (batch, count, points)) for v in (x, y, w + ops.zeros_like(x)))
     x, y, seen = _cut_at_frame(x, y, w, height, width)
 
     # Where a box covers a corner of the frame, that corner bounds it too.

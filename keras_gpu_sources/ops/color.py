@@ -3,9 +3,9 @@
 import numpy as np
 from keras import ops
 
-from keras_gpu_sources.backends.images import native
+from keras_gpu_sources.arguments import Range
 from keras_gpu_sources.ops import filters, tensors
-from keras_gpu_sources.ops.arguments import Range
+from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor, per_sample
 
 _LUMA = (0.2989, 0.5870, 0.1140)  # ITU-R BT.601, to the digits that Keras uses
@@ -114,10 +114,10 @@ def stretch_contrast(images: Tensor, value_range: Range) -> Tensor:
 def equalize(images: Tensor, value_range: Range) -> Tensor:
     """Flatten the 8-bit histogram of each channel of each image. A flat one stays as it is."""
     batch, _, _, channels = ops.shape(images)
-    first_bin = tensors.reshape(native.indices(batch * channels) * _LEVELS, (batch, 1, 1, channels))
+    first_bin = native.reshape(native.indices(batch * channels) * _LEVELS, (batch, 1, 1, channels))
     bins = first_bin + native.to_index(_to_levels(images, value_range))
-    counts = native.count(tensors.reshape(bins, (-1,)), batch * channels * _LEVELS)
-    running = ops.cumsum(tensors.reshape(counts, (batch * channels, _LEVELS)), axis=1)
+    counts = native.count(native.reshape(bins, (-1,)), batch * channels * _LEVELS)
+    running = ops.cumsum(native.reshape(counts, (batch * channels, _LEVELS)), axis=1)
     darkest = native.amin(
         native.where(running > 0, running, running[:, -1:]), axis=1, keepdims=True
     )
@@ -125,7 +125,7 @@ def equalize(images: Tensor, value_range: Range) -> Tensor:
     # Halves go up, however the division was rounded.
     table = ops.floor((running - darkest) * (_LEVELS - 1) / _nonzero(brighter) + 0.5001)
     table = native.where(brighter > 0, table, tensors.positions(_LEVELS))
-    levels = native.take(tensors.reshape(table, (-1,)), bins)
+    levels = native.take(native.reshape(table, (-1,)), bins)
     return _from_levels(native.cast(levels, images.dtype), value_range)
 
 

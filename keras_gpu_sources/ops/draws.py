@@ -5,12 +5,14 @@ XLA, torch's reads its seed on the host at each call, and TensorFlow's beta has 
 """
 
 import math
+import numbers
 from typing import Any
 
 from keras import ops
 
-from keras_gpu_sources.backends.images import native
+from keras_gpu_sources import arguments
 from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
 _GOLDEN = 0x9E3779B9
@@ -18,81 +20,98 @@ _GOLDEN = 0x9E3779B9
 _ODD = 0x2C1B3C6D
 # Single numbers are made this many at a time, which is all that most layers need.
 _BLOCK = 8
-# Marsaglia and Tsang's gamma sampler accepts at least 95% of its candidates.
-_GAMMA_CANDIDATES = 5
+_BITS = 23  # so that the half fits in float32, and neither 0 nor 1 can come out
 
 
 class Draws:
     """The random numbers of one call of one layer. Each method gives new ones.
 
+    A method returns one number for each sample, `(batch,)`, or with `shape=` a tensor of
+    `(batch, *shape)`. Each of its other arguments is a number, or one for each sample.
+
     Args:
         state: Two integers, the layer's seed and its call count.
         salt: Tells kinds of layer apart, so that layers given one seed are independent.
-        batch: The number of samples.
+        count: The number of samples.
     """
 
-    def __init__(self, state: Tensor, salt: int, batch: Scalar) -> None:
-        self.batch = batch
+    def __init__(self, state: Tensor, salt: int, count: Scalar) -> None:
         self._state = state
         self._salt = salt
+        self._count = count
         self._columns: list[Tensor] = []
 
-    def field(self, *shape: Scalar) -> Tensor:
-        """`(batch, *shape)` numbers, uniform in the open interval from 0 to 1."""
+    def uniform(self, low: Scalar = 0.0, high: Scalar = 1.0, *, shape: Any = ()) -> Tensor:
+        """float32 numbers from `low` to `high`."""
+        sizes = _sizes(shape)
+        if not sizes:
+            if not self._columns:
+                block = self._unit((_BLOCK,))
+                self._columns = list(ops.unstack(native.materialize(block), axis=1))
+            unit = self._columns.pop(0)
+        else:
+            unit = self._unit(sizes)
+        low, high = _parameter("low", low, unit), _parameter("high", high, unit)
+        if tensors.is_known(low) and tensors.is_known(high) and (low, high) == (0, 1):
+            return unit
+        return low + (high - low) * unit
+
+    def normal(self, *, shape: Any = ()) -> Tensor:
+        """float32 numbers with a mean of 0 and a standard deviation of 1."""
+        return math.sqrt(2) * ops.erfinv(2 * self._unit(_sizes(shape)) - 1)
+
+    def integers(self, low: Scalar, high: Scalar, *, shape: Any = ()) -> Tensor:
+        """int32 numbers from `low` up to, but not including, `high`."""
+        for name, bound in (("low", low), ("high", high)):
+            if isinstance(bound, numbers.Real):  # float32 holds every integer up to here
+                arguments.integer(name, bound, -(2**_BITS), 2**_BITS)
+        unit = self.uniform(shape=shape)
+        low, high = _parameter("low", low, unit), _parameter("high", high, unit)
+        if tensors.is_known(low) and tensors.is_known(high) and not 0 < high - low <= 2**_BITS:
+            arguments.refuse("high", f"above low={low:g}, by at most 2**{_BITS}", high)
+        return native.cast(low + ops.floor(unit * (high - low)), "int32")
+
+    def chance(self, p: Scalar, *, shape: Any = ()) -> Tensor:
+        """Booleans, each true with the probability `p`."""
+        unit = self.uniform(shape=shape)
+        p = _parameter("p", p, unit)
+        return unit < (arguments.number("p", p, 0.0, 1.0) if tensors.is_known(p) else p)
+
+    def _unit(self, sizes: tuple) -> Tensor:
+        """`(batch, *sizes)` numbers, uniform in the open interval from 0 to 1."""
         self._salt = (self._salt + _GOLDEN) % 2**32
         salt, replica = native.to_words(self._salt), native.to_words(native.replica())
-        return _uniform(self._state, salt, replica, shape=(self.batch, *shape))
-
-    def uniform(self, low: Scalar = 0.0, high: Scalar = 1.0) -> Tensor:
-        """One number a sample."""
-        if not self._columns:
-            self._columns = list(ops.unstack(native.materialize(self.field(_BLOCK)), axis=1))
-        return low + (high - low) * self._columns.pop(0)
-
-    def integer(self, count: Scalar) -> Tensor:
-        """One of `0 .. count - 1` a sample, as a float."""
-        return ops.floor(self.uniform() * count)
-
-    def chance(self, probability: float) -> Tensor:
-        return self.uniform() < probability
-
-    def sign(self) -> Tensor:
-        return 2 * self.integer(2.0) - 1
-
-    def normal(self, *shape: Scalar) -> Tensor:
-        """`(batch, *shape)` standard normal numbers."""
-        return math.sqrt(2) * ops.erfinv(2 * self.field(*shape) - 1)
-
-    def beta(self, alpha: Scalar) -> Tensor:
-        """One number a sample from Beta(alpha, alpha). `alpha` is one number, or one a sample."""
-        alpha = alpha if tensors.is_known(alpha) else alpha[:, None]
-        # A gamma of shape alpha is one of shape alpha + 1 times U ** (1 / alpha). That underflows
-        # for small alpha, so the two gammas are compared as logarithms.
-        log_gamma = self._log_gamma_pair(alpha + 1) + ops.log(self.field(2)) / alpha
-        return ops.sigmoid(log_gamma[:, 0] - log_gamma[:, 1])
-
-    def _log_gamma_pair(self, shape: Scalar) -> Tensor:
-        """`(batch, 2)` logarithms of gamma numbers, up to a constant that both share."""
-        d = shape - 1 / 3
-        d = d if tensors.is_known(d) else d[:, :, None]
-        x = self.normal(2, _GAMMA_CANDIDATES)
-        log_v = 3 * ops.log(native.maximum(1 + x / (9 * d) ** 0.5, 1e-9))
-        bound = 0.5 * x * x + d * (1 - ops.exp(log_v) + log_v)
-        accepted = ops.log(self.field(2, _GAMMA_CANDIDATES)) < bound
-        result = ops.zeros_like(x[:, :, 0])
-        for i in range(_GAMMA_CANDIDATES):
-            result = native.where(accepted[:, :, i], log_v[:, :, i], result)
-        return result
+        return _uniform(self._state, salt, replica, shape=(self._count, *sizes))
 
 
-@native.kernel
+def _parameter(name: str, value: Any, like: Tensor) -> Scalar:
+    if tensors.is_known(value):
+        return value
+    if isinstance(value, numbers.Real):
+        return float(value)
+    shape = getattr(value, "shape", None)
+    if shape is None or not (len(shape) == 0 or tensors.agree(shape, like.shape[:1])):
+        arguments.refuse(name, "a number, or a tensor with one for each sample", value)
+    return tensors.per_sample(native.cast(value, "float32"), like)
+
+
+def _sizes(shape: Any) -> tuple:
+    sizes = (shape,) if isinstance(shape, numbers.Integral) else tuple(shape)
+    if any(size is None for size in sizes):
+        arguments.refuse("shape", "known, so take it from `keras.ops.shape(images)`", shape)
+    return tuple(
+        arguments.integer("shape", size, 0) if isinstance(size, numbers.Real) else size
+        for size in sizes
+    )
+
+
+@native.compiled
 def _uniform(state: Tensor, salt: Any, replica: Any, *, shape: tuple) -> Tensor:
     key = _mix(native.to_words(state) * native.to_words(_ODD) + salt)
     counter = native.to_words(native.indices(math.prod(shape)))
     words = _mix(_mix(counter + key[0]) ^ (key[1] + replica))
-    # 23 bits, so that the half fits in float32 and neither 0 nor 1 can come out.
-    numbers = (native.cast(native.shift_right(words, 9), "float32") + 0.5) * 2.0**-23
-    return tensors.reshape(numbers, shape)
+    unit = (native.cast(native.shift_right(words, 32 - _BITS), "float32") + 0.5) * 2.0**-_BITS
+    return native.reshape(unit, shape)
 
 
 def _mix(words: Tensor) -> Tensor:

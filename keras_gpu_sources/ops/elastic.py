@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from keras import ops
 
-from keras_gpu_sources.backends.images import native
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
 _WAVES = 12  # along each axis
@@ -32,11 +32,12 @@ class ElasticField:
     @classmethod
     def draw(cls, draws: Draws, sigma: Tensor, deviation: Tensor) -> "ElasticField":
         """A field as smooth as a blur of `sigma`, with a standard `deviation`, both in pixels."""
+        per_wave, strength = (2, _WAVES), (2 / _WAVES * deviation)[:, None, None, None]
         # One frequency from each quantile, so that no sample gets only long or short waves.
-        quantile = (tensors.positions(_WAVES) + draws.field(2, _WAVES)) * (0.9999 / _WAVES)
+        quantile = (tensors.positions(_WAVES) + draws.uniform(shape=per_wave)) * (0.9999 / _WAVES)
         frequency = ops.erfinv(quantile) / native.maximum(sigma, 1e-3)[:, None, None]
-        weights = draws.normal(2, _WAVES, _WAVES) * (2 / _WAVES * deviation)[:, None, None, None]
-        return cls(frequency, 2 * math.pi * draws.field(2, _WAVES), weights)
+        weights = draws.normal(shape=(*per_wave, _WAVES)) * strength
+        return cls(frequency, 2 * math.pi * draws.uniform(shape=per_wave), weights)
 
     def grid(self, height: Scalar, width: Scalar) -> tuple[Tensor, Tensor]:
         """Where each output pixel's centre comes from, as two `(batch, height, width)`."""
@@ -62,7 +63,7 @@ class ElasticField:
         return ops.cos(angle)
 
 
-@native.kernel
+@native.compiled
 def _find(frequency: Tensor, phase: Tensor, weights: Tensor, x: Tensor, y: Tensor) -> tuple:
     field = ElasticField(frequency, phase, weights)
 

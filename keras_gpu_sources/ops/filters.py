@@ -6,8 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_gpu_sources.backends.images import native
-from keras_gpu_sources.ops import arguments, borders, tensors
+from keras_gpu_sources import arguments
+from keras_gpu_sources.ops import borders, tensors
+from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Tensor, span
 
 # SciPy cuts its gaussian off at this many sigmas.
@@ -126,7 +127,7 @@ def _truncated_taps(sigma: np.ndarray) -> np.ndarray:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-@native.kernel
+@native.compiled
 def correlate_separable(
     images: Tensor, taps_y: Tensor, taps_x: Tensor, *, fill_mode: str, fill_value: float = 0.0
 ) -> Tensor:
@@ -136,26 +137,27 @@ def correlate_separable(
     def strips(x: Tensor, axis: int, radius: int) -> list[Tensor]:
         return borders.strips(x, axis, (radius, radius), fill_mode, fill_value)
 
-    if not native.fuses():
-        return native.correlate_separable(images, taps_y, taps_x, strips)
+    def by_shifts(x: Tensor) -> Tensor:
+        return _separable_by_shifts(x, taps_y, taps_x, (fill_mode, fill_value))
 
+    return native.correlate_separable(images, (taps_y, taps_x), strips, by_shifts)
+
+
+def _separable_by_shifts(images: Tensor, taps_y: Tensor, taps_x: Tensor, fill: tuple) -> Tensor:
     # A compiler does best with sums of shifted copies. Each row is one flat vector, so that three
     # channels do not cut the loops short, and each pass is kept from being folded into the next.
     batch, height, width, channels = ops.shape(images)
     top, left = taps_y.shape[1] // 2, taps_x.shape[1] // 2
-    fill = fill_mode, fill_value
 
     def pad_across(x: Tensor) -> Tensor:
-        x = borders.pad(
-            tensors.reshape(x, (batch, height, width, channels)), 2, (left, left), *fill
-        )
-        return tensors.reshape(x, (batch, height, (width + 2 * left) * channels))
+        x = borders.pad(native.reshape(x, (batch, height, width, channels)), 2, (left, left), *fill)
+        return native.reshape(x, (batch, height, (width + 2 * left) * channels))
 
     def down(x: Tensor) -> Tensor:
         return native.materialize(_sum_of_shifts(native.materialize(x), taps_y, 1, height, 1))
 
     def pad_each_pass(x: Tensor) -> Tensor:  # plain copies, which a CPU vectorises
-        x = tensors.reshape(x, (batch, height, width * channels))
+        x = native.reshape(x, (batch, height, width * channels))
         return native.materialize(pad_across(down(borders.pad(x, 1, (top, top), *fill))))
 
     def pad_once(x: Tensor) -> Tensor:  # one pass fewer, which is what counts on a GPU
@@ -163,10 +165,10 @@ def correlate_separable(
 
     x = native.by_device(pad_each_pass, pad_once, native.materialize(images))
     x = _sum_of_shifts(x, taps_x, 2, width * channels, channels)
-    return tensors.reshape(x, (batch, height, width, channels))
+    return native.reshape(x, (batch, height, width, channels))
 
 
-@native.kernel
+@native.compiled
 def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: float = 0.0) -> Tensor:
     """Correlate each channel with a `(height, width)` kernel."""
     rows, columns = kernel.shape
@@ -214,7 +216,7 @@ def _sum_of_shifts(padded: Tensor, taps: Tensor, axis: int, length: Any, step: A
 
 def _fill_options(fill_mode: Any, fill_value: Any) -> dict[str, Any]:
     return {
-        "fill_mode": arguments.choice("fill_mode", fill_mode, arguments.FILL_MODES),
+        "fill_mode": arguments.fill_mode(fill_mode),
         "fill_value": arguments.number("fill_value", fill_value),
     }
 

@@ -1,13 +1,14 @@
 """Projective maps of the plane, one for each sample."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from keras import ops
 
-from keras_gpu_sources.backends.images import native
 from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor, is_known
 
 
@@ -62,6 +63,13 @@ class Homography:
         return all(map(_equals, self.entries[6:], (0, 0, 1)))
 
     @property
+    def may_be_invertible(self) -> bool:
+        """False if the entries that are known while tracing rule it out."""
+        # Numbers with no simple ratio stand in for the tensors.
+        m = [e if is_known(e) else math.sin(i * i + 1) for i, e in enumerate(self.entries)]
+        return _dot(m[:3], _adjugate(m)[::3]) != 0
+
+    @property
     def whole_shift(self) -> tuple[int, int] | None:
         """`(x, y)` if this is known to shift every sample by those whole pixels."""
         xx, xy, x, yx, yy, y = self.entries[:6]
@@ -70,9 +78,12 @@ class Homography:
             return int(x), int(y)
         return None
 
+    def __iter__(self) -> Iterator[tuple]:
+        """The rows."""
+        return (self.entries[i : i + 3] for i in (0, 3, 6))
+
     def __matmul__(self, other: "Homography") -> "Homography":
-        rows = [self.entries[i : i + 3] for i in (0, 3, 6)]
-        return Homography(tuple(_dot(row, other.entries[j::3]) for row in rows for j in range(3)))
+        return Homography(tuple(_dot(row, other.entries[j::3]) for row in self for j in range(3)))
 
     def where(self, chosen: Tensor, other: "Homography") -> "Homography":
         """This map for the `chosen` samples, and `other` for the rest."""
@@ -84,14 +95,8 @@ class Homography:
         )
 
     def inverse(self) -> "Homography":
-        m = self.entries
-
-        def cofactor(i: int, j: int) -> Scalar:
-            a, b, c, d = (m[(i + di) % 3 * 3 + (j + dj) % 3] for di in (1, 2) for dj in (1, 2))
-            return _dot((a, b), (d, -c))
-
-        adjugate = [cofactor(j, i) for i in range(3) for j in range(3)]
-        determinant = _dot(m[:3], adjugate[::3])
+        adjugate = _adjugate(self.entries)
+        determinant = _dot(self.entries[:3], adjugate[::3])
         entries = [_dot((entry,), (1 / determinant,)) for entry in adjugate]
         return Homography((*entries[:6], 0.0, 0.0, 1.0) if self.is_affine else tuple(entries))
 
@@ -140,6 +145,14 @@ class Homography:
         """Undo `split`."""
         stacked = native.materialize(stacked)
         return cls(tuple(stacked[:, i] if e is None else e for i, e in enumerate(known)))
+
+
+def _adjugate(m: Any) -> list[Scalar]:
+    def cofactor(i: int, j: int) -> Scalar:
+        a, b, c, d = (m[(i + di) % 3 * 3 + (j + dj) % 3] for di in (1, 2) for dj in (1, 2))
+        return _dot((a, b), (d, -c))
+
+    return [cofactor(j, i) for i in range(3) for j in range(3)]
 
 
 def _equals(value: Scalar, number: float) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_gpu_sources.backends.images import native
+from keras_gpu_sources.ops.native import native
+from keras_gpu_sources.ops.native.interface import Scalar, Tensor
 
-Tensor = Any
-Scalar = Any  # a Python number if it is known while tracing; else a tensor, maybe one a sample
+Size = tuple[Scalar, ...]  # one entry for each spatial axis: height and width
 
 
 def dtype_of(x: Tensor) -> str:
@@ -22,6 +22,13 @@ def is_float(x: Tensor) -> bool:
 
 def is_known(value: Scalar) -> bool:
     return isinstance(value, int | float)
+
+
+def agree(a: Any, b: Any) -> bool:
+    """Whether two shapes can be equal."""
+    return len(a) == len(b) and all(
+        x == y or not (isinstance(x, int) and isinstance(y, int)) for x, y in zip(a, b, strict=True)
+    )
 
 
 def working_dtype(dtype: str) -> str:
@@ -71,28 +78,33 @@ def span(x: Tensor, axis: int, start: Scalar, length: Scalar) -> Tensor:
     return x[(slice(None),) * axis + (slice(start, start + length),)]
 
 
-def check_image_shape(shape: Any) -> None:
-    if len(shape) not in (3, 4):
+def check_rank(shape: Any, spatial_axes: int = 2) -> None:
+    if len(shape) - spatial_axes not in (1, 2):
         raise ValueError(
-            "Images must have a channel axis: rank 3 for one image, or rank 4 for a batch. "
-            f"Received: images.shape={tuple(shape)}"
+            f"Images must have a channel axis: rank {spatial_axes + 1} for one image, or rank "
+            f"{spatial_axes + 2} for a batch. Received: images.shape={tuple(shape)}"
         )
 
 
-def to_batch(images: Tensor, data_format: str) -> Tensor:
-    """One image or a batch, in either layout, as `(batch, height, width, channels)`."""
-    check_image_shape(images.shape)
-    if len(images.shape) == 3:
+def spatial_slice(data_format: str, spatial_axes: int = 2) -> slice:
+    """Where the height and width are in the shape of an image or a batch."""
+    first = data_format == "channels_first"
+    return slice(-spatial_axes, None) if first else slice(-spatial_axes - 1, -1)
+
+
+def to_batch(images: Tensor, data_format: str, spatial_axes: int = 2) -> Tensor:
+    """One image or a batch, in either layout, as `(batch, *size, channels)`."""
+    check_rank(images.shape, spatial_axes)
+    if len(images.shape) == spatial_axes + 1:
         images = images[None]
-    return native.transpose(images, (0, 2, 3, 1)) if data_format == "channels_first" else images
+    if data_format == "channels_first":
+        images = native.transpose(images, (0, *range(2, spatial_axes + 2), 1))
+    return images
 
 
 def from_batch(images: Tensor, data_format: str, batched: bool) -> Tensor:
     """Undo `to_batch`."""
     if data_format == "channels_first":
-        images = native.transpose(images, (0, 3, 1, 2))
+        last = len(images.shape) - 1
+        images = native.transpose(images, (0, last, *range(1, last)))
     return images if batched else images[0]
-
-
-def reshape(x: Tensor, shape: tuple) -> Tensor:
-    return native.reshape(x, tuple(shape))

@@ -1,17 +1,20 @@
 """Resampling: reading an image at computed positions."""
 
+import functools
+
 from keras import ops
 
-from keras_gpu_sources.backends.images import native
 from keras_gpu_sources.ops import borders, tensors
 from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.tensors import Scalar, Tensor
+from keras_gpu_sources.ops.native import native
+from keras_gpu_sources.ops.native.interface import PairReader
+from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 
 def warp(
     images: Tensor,
     matrix: Homography,
-    size: tuple[Scalar, Scalar],
+    size: Size,
     *,
     interpolation: str,
     fill_mode: str,
@@ -19,7 +22,7 @@ def warp(
 ) -> Tensor:
     """Resample each image through its matrix to `size`. Nearest interpolation takes any dtype."""
     shift = matrix.whole_shift
-    if shift is not None:  # only a crop's centre window is known while tracing, and it fits
+    if shift is not None and _window_fits(shift[::-1], size, images.shape[1:3]):
         return images[:, shift[1] : shift[1] + size[0], shift[0] : shift[0] + size[1]]
 
     def by_gathers(x: Tensor) -> Tensor:
@@ -34,12 +37,12 @@ def warp(
             fill_value=fill_value,
         )
 
-    if interpolation == "bilinear" and not native.fuses():
+    if interpolation == "bilinear":
         return native.warp_bilinear(images, matrix, size, fill_mode, fill_value, by_gathers)
     return by_gathers(images)
 
 
-@native.kernel
+@native.compiled
 def sample_at(
     images: Tensor, x: Tensor, y: Tensor, *, interpolation: str, fill_mode: str, fill_value: float
 ) -> Tensor:
@@ -50,7 +53,7 @@ def sample_at(
             "A batch to resample must have fewer than 2**31 pixels. Use smaller batches. "
             f"Received: images.shape={tuple(images.shape)}"
         )
-    pixels = tensors.reshape(images, (batch * height * width, channels))
+    pixels = native.reshape(images, (batch * height * width, channels))
     stride = native.to_index(width)
     first_row = native.indices(batch)[:, None, None] * native.to_index(height)
 
@@ -75,21 +78,28 @@ def sample_at(
     def blend_row(start: Tensor) -> Tensor:
         return blend(native.take(pixels, start), native.take(pixels, start + to_right), across)
 
-    def blend_row_by_pairs(start: Tensor) -> Tensor:
+    def blend_row_by_pairs(read_pairs: PairReader, start: Tensor) -> Tensor:
         # In the last column the pair starts one pixel earlier, and its second has the whole share.
         back = 1 - to_right
-        first, second = native.take_pairs(pixels, start - back)
+        first, second = read_pairs(start - back)
         share = native.cast(across + native.cast(back, "float32"), images.dtype)[..., None]
         return first * (1 - share) + second * share  # unlike `blend`, exact at a share of 1
 
     adjacent = fill_mode != "wrap" and tensors.is_known(width) and width > 1
-    read = blend_row_by_pairs if adjacent and native.takes_pairs(pixels) else blend_row
+    reader = native.pair_reader(pixels) if adjacent else None
+    read = functools.partial(blend_row_by_pairs, reader) if reader else blend_row
     values = blend(read(corner), read(corner + to_bottom * stride), down)
     if fill_mode == "constant":
         # The edge pixels were read in place of the fill, so they give up its share.
         inside = _share_inside(y, height) * _share_inside(x, width)
         values = blend(values, fill_value, 1 - inside)
     return native.materialize(values)
+
+
+def _window_fits(start: tuple, size: tuple, limits: tuple) -> bool:
+    if not all(map(tensors.is_known, (*size, *limits))):
+        return not any(start)  # a size that is not known is the image's own
+    return all(0 <= at <= limit - n for at, n, limit in zip(start, size, limits, strict=True))
 
 
 def _neighbors(position: Tensor, size: Scalar, fill_mode: str) -> tuple[Tensor, Tensor, Tensor]:
@@ -110,7 +120,7 @@ def _share_inside(position: Tensor, size: Scalar) -> Tensor:
     return native.clip(distance + 0.5, 0.0, 1.0)
 
 
-@native.kernel
+@native.compiled
 def _warp_by_gathers(
     images: Tensor,
     stacked: Tensor,

@@ -5,6 +5,7 @@ import numpy as np
 from scipy import ndimage
 
 import keras_gpu_sources as kgs
+from tests.layers.own_layers import RandomHaze, RandomSlide
 
 BACKEND = keras.config.backend()
 # Nearly every test uses this shape, so that JAX compiles each operation once.
@@ -40,6 +41,7 @@ PIXEL = {
     "RandomPosterization": {"factor": (1, 6)},
     "Solarization": {"addition_factor": 0.2, "threshold_factor": 0.8},
     "RandomErasing": {"factor": ALWAYS, "scale": (0.1, 0.4)},
+    "RandomHaze": {"percent": 30},
 }
 GEOMETRIC = {
     "RandomFlip": {},
@@ -51,17 +53,19 @@ GEOMETRIC = {
     "RandomResizedCrop": {"height": 6, "width": 8, "scale": (0.3, 0.9)},
     "RandomPerspective": {"factor": ALWAYS},
     "RandomElasticTransform": {"factor": ALWAYS, "scale": (0.5, 1.0)},
+    "RandomSlide": {"pixels": 2},
 }
 MIXING = {"MixUp": {"alpha": 2.0}, "CutMix": {"factor": ALWAYS}}
 RANDOM = {**PIXEL, **GEOMETRIC, **MIXING, "RandAugment": {"num_ops": 1, "factor": (0.2, 0.4)}}
 EVERY = {**FIXED, **RANDOM}
+OWN = {"RandomHaze": RandomHaze, "RandomSlide": RandomSlide}
 CROPS = ("RandomCrop", "RandomResizedCrop")
 RGB_ONLY = ("RandomSaturation", "RandomHue", "RandomColorJitter", "RandomGrayscale")
 
 
 def make(name, /, **overrides):
     seed = {"seed": 7} if name in RANDOM else {}
-    return getattr(kgs.layers, name)(**{**EVERY[name], **seed, **overrides})
+    return (OWN.get(name) or getattr(kgs.layers, name))(**{**EVERY[name], **seed, **overrides})
 
 
 def noise(*shape, seed=0):

@@ -14,6 +14,7 @@ from tests.layers.helpers import (
     CROPS,
     EVERY,
     MIXING,
+    OWN,
     RANDOM,
     RGB_ONLY,
     copies,
@@ -36,8 +37,9 @@ def outcomes(layer):
 
 
 def test_the_examples_cover_every_layer():
-    assert sorted([*EVERY, "Pipeline"]) == sorted(kgs.layers.__all__)
-    assert set(kgs.layers.__all__) - set(NAMESAKES) == {
+    layers = set(kgs.layers.__all__) - {"PixelLayer", "GeometricLayer"}
+    assert {*EVERY, "Pipeline"} - set(OWN) == layers
+    assert layers - set(NAMESAKES) == {
         "Filter2D",
         "GaussianBlur",
         "RandomResizedCrop",
@@ -153,7 +155,11 @@ def test_the_config_rebuilds_the_layer_and_the_symbolic_shapes_are_right(name):
 @pytest.mark.once
 @pytest.mark.parametrize("name", EVERY)
 def test_a_bad_value_of_any_argument_is_refused_under_its_name(name):
-    names = inspect.signature(getattr(kgs.layers, name).__init__).parameters.keys()
+    # A user's layer checks its own arguments, and its base the others.
+    names = inspect.signature(type(make(name)).__base__ if name in OWN else type(make(name)))
+    names = {*names.parameters, *(["seed", "p"] if name in OWN else [])}
+    if name == "RandomSlide":
+        names |= {"fill_mode", "interpolation", "fill_value"}
     for argument in {*names, "bounding_box_format", "data_format"} - {"self", "kwargs", "name"}:
         bad = ["nonsense", math.nan, (1, 2, "3")]
         if argument not in ("seed", "fill_value", "value_range"):

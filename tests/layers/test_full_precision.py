@@ -12,7 +12,7 @@ import pytest
 from scipy import ndimage
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.backends.images import native
+from keras_gpu_sources.ops.native import native
 from tests.layers.helpers import BACKEND, VARIANTS, both_ways, make, noise, numpy
 
 

@@ -159,6 +159,7 @@ import sys, keras, numpy as np, keras_gpu_sources.layers
 folder = sys.argv[1]
 unwanted = {"numba", "torch", "tensorflow"} - {keras.config.backend()}
 assert not unwanted & set(sys.modules), unwanted & set(sys.modules)
+import tests.layers.own_layers
 model = keras.saving.load_model(f"{folder}/model.keras")
 results = model(np.load(f"{folder}/x.npy"), training=True)
 np.savez(f"{folder}/results.npz", **{k: keras.ops.convert_to_numpy(v) for k, v in results.items()})

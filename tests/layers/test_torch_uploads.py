@@ -8,7 +8,7 @@ import pytest
 from scipy import ndimage
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.backends.images import native
+from keras_gpu_sources.ops.native import native
 from tests.layers.helpers import BACKEND, VARIANTS, noise, numpy
 
 if BACKEND != "torch":

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.keras_internals import layer_context
+from keras_gpu_sources.keras_internals import layer_context, layer_kinds
 from tests.layers.helpers import BACKEND, numpy
 
 pytestmark = pytest.mark.colab
@@ -166,4 +166,6 @@ def test_keras_still_keeps_its_call_context_where_it_is_looked_for():
     probe = Probe()
     probe(X)
     assert probe.is_entry
-    assert layer_context.is_keras_image_layer(keras.layers.RandomFlip())
+    assert layer_kinds.is_keras_image_layer(keras.layers.RandomFlip())
+    assert layer_kinds.is_keras_tensor_layer(keras.layers.ZeroPadding2D())
+    assert len(layer_kinds.seed_states(keras.layers.Dropout(0.5))) == 1

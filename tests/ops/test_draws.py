@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from keras_gpu_sources.ops import distributions
 from keras_gpu_sources.ops.draws import Draws
 from tests.layers.helpers import numpy
 
@@ -23,7 +24,7 @@ def test_every_backend_gives_the_numbers_of_the_definition():
 
     first, second = (mix((word * 0x2C1B3C6D + 3 + 0x9E3779B9) % 2**32) for word in (2**31 - 1, 5))
     expected = [((mix(mix((i + first) % 2**32) ^ second) >> 9) + 0.5) / 2**23 for i in range(6)]
-    assert numpy(draws(2**31 - 1, 5, 3, batch=2).field(3)).ravel().tolist() == expected
+    assert numpy(draws(2**31 - 1, 5, 3, batch=2).uniform(shape=3)).ravel().tolist() == expected
 
 
 def test_draws_are_uniform_and_independent_across_columns_steps_seeds_and_salts():
@@ -43,7 +44,7 @@ def test_normal_numbers():
 
 @pytest.mark.parametrize("alpha", [0.05, 0.2, 1.0, 8.0])
 def test_beta_numbers(alpha):
-    numbers = numpy(draws().beta(alpha))
+    numbers = numpy(distributions.beta(draws(), alpha))
     # float32 cannot tell the numbers next to 1 apart, so the comparison stays off the ends.
     points = np.linspace(0.001, 0.999, 50)
     found = (numbers[:, None] <= points).mean(axis=0)

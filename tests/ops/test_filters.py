@@ -4,7 +4,7 @@ import pytest
 from scipy import ndimage
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.backends.images import native
+from keras_gpu_sources.ops.native import native
 from tests.layers.helpers import BACKEND, SCIPY_MODES, both_ways, dtype, noise, numpy
 
 BOUND = 1e-3  # on a scale of 0 to 255

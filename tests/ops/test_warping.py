@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.backends.images import native
 from keras_gpu_sources.ops.homography import Homography
+from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.warping import warp
 from tests.layers.helpers import BACKEND, SCIPY_MODES, both_ways, compiled, noise, numpy, scipy_warp
 
@@ -108,7 +108,7 @@ def test_samples_that_p_passes_over_are_exact_in_compiled_code_too(mode):
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="the others have one way")
 def test_the_warp_that_tensorflow_would_compile_for_a_gpu_equals_scipy_too(monkeypatch):
-    monkeypatch.setattr(native, "takes_pairs", lambda pixels: False)
+    monkeypatch.setattr(native, "pair_reader", lambda pixels: None)
     x = noise(6, 9, 13, 3)
     layer = kgs.layers.RandomTranslation((0.3, 0.3), (-0.1, -0.1))
     expected = [scipy_warp(image, [[1, 0, 1.3], [0, 1, -2.7], [0, 0, 1]]) for image in x]

@@ -1,0 +1,199 @@
+"""A layer's input taken apart: images, and the targets that must follow them."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_gpu_sources.layers import data_dict
+from keras_gpu_sources.layers.data_dict import BOXES, KEYPOINTS, LABELS, MASKS, WEIGHTS
+from keras_gpu_sources.ops import boxes, tensors
+from keras_gpu_sources.ops.native import native
+from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
+
+
+def cast_images(images: Tensor, dtype: str) -> Tensor:
+    if dtype == "uint8" and tensors.is_float(images):
+        images = native.clip(ops.round(images), 0.0, 255.0)
+    return native.cast(images, dtype)
+
+
+class Bundle:
+    """Images as `(batch, *size, channels)` in full precision, with their targets.
+
+    Each `update_*` method shows one kind of target to a function in a standard form, and stores
+    the result in the form in which it came. Update the targets first, and then `images`.
+    """
+
+    def __init__(
+        self, inputs: Any, spatial_axes: int, data_format: str, dtype: str, box_format: str | None
+    ) -> None:
+        images = data_dict.images_of(inputs, spatial_axes)
+        self.batched = len(images.shape) == spatial_axes + 2
+        images = tensors.to_batch(images, data_format, spatial_axes)
+        self.images = native.cast(images, tensors.working_dtype(dtype))
+        self._spatial_axes = spatial_axes
+        self._entries = dict(inputs) if isinstance(inputs, Mapping) else None
+        self._data_format = data_format
+        self._dtype = dtype
+        self._box_format = box_format
+
+    @property
+    def count(self) -> Scalar:
+        return ops.shape(self.images)[0]
+
+    @property
+    def size(self) -> Size:
+        return ops.shape(self.images)[1:-1]
+
+    def has(self, key: str) -> bool:
+        return self._entries is not None and self._entries.get(key) is not None
+
+    def pack(self) -> Any:
+        """The layer's output."""
+        images = tensors.from_batch(self.images, self._data_format, self.batched)
+        return data_dict.with_images(self._entries, cast_images(images, self._dtype))
+
+    def update_labels(self, function: Callable[[Tensor], Tensor]) -> None:
+        self._update(LABELS, function)
+
+    def update_masks(self, function: Callable[[Tensor], Tensor]) -> None:
+        """`function` sees `(batch, height, width, channels)`."""
+        self._update(MASKS, lambda mask: self._update_map(MASKS, mask, function))
+
+    def update_weights(self, by_sample: Callable | None, by_pixel: Callable) -> None:
+        """Weights with a height and a width are shown like masks, and others like labels."""
+
+        def update(weights: Tensor) -> Tensor:
+            if len(weights.shape) > self._spatial_axes:
+                return self._update_map(WEIGHTS, weights, by_pixel)
+            return by_sample(weights) if by_sample else weights
+
+        self._update(WEIGHTS, update)
+
+    def update_keypoints(self, function: Callable[[Tensor, Tensor], tuple]) -> None:
+        """`function` maps x and y, each `(batch, n)`."""
+
+        def update(points: Tensor) -> Tensor:
+            points = _coordinates(KEYPOINTS, points, 2)
+            return ops.stack(function(points[..., 0], points[..., 1]), axis=-1)
+
+        self._update(KEYPOINTS, update)
+
+    def update_box_dicts(self, function: Callable[[dict], dict]) -> None:
+        """`function` sees a dict of dense tensors, each `(batch, n, ...)`."""
+
+        def update(entry: Mapping) -> dict:
+            entry = {key: self._add_batch(BOXES, _dense(key, v)) for key, v in entry.items()}
+            entry["boxes"] = _coordinates("boxes", entry["boxes"], 4)
+            if tensors.dtype_of(entry["labels"]).startswith(("uint", "bool")):
+                raise ValueError(
+                    "Padding and boxes that leave the image have the label -1, so cast box labels "
+                    f"to int32. Received: labels.dtype={tensors.dtype_of(entry['labels'])}"
+                )
+            if not tensors.agree(entry["labels"].shape[:2], entry["boxes"].shape[:2]):
+                raise ValueError(
+                    f"Each box needs a label. Received: boxes.shape={tuple(entry['boxes'].shape)}, "
+                    f"labels.shape={tuple(entry['labels'].shape)}"
+                )
+            return {key: v if self.batched else v[0] for key, v in function(entry).items()}
+
+        if self._entries is not None and self.has(BOXES):
+            self._entries[BOXES] = data_dict.map_box_dicts(update, self._entries[BOXES])
+
+    def update_boxes(self, function: Callable, output_size: Size) -> None:
+        """`function` maps box edges in pixels to new ones, and says which are still in view."""
+        before, after = (tuple(map(tensors.as_float, size)) for size in (self.size, output_size))
+
+        def update(entry: dict) -> dict:
+            labels = entry["labels"]
+            if self._box_format is None:
+                raise ValueError(
+                    "To move boxes, the layer or its Pipeline needs their format, such as "
+                    '`bounding_box_format="xyxy"`. Received: bounding_box_format=None'
+                )
+            edges, visible = function(boxes.to_edges(entry["boxes"], self._box_format, before))
+            moved = boxes.from_edges(edges, self._box_format, after)
+            moved = tensors.fill_where(~visible[..., None], 0.0, moved)
+            flat = len(labels.shape) == 2
+            padding = native.cast(labels if flat else labels[..., 0], "float32") < 0
+            gone = ~(visible | padding)
+            return {
+                **entry,
+                "boxes": native.where(padding[..., None], entry["boxes"], moved),
+                "labels": tensors.fill_where(gone if flat else gone[..., None], -1, labels),
+            }
+
+        self.update_box_dicts(update)
+
+    def refuse_spatial_labels(self) -> None:
+        """Labels stay where they are, so masks or boxes given as labels would go silently wrong."""
+        labels = self._entries.get(LABELS) if self._entries else None
+        size = tuple(self.images.shape[1:-1])
+        for leaf in keras.tree.flatten(labels):
+            shape = () if leaf is None else tuple(leaf.shape)[self.batched :]
+            if size in (shape[: len(size)], shape[-len(size) :]):
+                raise ValueError(
+                    f'These "{LABELS}" have the height and width of the images, but labels are not '
+                    f'moved. Give them as "{MASKS}" (in `Augmented`, `targets="{MASKS}"`). '
+                    f"Received: labels.shape={tuple(leaf.shape)}"
+                )
+
+    def _update(self, key: str, function: Callable) -> None:
+        def update(leaf: Tensor) -> Tensor:
+            if leaf is None:
+                return None
+            result = function(self._add_batch(key, leaf))
+            return result if self.batched else result[0]
+
+        if self._entries is not None and self.has(key):
+            self._entries[key] = keras.tree.map_structure(update, self._entries[key])
+
+    def _add_batch(self, key: str, leaf: Tensor) -> Tensor:
+        leaf = leaf if self.batched else leaf[None]
+        if not tensors.agree(leaf.shape[:1], self.images.shape[:1]):
+            raise ValueError(
+                f'"{key}" must have one entry for each of the {self.images.shape[0]} images. '
+                f"Received: shape={tuple(leaf.shape)}"
+            )
+        return leaf
+
+    def _update_map(self, key: str, leaf: Tensor, function: Callable) -> Tensor:
+        flat = len(leaf.shape) == self._spatial_axes + 1
+        standard = leaf[..., None] if flat else leaf
+        if len(leaf.shape) == self._spatial_axes + 2:
+            standard = tensors.to_batch(leaf, self._data_format, self._spatial_axes)
+        if not tensors.agree(standard.shape[1:-1], self.images.shape[1:-1]):
+            raise ValueError(
+                f'"{key}" must have the height and width of the images, '
+                f"{tuple(self.images.shape[1:-1])}, with or without a channel axis. Resize them "
+                f"after the augmentation. Received: shape={tuple(leaf.shape)}"
+            )
+        result = function(standard)
+        return result[..., 0] if flat else tensors.from_batch(result, self._data_format, True)
+
+
+def _dense(key: str, value: Tensor) -> Tensor:
+    """Pad one of TensorFlow's ragged tensors, as Keras does."""
+    if hasattr(value, "ragged_rank"):
+        shape = [None] * (len(value.shape) - 1) + [4] if key == "boxes" else None
+        return value.to_tensor(default_value=-1 if key == "labels" else 0, shape=shape)
+    return value
+
+
+def _coordinates(name: str, value: Tensor, columns: int) -> Tensor:
+    if len(value.shape) != 3 or value.shape[-1] not in (columns, None):
+        raise ValueError(
+            f'"{name}" must have shape (batch, n, {columns}), with no batch axis for one image. '
+            f"Received: shape={tuple(value.shape)}"
+        )
+    if tensors.dtype_of(value) in ("float16", "bfloat16"):
+        warnings.warn(
+            f'"{name}" arrived as {tensors.dtype_of(value)}, which has already rounded them. Under '
+            "mixed precision Keras's own layers and `Sequential` cast all their inputs. Use "
+            '`kgs.layers.Pipeline`, or give those `dtype="float32"`.',
+            stacklevel=2,
+        )
+    return native.cast(value, "float32")

@@ -1,0 +1,1 @@
+"""Layers that change the values of pixels, and move none."""

@@ -1,0 +1,45 @@
+"""The RandomBrightness layer."""
+
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class RandomBrightness(PixelLayer):
+    """Adds a random amount to each image.
+
+    Args:
+        factor: The range of the amount, within -1 (black) to 1 (white). One number is the range
+            from its negative to it.
+        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        seed: Fixes the draws.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> layer = kgs.layers.RandomBrightness(0.2)
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    def __init__(
+        self,
+        factor: float | Range,
+        value_range: Range = (0, 255),
+        seed: int | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(seed=seed, p=p, **kwargs)
+        self.factor = arguments.range_about_zero("factor", factor)
+        self.value_range = arguments.value_range(value_range)
+
+    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+        return color.adjust_brightness(images, draws.uniform(*self.factor), self.value_range)

@@ -1,0 +1,46 @@
+"""The RandomContrast layer."""
+
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class RandomContrast(PixelLayer):
+    """Scales each channel's distance from its mean.
+
+    Args:
+        factor: `(lower, upper)`, each from 0 to 1: the gain is drawn from `1 - lower` to `1 +
+            upper`. One number stands for both.
+        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        seed: Fixes the draws.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> layer = kgs.layers.RandomContrast(0.2)
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    def __init__(
+        self,
+        factor: float | Range,
+        value_range: Range = (0, 255),
+        seed: int | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(seed=seed, p=p, **kwargs)
+        self.factor = arguments.pair("factor", factor, 0.0, 1.0)
+        self.value_range = arguments.value_range(value_range)
+
+    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+        gain = draws.uniform(1 - self.factor[0], 1 + self.factor[1])
+        return color.adjust_contrast(images, gain, self.value_range)

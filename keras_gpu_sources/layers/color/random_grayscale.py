@@ -1,0 +1,47 @@
+"""The RandomGrayscale layer."""
+
+from typing import Any
+
+from keras import ops
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class RandomGrayscale(PixelLayer):
+    """Turns some RGB images grey. They keep their three channels.
+
+    Args:
+        factor: The chance that an image turns grey.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        seed: Fixes the draws.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> layer = kgs.layers.RandomGrayscale(0.2)
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    factor_is_chance = True
+    needs_rgb = True
+
+    def __init__(
+        self,
+        factor: float = 0.5,
+        data_format: str | None = None,
+        seed: int | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
+        self.factor = arguments.number("factor", factor, 0.0, 1.0)
+
+    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+        return color.luma(images) + ops.zeros((3,), images.dtype)

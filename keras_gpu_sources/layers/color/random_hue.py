@@ -1,0 +1,50 @@
+"""The RandomHue layer."""
+
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.ops import color, distributions
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class RandomHue(PixelLayer):
+    """Turns the HSV hue of each RGB image, in either direction.
+
+    Args:
+        factor: The range of the turn, within 0 to 1, where 1 is half of the colour wheel. One
+            number is the range from 0 to it.
+        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        seed: Fixes the draws.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> layer = kgs.layers.RandomHue(0.1)
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    needs_rgb = True
+
+    def __init__(
+        self,
+        factor: float | Range,
+        value_range: Range = (0, 255),
+        data_format: str | None = None,
+        seed: int | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
+        self.factor = arguments.range_from_zero("factor", factor)
+        self.value_range = arguments.value_range(value_range)
+
+    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+        turns = distributions.sign(draws) * draws.uniform(*self.factor) / 2
+        return color.adjust_hue(images, turns, self.value_range)

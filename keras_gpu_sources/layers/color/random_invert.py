@@ -1,0 +1,50 @@
+"""The RandomInvert layer."""
+
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class RandomInvert(PixelLayer):
+    """Turns some images into their negatives.
+
+    Args:
+        factor: The range from which each sample's chance of a change is drawn, within 0 to 1. One
+            number is the range from 0 to it, so the default changes half of the samples and `(1,
+            1)` all.
+        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        seed: Fixes the draws.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> layer = kgs.layers.RandomInvert((0.2, 0.2))
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    factor_is_chance = True
+
+    def __init__(
+        self,
+        factor: float | Range = 1.0,
+        value_range: Range = (0, 255),
+        seed: int | None = None,
+        data_format: str | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(seed=seed, data_format=data_format, p=p, **kwargs)
+        self.factor = arguments.range_from_zero("factor", factor)
+        self.value_range = arguments.value_range(value_range)
+
+    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+        return color.invert(images, self.value_range)

@@ -1,0 +1,51 @@
+"""The Solarization layer."""
+
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class Solarization(PixelLayer):
+    """Brightens each image, then inverts the pixels at or above a threshold.
+
+    Args:
+        addition_factor: The range of what is added, as a share of `value_range`. One number is the
+            range from 0 to it.
+        threshold_factor: The range of the threshold, as a share of `value_range`. One number is the
+            range from 0 to it.
+        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        seed: Fixes the draws.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> layer = kgs.layers.Solarization(threshold_factor=(0.5, 0.5), p=0.2)
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    def __init__(
+        self,
+        addition_factor: float | Range = 0.0,
+        threshold_factor: float | Range = 0.0,
+        value_range: Range = (0, 255),
+        seed: int | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(seed=seed, p=p, **kwargs)
+        self.addition_factor = arguments.range_from_zero("addition_factor", addition_factor)
+        self.threshold_factor = arguments.range_from_zero("threshold_factor", threshold_factor)
+        self.value_range = arguments.value_range(value_range)
+
+    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+        addition = draws.uniform(*self.addition_factor)
+        threshold = draws.uniform(*self.threshold_factor)
+        return color.solarize(images, addition, threshold, self.value_range)

@@ -1,0 +1,61 @@
+"""The dict of images and targets that a layer takes in place of bare images."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+
+from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.ops.tensors import Tensor
+
+IMAGES = "images"
+LABELS = "labels"
+MASKS = "segmentation_masks"
+BOXES = "bounding_boxes"
+KEYPOINTS = "keypoints"
+WEIGHTS = "sample_weights"
+TARGETS = (LABELS, MASKS, BOXES, KEYPOINTS)
+
+# Other keys ride along unchanged. Under one of these, that would part targets from their images.
+_MEANT = {
+    **dict.fromkeys(("label",), LABELS),
+    **dict.fromkeys(("mask", "masks", "segmentation_mask", "segmentation"), MASKS),
+    **dict.fromkeys(("box", "boxes", "bbox", "bboxes", "bounding_box"), BOXES),
+    **dict.fromkeys(("keypoint", "key_points", "landmarks"), KEYPOINTS),
+    **dict.fromkeys(("sample_weight",), WEIGHTS),
+}
+
+
+def images_of(inputs: Any, spatial_axes: int = 2) -> Tensor:
+    """The images in a layer's input, which is checked on the way."""
+    if isinstance(inputs, Mapping):
+        if IMAGES not in inputs:
+            raise ValueError(f'A dict input needs the key "images". Received: keys={list(inputs)}')
+        for key in inputs:
+            if key in _MEANT:
+                raise ValueError(
+                    f'Nothing under "{key}" would follow the images. Name it "{_MEANT[key]}". '
+                    f"Received: keys={list(inputs)}"
+                )
+        inputs = inputs[IMAGES]
+    if keras.tree.is_nested(inputs):
+        raise ValueError(
+            'Give one tensor of images, or a dict such as {"images": x, "labels": y}. '
+            f"Received: a {type(inputs).__name__} of {len(inputs)}"
+        )
+    tensors.check_rank(inputs.shape, spatial_axes)
+    return inputs
+
+
+def with_images(inputs: Any, images: Tensor) -> Any:
+    return {**inputs, IMAGES: images} if isinstance(inputs, Mapping) else images
+
+
+def map_box_dicts(function: Callable, value: Any) -> Any:
+    """Apply `function` to one `{"boxes": ..., "labels": ...}`, or to each in a list."""
+    if isinstance(value, list | tuple) and all(isinstance(item, Mapping) for item in value):
+        return [map_box_dicts(function, item) for item in value]
+    if not isinstance(value, Mapping) or "boxes" not in value or "labels" not in value:
+        found = list(value) if isinstance(value, Mapping) else type(value).__name__
+        raise ValueError(f'Boxes come as {{"boxes": ..., "labels": ...}}. Received: {found}')
+    return function(value)

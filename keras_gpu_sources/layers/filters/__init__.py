@@ -1,0 +1,1 @@
+"""Layers that blend each pixel with its neighbours."""

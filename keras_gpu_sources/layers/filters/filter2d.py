@@ -1,0 +1,51 @@
+"""The Filter2D layer."""
+
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.layers.base import ImageLayer, register
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.ops import filters
+
+
+@register
+class Filter2D(ImageLayer):
+    """Slides a fixed kernel over each channel, in training and at inference.
+
+    This is `scipy.ndimage.correlate` on each channel.
+
+    Args:
+        kernel: `(height, width)`, as an array or nested lists. It is neither flipped nor
+            normalised, and its centre is at `(height // 2, width // 2)`.
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_value: What lies outside the image when `fill_mode="constant"`.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+
+    Example:
+        >>> layer = kgs.layers.Filter2D([[0, 1, 0], [1, -4, 1], [0, 1, 0]])
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    def __init__(
+        self,
+        kernel: Any,
+        fill_mode: str = "reflect",
+        *,
+        fill_value: float = 0.0,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format=data_format, **kwargs)
+        self.kernel = arguments.filter_kernel(kernel)
+        self.fill_mode = arguments.fill_mode(fill_mode)
+        self.fill_value = arguments.number("fill_value", fill_value)
+
+    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+        bundle.images = filters.filter2d(
+            bundle.images,
+            self.kernel,
+            self.fill_mode,
+            fill_value=self.fill_value,
+            data_format="channels_last",
+        )

@@ -1,0 +1,56 @@
+"""The GaussianBlur layer."""
+
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import ImageLayer, register
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.ops import filters
+
+
+@register
+class GaussianBlur(ImageLayer):
+    """Blurs every image alike, in training and at inference.
+
+    With the defaults this is `scipy.ndimage.gaussian_filter` over height and width.
+
+    Args:
+        sigma: In pixels: a number or a `(height, width)` pair. 0 leaves an axis as it is.
+        kernel_size: An odd number of taps, or a `(height, width)` pair. By default the kernel
+            reaches four sigmas.
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_value: What lies outside the image when `fill_mode="constant"`.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+
+    Example:
+        >>> layer = kgs.layers.GaussianBlur(sigma=2.0)
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    def __init__(
+        self,
+        sigma: float | Range,
+        kernel_size: int | tuple[int, int] | None = None,
+        fill_mode: str = "reflect",
+        *,
+        fill_value: float = 0.0,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format=data_format, **kwargs)
+        self.sigma = arguments.pair("sigma", sigma, 0.0)
+        self.kernel_size = None if kernel_size is None else arguments.kernel_size(kernel_size)
+        self.fill_mode = arguments.fill_mode(fill_mode)
+        self.fill_value = arguments.number("fill_value", fill_value)
+
+    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+        bundle.images = filters.gaussian_blur(
+            bundle.images,
+            tuple(self.sigma),
+            self.kernel_size,
+            self.fill_mode,
+            fill_value=self.fill_value,
+            data_format="channels_last",
+        )

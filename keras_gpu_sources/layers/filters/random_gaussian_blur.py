@@ -1,0 +1,87 @@
+"""The RandomGaussianBlur layer."""
+
+import math
+import warnings
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.ops import filters, tensors
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class RandomGaussianBlur(PixelLayer):
+    """Blurs each image by a sigma of its own, the same for both axes.
+
+    Args:
+        factor: The range from which each sample's chance of a change is drawn, within 0 to 1. One
+            number is the range from 0 to it, so the default changes half of the samples and `(1,
+            1)` all.
+        kernel_size: An odd number of taps, or a `(height, width)` pair. About six times the largest
+            sigma holds the whole gaussian.
+        sigma: The range of sigma, in pixels. One number is the range from 0 to it.
+        value_range: Accepted for Keras's sake. A blur never clips.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        seed: Fixes the draws.
+        p: The chance that a sample is changed.
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_value: What lies outside the image when `fill_mode="constant"`.
+
+    Example:
+        >>> layer = kgs.layers.RandomGaussianBlur((1, 1), kernel_size=13, sigma=(0.1, 2.0))
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    factor_is_chance = True
+
+    def __init__(
+        self,
+        factor: float | Range = 1.0,
+        kernel_size: int | tuple[int, int] = 3,
+        sigma: float | Range = 1.0,
+        value_range: Range = (0, 255),
+        data_format: str | None = None,
+        seed: int | None = None,
+        *,
+        p: float = 1.0,
+        fill_mode: str = "reflect",
+        fill_value: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
+        self.factor = arguments.range_from_zero("factor", factor)
+        self.kernel_size = arguments.kernel_size(kernel_size)
+        self.sigma = arguments.range_from_zero("sigma", sigma, math.inf)
+        self.value_range = arguments.value_range(value_range)
+        self.fill_mode = arguments.fill_mode(fill_mode)
+        self.fill_value = arguments.number("fill_value", fill_value)
+        # A size of 1 is the way to blur along one axis only.
+        radius = min([size // 2 for size in self.kernel_size if size > 1], default=0)
+        if self.sigma[1] > radius:
+            warnings.warn(
+                f"kernel_size={kernel_size} cuts off a gaussian of sigma={self.sigma[1]:g}, which "
+                f"weakens the blur. Use kernel_size={2 * math.ceil(3 * self.sigma[1]) + 1}.",
+                stacklevel=2,
+            )
+
+    def transform(self, images: Tensor, draws: Draws, changed: Tensor | None = None) -> Tensor:
+        sigma = draws.uniform(*self.sigma)
+        if changed is not None:
+            sigma = tensors.fill_where(~changed, 0.0, sigma)
+        taps = [filters.gaussian_taps(sigma, size) for size in self.kernel_size]
+        return filters.correlate_separable(
+            images, *taps, fill_mode=self.fill_mode, fill_value=self.fill_value
+        )
+
+    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+        if type(self).transform is RandomGaussianBlur.transform:
+            # Sigma 0 is exactly the identity, which saves the pass that would pick the samples.
+            bundle.images = self.transform(bundle.images, *self.start_draws(bundle.count))
+        else:
+            super().update_bundle(bundle, training)

@@ -1,0 +1,1 @@
+"""Layers that move pixels, and the targets with them."""

@@ -1,0 +1,92 @@
+"""The RandomElasticTransform layer."""
+
+import math
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.geometry import moving
+from keras_gpu_sources.layers.geometry.base import ResamplingLayer
+from keras_gpu_sources.ops import tensors, warping
+from keras_gpu_sources.ops.elastic import ElasticField
+from keras_gpu_sources.ops.tensors import Tensor
+
+# Keras's smoothness and strength, as shares of the image's side at `scale=1`.
+_SIGMA = 0.05
+_DEVIATION = 0.1 / (2 * math.sqrt(math.pi))
+_PER_SIDE = 16
+
+
+@register
+class RandomElasticTransform(ResamplingLayer):
+    """Bends some images by a smooth random displacement.
+
+    Args:
+        factor: The range from which each sample's chance of a change is drawn, within 0 to 1. One
+            number is the range from 0 to it, so the default changes half of the samples and `(1,
+            1)` all.
+        scale: The range of the strength, within 0 to 1. At 1 a pixel typically moves by 3% of the
+            shorter side along each axis. One number is the range from 0 to it.
+        interpolation: "bilinear" or "nearest". Masks always take the nearest pixel.
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_value: What lies outside the image when `fill_mode="constant"`. Masks get the keyword
+            `mask_fill_value`, 0 by default.
+        value_range: Accepted for Keras's sake. A warp never clips.
+        seed: Fixes the draws.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> layer = kgs.layers.RandomElasticTransform((1, 1), scale=(0.5, 1.0))
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    factor_is_chance = True
+
+    def __init__(
+        self,
+        factor: float | Range = 1.0,
+        scale: float | Range = 1.0,
+        interpolation: str = "bilinear",
+        fill_mode: str = "reflect",
+        fill_value: float = 0.0,
+        value_range: Range = (0, 255),
+        seed: int | None = None,
+        data_format: str | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            interpolation=interpolation,
+            fill_mode=fill_mode,
+            fill_value=fill_value,
+            seed=seed,
+            data_format=data_format,
+            p=p,
+            **kwargs,
+        )
+        self.factor = arguments.range_from_zero("factor", factor)
+        self.scale = arguments.range_from_zero("scale", scale)
+        self.value_range = arguments.value_range(value_range)
+
+    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+        draws, changed = self.start_draws(bundle.count)
+        length = draws.uniform(*self.scale) * tensors.minimum(*map(tensors.as_float, bundle.size))
+        if changed is not None:
+            length = tensors.fill_where(~changed, 0.0, length)
+        field = ElasticField.draw(draws, _SIGMA * length, _DEVIATION * length)
+        x, y = field.grid(*bundle.size)
+
+        def resample(images: Tensor, **options: Any) -> Tensor:
+            return warping.sample_at(images, x, y, **options)
+
+        def forward(x: Tensor, y: Tensor) -> tuple:
+            return (*field.find(x, y), 1.0)
+
+        fill, interpolation = self.outside_fill, self.interpolation
+        assert fill and interpolation
+        moving.move(bundle, resample, forward, field, bundle.size, fill, interpolation, _PER_SIDE)

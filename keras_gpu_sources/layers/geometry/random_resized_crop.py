@@ -1,0 +1,76 @@
+"""The RandomResizedCrop layer."""
+
+from typing import Any
+
+from keras import ops
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.geometry.base import CropLayer
+from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.homography import Homography
+from keras_gpu_sources.ops.tensors import Scalar
+
+
+@register
+class RandomResizedCrop(CropLayer):
+    """Cuts a window of random area and shape from each image, and resizes it.
+
+    This is the crop of Inception and SimCLR. At inference it resizes the largest centred window
+    that has the output's shape. There is no antialiasing.
+
+    Args:
+        height: The output's height.
+        width: The output's width.
+        scale: The range of the window's share of the image's area.
+        ratio: The range of the window's width over its height, drawn on a log scale.
+        interpolation: "bilinear" or "nearest". Masks always take the nearest pixel.
+        seed: Fixes the draws.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        p: The chance that a sample's window is random. The others are treated as at inference.
+
+    Example:
+        >>> layer = kgs.layers.RandomResizedCrop(6, 6, scale=(0.2, 1.0))
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 6, 6, 3)
+    """
+
+    def __init__(
+        self,
+        height: int,
+        width: int,
+        scale: Range = (0.08, 1.0),
+        ratio: Range = (3 / 4, 4 / 3),
+        interpolation: str = "bilinear",
+        seed: int | None = None,
+        data_format: str | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            height=height, width=width, seed=seed, data_format=data_format, p=p, **kwargs
+        )
+        self.scale = arguments.positive_range("scale", scale, 1.0)
+        self.ratio = arguments.positive_range("ratio", ratio)
+        self.interpolation = arguments.interpolation(interpolation)
+
+    def matrix(self, draws: Draws, height: Scalar, width: Scalar) -> Homography:
+        # Both draws are held to what fits in the image, so no window needs a second try.
+        narrowest, widest = self.ratio
+        largest = tensors.minimum(width * width / narrowest, height * height * widest)
+        low, high = (tensors.minimum(share * height * width, largest) for share in self.scale)
+        area = draws.uniform(low, high)
+        low = ops.log(tensors.maximum(area / (height * height), narrowest))
+        high = ops.log(tensors.minimum(width * width / area, widest))
+        across = ops.sqrt(area * ops.exp(draws.uniform(low, high)))
+        down = area / across
+        shift = (draws.uniform(0.0, width - across), draws.uniform(0.0, height - down))
+        return Homography.affine(xx=across / self.width, yy=down / self.height, shift=shift)
+
+    def resting_matrix(self, height: Scalar, width: Scalar) -> Homography:
+        zoom = tensors.minimum(height / self.height, width / self.width)
+        shift = ((width - zoom * self.width) / 2, (height - zoom * self.height) / 2)
+        return Homography.affine(xx=zoom, yy=zoom, shift=shift)

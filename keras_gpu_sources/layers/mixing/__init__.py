@@ -1,0 +1,1 @@
+"""Layers that mix samples of a batch, and their labels."""

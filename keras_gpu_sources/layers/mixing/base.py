@@ -1,0 +1,82 @@
+"""What MixUp and CutMix share: partners, and mixing labels."""
+
+import warnings
+from typing import Any
+
+import keras
+
+from keras_gpu_sources.keras_internals import layer_context
+from keras_gpu_sources.layers import data_dict
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.random_layer import RandomLayer
+from keras_gpu_sources.ops import distributions, tensors
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.native import native
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+class MixingLayer(RandomLayer):
+    """A layer that mixes each sample with another one of its batch."""
+
+    cannot_mix: tuple[str, ...] = ()
+
+    def mix_bundle(
+        self, bundle: Bundle, draws: Draws, partner: Tensor, changed: Tensor | None
+    ) -> None:
+        raise NotImplementedError
+
+    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+        name = type(self).__name__
+        for key in filter(bundle.has, self.cannot_mix):
+            raise ValueError(
+                f'`{name}` has no meaning for "{key}". Leave it out of this augmentation. '
+                f'Received: a dict with the key "{key}"'
+            )
+        if not bundle.batched:
+            warnings.warn(
+                f"`{name}` was given one image, and has nothing to mix it with. Batch first.",
+                stacklevel=2,
+            )
+        if not any(map(bundle.has, data_dict.TARGETS)) and self._is_in_a_model():
+            warnings.warn(
+                f"`{name}` is mixing images but not their labels, which a layer inside a model "
+                "never sees. Take it out of the model, and train `kgs.Augmented(model, augment)`.",
+                stacklevel=2,
+            )
+        draws, changed = self.start_draws(bundle.count)
+        # Any sample but itself, unless it is alone.
+        count = tensors.as_float(bundle.count)
+        partner = tensors.positions(bundle.count) + 1 + distributions.whole(draws, count - 1)
+        partner = native.where(partner >= count, partner - count, partner)
+        self.mix_bundle(bundle, draws, native.to_index(partner), changed)
+
+    def _is_in_a_model(self) -> bool:
+        return isinstance(layer_context.read(self, None).outermost, keras.Model)
+
+    def mix_labels(self, bundle: Bundle, partner: Tensor, share: Tensor) -> None:
+        def mix(labels: Tensor) -> Tensor:
+            if not tensors.is_float(labels) and tuple(labels.shape[1:]) in ((), (1,)):
+                raise ValueError(
+                    f"`{type(self).__name__}` cannot mix class numbers. Use one-hot labels "
+                    "(`keras.ops.one_hot`), or floats for a binary or a regression target. "
+                    f"Received: labels of shape {tuple(labels.shape)} and dtype "
+                    f"{tensors.dtype_of(labels)}"
+                )
+            return blend(labels, partner, share)
+
+        bundle.update_labels(mix)
+
+    def compute_output_spec(self, inputs: Any, training: bool | None = None) -> Any:
+        specs = super().compute_output_spec(inputs)
+        if isinstance(specs, dict) and specs.get(data_dict.LABELS) is not None:
+            specs[data_dict.LABELS] = keras.tree.map_structure(
+                lambda x: keras.KerasTensor(x.shape, tensors.working_dtype(x.dtype)),
+                specs[data_dict.LABELS],
+            )
+        return specs
+
+
+def blend(x: Tensor, partner: Tensor, share: Tensor) -> Tensor:
+    """Each sample, with `share` of it replaced by its partner."""
+    x = native.cast(x, tensors.working_dtype(tensors.dtype_of(x)))
+    return x + (native.take(x, partner) - x) * tensors.per_sample(share, x)

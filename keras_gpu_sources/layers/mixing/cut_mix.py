@@ -1,0 +1,70 @@
+"""The CutMix layer."""
+
+from typing import Any
+
+from keras import ops
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers import data_dict
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.mixing.base import MixingLayer, blend
+from keras_gpu_sources.ops import distributions, rectangles, tensors
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.native import native
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class CutMix(MixingLayer):
+    """Pastes a rectangle from another image of the batch into each image.
+
+    Labels are mixed by the exact share of pixels pasted, and masks get the same rectangle. Give it
+    a dict with one-hot `labels`, or use it in `kgs.Augmented`.
+
+    Args:
+        factor: The range of alpha, within 0 to 1. The rectangle's share of the area is drawn from
+            Beta(alpha, alpha), so `(1, 1)` makes it uniform. One number is the range from 0 to it.
+        seed: Fixes the draws.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> data = {"images": np.zeros((4, 8, 8, 3)), "labels": np.eye(4)}
+        >>> tuple(kgs.layers.CutMix((1, 1))(data)["labels"].shape)
+        (4, 4)
+    """
+
+    def __init__(
+        self,
+        factor: float | Range = 1.0,
+        seed: int | None = None,
+        data_format: str | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(seed=seed, data_format=data_format, p=p, **kwargs)
+        self.factor = arguments.range_from_zero("factor", factor)
+
+    cannot_mix = (data_dict.BOXES, data_dict.KEYPOINTS)
+
+    def mix_bundle(
+        self, bundle: Bundle, draws: Draws, partner: Tensor, changed: Tensor | None
+    ) -> None:
+        side = ops.sqrt(
+            distributions.beta(draws, native.maximum(draws.uniform(*self.factor), 1e-6))
+        )
+        if changed is not None:
+            side = tensors.fill_where(~changed, 0.0, side)
+        covered, share = rectangles.draw_rectangle(draws, (side, side), bundle.size)
+
+        def paste(x: Tensor) -> Tensor:
+            return native.where(covered, native.take(x, partner), x)
+
+        bundle.refuse_spatial_labels()
+        self.mix_labels(bundle, partner, share)
+        bundle.update_masks(paste)
+        bundle.update_weights(by_sample=lambda x: blend(x, partner, share), by_pixel=paste)
+        bundle.images = paste(bundle.images)

@@ -1,0 +1,94 @@
+"""The MixUp layer."""
+
+from typing import Any
+
+import keras
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.layers import data_dict
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.mixing.base import MixingLayer, blend
+from keras_gpu_sources.ops import distributions, tensors
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.native import native
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class MixUp(MixingLayer):
+    """Blends each image, and its label, with another of the batch.
+
+    Give it a dict with one-hot `labels`, or use it in `kgs.Augmented`. The boxes of both images are
+    kept, which doubles their number.
+
+    Args:
+        alpha: The weight is drawn from Beta(alpha, alpha). A small alpha mixes little.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        seed: Fixes the draws.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> data = {"images": np.zeros((4, 8, 8, 3)), "labels": np.eye(4)}
+        >>> tuple(kgs.layers.MixUp(0.2)(data)["labels"].shape)
+        (4, 4)
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.2,
+        data_format: str | None = None,
+        seed: int | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
+        self.alpha = arguments.number("alpha", alpha, 0.0)
+        if self.alpha == 0:
+            arguments.refuse("alpha", "above 0 (`p=0` turns the layer off)", alpha)
+
+    cannot_mix = (data_dict.KEYPOINTS,)
+
+    def mix_bundle(
+        self, bundle: Bundle, draws: Draws, partner: Tensor, changed: Tensor | None
+    ) -> None:
+        share = distributions.beta(draws, self.alpha)
+        if changed is not None:
+            share = tensors.fill_where(~changed, 0.0, share)
+
+        def mix(x: Tensor) -> Tensor:
+            return blend(x, partner, share)
+
+        def mix_masks(masks: Tensor) -> Tensor:
+            if not tensors.is_float(masks) or masks.shape[-1] == 1:
+                raise ValueError(
+                    "`MixUp` cannot blend masks of class numbers. Use one-hot float masks, or "
+                    f"`CutMix`. Received: masks with {masks.shape[-1]} channel(s) and dtype "
+                    f"{tensors.dtype_of(masks)}"
+                )
+            return native.cast(mix(masks), masks.dtype)
+
+        def join_boxes(entry: dict) -> dict:
+            others = {key: native.take(value, partner) for key, value in entry.items()}
+            if changed is not None:
+                padding = native.constant(-1, others["labels"])
+                others["labels"] = tensors.select(changed, others["labels"], padding)
+            return {key: native.concatenate([entry[key], others[key]], 1) for key in entry}
+
+        self.mix_labels(bundle, partner, share)
+        bundle.update_masks(mix_masks)
+        bundle.update_weights(by_sample=mix, by_pixel=mix)
+        bundle.update_box_dicts(join_boxes)
+        bundle.images = mix(bundle.images)
+
+    def compute_output_spec(self, inputs: Any, training: bool | None = None) -> Any:
+        specs = super().compute_output_spec(inputs)
+        if isinstance(specs, dict) and specs.get(data_dict.BOXES) is not None:
+            # Twice as many boxes in training as at inference.
+            axis = len(specs[data_dict.IMAGES].shape) - 3
+            specs[data_dict.BOXES] = keras.tree.map_structure(
+                lambda x: keras.KerasTensor((*x.shape[:axis], None, *x.shape[axis + 1 :]), x.dtype),
+                specs[data_dict.BOXES],
+            )
+        return specs

@@ -1,0 +1,80 @@
+"""The PixelLayer base."""
+
+from typing import Any
+
+from keras import ops
+
+from keras_gpu_sources.layers import configs
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.random_layer import RandomLayer
+from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.native import native
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+class PixelLayer(RandomLayer):
+    """The base of a random layer that changes values and moves nothing. Define `transform`.
+
+    The base adds the seed, `p`, layouts, dtypes and saving, and leaves the targets as they are.
+
+    Args:
+        seed: Fixes the draws.
+        p: The chance that a sample is changed.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+
+    Example:
+        >>> class RandomDarken(kgs.layers.PixelLayer):
+        ...     def transform(self, images, draws):
+        ...         return images - draws.uniform(10, 11)[:, None, None, None]
+        >>> int(RandomDarken()(np.full((1, 2, 2, 1), 50.0))[0, 0, 0, 0])
+        39
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int | None = None,
+        p: float = 1.0,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(seed=seed, p=p, data_format=data_format, **kwargs)
+        if type(self).transform is PixelLayer.transform:
+            raise TypeError(
+                "A subclass of `PixelLayer` must define `transform(self, images, draws)`. "
+                f"Received: class {type(self).__name__}"
+            )
+
+    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+        """The changed images, in the same shape. This is called in training only.
+
+        Args:
+            images: `(batch, height, width, channels)` in float32, or under a float64 policy that.
+            draws: Random numbers for each sample: `uniform`, `normal`, `integers` and `chance`.
+        """
+        raise NotImplementedError
+
+    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+        draws, changed = self.start_draws(bundle.count)
+        images = bundle.images
+        if configs.is_ours(type(self).transform):
+            result = self.transform(images, draws)
+        else:
+            result = self._checked(self.transform(native.writable(images), draws), images)
+        bundle.images = result if changed is None else tensors.select(changed, result, images)
+
+    def _checked(self, result: Any, images: Tensor) -> Tensor:
+        name = f"`{type(self).__name__}.transform`"
+        if not ops.is_tensor(result):
+            raise TypeError(
+                f"{name} must return the images as a tensor, computed with `keras.ops`. "
+                f"Received: a result of type {type(result).__name__}"
+            )
+        if not tensors.agree(result.shape, images.shape):
+            raise ValueError(
+                f"{name} must keep the images' shape, {tuple(images.shape)}, since the targets and "
+                "the samples that `p` passes over keep theirs. To resize, use a layer such as "
+                f"`RandomResizedCrop`. Received: a result of shape {tuple(result.shape)}"
+            )
+        return native.cast(result, images.dtype)

@@ -1,0 +1,43 @@
+"""Further kinds of random number, as floats, one for each sample."""
+
+from keras import ops
+
+from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.native import native
+from keras_gpu_sources.ops.tensors import Scalar, Tensor
+
+# Marsaglia and Tsang's gamma sampler accepts at least 95% of its candidates.
+_CANDIDATES = 5
+
+
+def whole(draws: Draws, count: Scalar) -> Tensor:
+    """One of `0 .. count - 1`."""
+    return ops.floor(draws.uniform() * count)
+
+
+def sign(draws: Draws) -> Tensor:
+    return 2 * whole(draws, 2.0) - 1
+
+
+def beta(draws: Draws, alpha: Scalar) -> Tensor:
+    """From Beta(alpha, alpha). `alpha` is one number, or one a sample."""
+    alpha = alpha if tensors.is_known(alpha) else alpha[:, None]
+    # A gamma of shape alpha is one of shape alpha + 1 times U ** (1 / alpha). That underflows
+    # for small alpha, so the two gammas are compared as logarithms.
+    log_gamma = _log_gamma_pair(draws, alpha + 1) + ops.log(draws.uniform(shape=2)) / alpha
+    return ops.sigmoid(log_gamma[:, 0] - log_gamma[:, 1])
+
+
+def _log_gamma_pair(draws: Draws, shape: Scalar) -> Tensor:
+    """`(batch, 2)` logarithms of gamma numbers, up to a constant that both share."""
+    d = shape - 1 / 3
+    d = d if tensors.is_known(d) else d[:, :, None]
+    x = draws.normal(shape=(2, _CANDIDATES))
+    log_v = 3 * ops.log(native.maximum(1 + x / (9 * d) ** 0.5, 1e-9))
+    bound = 0.5 * x * x + d * (1 - ops.exp(log_v) + log_v)
+    accepted = ops.log(draws.uniform(shape=(2, _CANDIDATES))) < bound
+    result = ops.zeros_like(x[:, :, 0])
+    for i in range(_CANDIDATES):
+        result = native.where(accepted[:, :, i], log_v[:, :, i], result)
+    return result

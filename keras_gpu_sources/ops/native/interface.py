@@ -1,0 +1,95 @@
+"""The few image primitives that each framework does its own way.
+
+`ops/` is written in `keras.ops` and these. They exist where `keras.ops` would narrow a dtype,
+refuse an empty tensor, upload a number, add a pass over the pixels, or miss a fast kernel.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+Tensor = Any
+Scalar = Any  # a Python number if it is known while tracing; else a tensor, maybe one a sample
+Plain = Callable[[Tensor], Tensor]  # the same work in plain operations, for want of a kernel
+Strips = Callable[[Tensor, int, int], list[Tensor]]  # (x, axis, radius) to the two borders
+PairReader = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+class Primitives(Protocol):
+    """What the module of each backend holds."""
+
+    # As in NumPy.
+    amax: Callable
+    amin: Callable
+    clip: Callable
+    concatenate: Callable
+    reshape: Callable
+    transpose: Callable
+    where: Callable
+
+    def minimum(self, a: Scalar, b: Scalar, /) -> Tensor: ...
+    def maximum(self, a: Scalar, b: Scalar, /) -> Tensor: ...
+    def cast(self, x: Scalar, dtype: Any) -> Tensor: ...
+    def take(self, x: Tensor, index: Tensor, axis: int = 0) -> Tensor: ...
+    def stack_channels(self, channels: list[Tensor]) -> Tensor: ...
+    def shift_right(self, words: Tensor, bits: int) -> Tensor: ...
+
+    def entry_point(self, function: Callable) -> Callable:
+        """Mark a function that user code calls."""
+
+    def compiled(self, function: Callable) -> Callable:
+        """Mark a pure function, whose keyword-only arguments are static."""
+
+    def fuses(self) -> bool:
+        """Whether a compiler merges element-wise operations."""
+
+    def by_device(self, on_cpu: Plain, elsewhere: Plain, x: Tensor) -> Tensor:
+        """One of two ways to the same result, picked by the device that computes it."""
+
+    def materialize(self, x: Tensor) -> Tensor:
+        """Keep the compiler from computing `x` again for each element that reads it."""
+
+    def is_concrete(self, x: Tensor) -> bool:
+        """Whether the values of `x` can be read now."""
+
+    def replica(self) -> Scalar:
+        """The number of this copy of the program. All copies hold the same seed."""
+
+    def constant(self, values: Any, like: Tensor) -> Tensor:
+        """A number or a NumPy array, with the dtype and on the device of `like`."""
+
+    def writable(self, x: Tensor) -> Tensor:
+        """`x`, for code that may say `x += 1` and must not change the caller's."""
+
+    def to_index(self, x: Scalar) -> Scalar:
+        """`x` as the integers that `take` is fastest with."""
+
+    def indices(self, count: Scalar) -> Tensor:
+        """`0 .. count - 1`, as `to_index` gives them."""
+
+    def to_words(self, x: Scalar) -> Scalar:
+        """`x` as 32-bit integers whose sums and products wrap around."""
+
+    def pair_reader(self, pixels: Tensor) -> PairReader | None:
+        """What reads the rows at `index` and `index + 1` at once, if that beats two `take`s."""
+
+    def by_planes(self, images: Tensor) -> Tensor:
+        """The same images, stored in the way that suits work on single channels."""
+
+    def count(self, index: Tensor, size: Scalar) -> Tensor:
+        """How often each of `0 .. size - 1` occurs in the vector `index`, as float32."""
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        """Products of small matrices, never in TF32 or half precision."""
+
+    def correlate(self, padded: Tensor, weights: Tensor) -> Tensor:
+        """Slide a `(height, width)` kernel over each channel of a padded batch."""
+
+    def correlate_separable(
+        self, images: Tensor, taps: tuple[Tensor, Tensor], strips: Strips, plain: Plain
+    ) -> Tensor:
+        """Filter each sample down and across with its own taps."""
+
+    def warp_bilinear(
+        self, images: Tensor, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
+    ) -> Tensor:
+        """Resample each sample through its `Homography`."""

@@ -1,0 +1,141 @@
+"""Image primitives for JAX, where XLA compiles everything."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
+
+amax = jnp.max
+amin = jnp.min
+clip = jnp.clip
+concatenate = jnp.concatenate
+maximum = jnp.maximum
+minimum = jnp.minimum
+reshape = jnp.reshape
+transpose = jnp.transpose
+where = jnp.where
+
+
+def entry_point(function: Callable) -> Callable:
+    return function
+
+
+def compiled(function: Callable) -> Callable:
+    """Under `jit`, so that eager calls fuse too."""
+    parameters = inspect.signature(function).parameters.values()
+    return jax.jit(
+        function, static_argnames=[p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
+    )
+
+
+def fuses() -> bool:
+    return True
+
+
+def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
+    return jax.lax.platform_dependent(x, cpu=on_cpu, default=elsewhere)
+
+
+def materialize(x: Any) -> Any:
+    return by_device(_through_a_call, jax.lax.optimization_barrier, x)
+
+
+def _through_a_call(x: Any) -> Any:
+    from jax.experimental.xla_metadata import set_xla_metadata  # only once a layer runs
+
+    # XLA for the CPU drops barriers before it fuses, but it does not fuse across a call.
+    with set_xla_metadata(inlineable="false"):
+        return _identity(x)
+
+
+@jax.jit
+def _identity(x: Any) -> Any:
+    return x
+
+
+def is_concrete(x: Any) -> bool:
+    return not isinstance(x, jax.core.Tracer)
+
+
+def replica() -> int:
+    """One program sees the whole batch, however it is sharded."""
+    return 0
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    return jnp.asarray(x).astype(dtype)
+
+
+def constant(values: Any, like: Any) -> Any:
+    return cast(values, like.dtype)
+
+
+def writable(x: Any) -> Any:
+    return x
+
+
+def to_index(x: Any) -> Any:
+    return cast(x, "int32")
+
+
+def indices(count: Any) -> Any:
+    return jnp.arange(count, dtype="int32")
+
+
+def take(x: Any, index: Any, axis: int = 0) -> Any:
+    return jnp.take(x, index, axis=axis, mode="clip")
+
+
+def pair_reader(pixels: Any) -> PairReader | None:
+    return None
+
+
+def by_planes(images: Any) -> Any:
+    return images
+
+
+def stack_channels(channels: list) -> Any:
+    return jnp.stack(channels, axis=-1)
+
+
+def count(index: Any, size: Any) -> Any:
+    return jnp.zeros(size, "int32").at[index].add(1).astype("float32")
+
+
+def to_words(x: Any) -> Any:
+    return np.uint32(x) if isinstance(x, int) else cast(x, "uint32")
+
+
+def shift_right(words: Any, bits: int) -> Any:
+    return words >> bits
+
+
+def matmul(a: Any, b: Any) -> Any:
+    return jnp.matmul(a, b, precision="highest")
+
+
+def correlate(padded: Any, weights: Any) -> Any:
+    channels = padded.shape[-1]
+    return jax.lax.conv_general_dilated(
+        padded,
+        jnp.tile(weights[:, :, None, None], (1, 1, 1, channels)),
+        window_strides=(1, 1),
+        padding="VALID",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=channels,
+    )
+
+
+def correlate_separable(images: Any, taps: tuple[Any, Any], strips: Strips, plain: Plain) -> Any:
+    return plain(images)
+
+
+def warp_bilinear(
+    images: Any, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
+) -> Any:
+    return plain(images)

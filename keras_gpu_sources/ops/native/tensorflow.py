@@ -1,0 +1,234 @@
+"""Image primitives for TensorFlow, with and without XLA."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
+
+amax = tf.reduce_max
+amin = tf.reduce_min
+concatenate = tf.concat
+maximum = tf.maximum
+minimum = tf.minimum
+reshape = tf.reshape
+transpose = tf.transpose
+where = tf.where
+
+# The fill modes in which TensorFlow's own warp agrees with SciPy. Its "wrap" does not.
+_WARP_FILL_MODES = ("reflect", "nearest", "constant")
+
+
+def entry_point(function: Callable) -> Callable:
+    """AutoGraph would spend seconds rewriting it."""
+    return tf.autograph.experimental.do_not_convert(function)
+
+
+def compiled(function: Callable) -> Callable:
+    return function
+
+
+def fuses() -> bool:
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
+    return elsewhere(x) if _has_gpu() else on_cpu(x)
+
+
+def _has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def materialize(x: Any) -> Any:
+    return _barrier(x) if fuses() else x
+
+
+@tf.custom_gradient  # TensorFlow registers none for the barrier
+def _barrier(x: Any) -> Any:
+    from tensorflow.compiler.tf2xla.python import xla  # private, so only once a layer needs it
+
+    (held,) = xla.optimization_barrier(x)
+    held.set_shape(x.shape)
+    return held, lambda upstream: upstream
+
+
+def is_concrete(x: Any) -> bool:
+    return not tf.is_symbolic_tensor(x)
+
+
+def replica() -> Any:
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return 0
+    return context.replica_id_in_sync_group
+
+
+def clip(x: Any, low: Any, high: Any) -> Any:
+    return tf.minimum(tf.maximum(x, low), high)
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    return tf.cast(tf.reshape(_range_from_host(x, 1), ()) if _is_size_on_host(x) else x, dtype)
+
+
+def _is_size_on_host(x: Any) -> bool:
+    """Outside XLA, TensorFlow keeps int32 on the host even when there is a GPU."""
+    is_size = tf.is_symbolic_tensor(x) and x.dtype == tf.int32 and x.shape.rank == 0
+    return is_size and _has_gpu() and not fuses()
+
+
+def _range_from_host(start: Any, count: Any) -> Any:
+    """A range reads its bounds on the host, and hands them to its kernel with no copy."""
+    with tf.device("CPU:0"):
+        start, count, step = (tf.cast(x, "int64") for x in (start, count, 1))
+        limit = start + count
+    return tf.range(start, limit, step)
+
+
+def constant(values: Any, like: Any) -> Any:
+    return tf.constant(np.asarray(values, like.dtype.as_numpy_dtype))
+
+
+def writable(x: Any) -> Any:
+    return x
+
+
+def to_index(x: Any) -> Any:
+    return cast(x, "int32" if fuses() else "int64")
+
+
+def indices(count: Any) -> Any:
+    return _range_from_host(0, count) if _is_size_on_host(count) else tf.range(to_index(count))
+
+
+def take(x: Any, index: Any, axis: int = 0) -> Any:
+    if x.dtype.is_integer and x.dtype != tf.int64 and not fuses():
+        # Masks are mostly uint8, for which there is no GPU kernel.
+        return tf.cast(tf.gather(tf.cast(x, "int64"), index, axis=axis), x.dtype)
+    return tf.gather(x, index, axis=axis)
+
+
+def pair_reader(pixels: Any) -> PairReader | None:
+    """One gather is faster by a quarter, under XLA for the CPU."""
+    pays = fuses() and pixels.shape[1] is not None and not _has_gpu()
+    return functools.partial(_take_pairs, pixels) if pays else None
+
+
+def _take_pairs(pixels: Any, index: Any) -> tuple[Any, Any]:
+    from tensorflow.compiler.tf2xla.python import xla
+    from tensorflow.compiler.xla import xla_data_pb2
+
+    channels, rank = pixels.shape[1], len(index.shape)
+    axes = xla_data_pb2.GatherDimensionNumbers(
+        offset_dims=[rank], start_index_map=[0], index_vector_dim=rank
+    )
+
+    @tf.custom_gradient
+    def gather(x: Any) -> Any:
+        def gradient(first: Any, second: Any) -> Any:
+            scatter, rows = tf.math.unsorted_segment_sum, tf.shape(x)[0]
+            return scatter(first, index, rows) + scatter(second, index + 1, rows)
+
+        starts = tf.cast(index, "int64")[..., None] * channels
+        pairs = xla.gather(tf.reshape(x, (-1,)), starts, axes, [2 * channels])
+        pairs.set_shape((*index.shape, 2 * channels))
+        return (pairs[..., :channels], pairs[..., channels:]), gradient
+
+    return gather(pixels)
+
+
+def by_planes(images: Any) -> Any:
+    return images
+
+
+def stack_channels(channels: list) -> Any:
+    return tf.stack(channels, axis=-1)
+
+
+def count(index: Any, size: Any) -> Any:
+    return tf.math.unsorted_segment_sum(tf.ones_like(index, "float32"), index, size)
+
+
+def to_words(x: Any) -> Any:
+    return tf.constant(x, "uint32") if isinstance(x, int) else tf.cast(x, "uint32")
+
+
+def shift_right(words: Any, bits: int) -> Any:
+    return tf.bitwise.right_shift(words, bits)
+
+
+def matmul(a: Any, b: Any) -> Any:
+    # A GPU's matrix kernels would use TF32.
+    return tf.reduce_sum(a[..., None] * b[..., None, :, :], -2) if _has_gpu() else a @ b
+
+
+def correlate(padded: Any, weights: Any) -> Any:
+    weights = tf.tile(weights[:, :, None, None], (1, 1, tf.shape(padded)[-1], 1))
+    return _depthwise(padded, weights, padded.shape[-1] in (1, None))
+
+
+def correlate_separable(images: Any, taps: tuple[Any, Any], strips: Strips, plain: Plain) -> Any:
+    """The samples become channels of one image, which one depthwise convolution serves."""
+    if fuses():
+        return plain(images)
+    batch, channels = tf.shape(images)[0], tf.shape(images)[3]
+    may_be_one = images.shape[0] in (1, None) and images.shape[3] in (1, None)
+    x = tf.transpose(images, (1, 2, 0, 3))
+    x = tf.reshape(x, (1, tf.shape(x)[0], tf.shape(x)[1], batch * channels))
+    for axis, rows in enumerate(taps, 1):
+        size = rows.shape[1]
+        before, after = strips(x, axis, size // 2)
+        weights = tf.broadcast_to(tf.transpose(rows)[:, :, None], (size, batch, channels))
+        weights = tf.expand_dims(tf.reshape(weights, (size, batch * channels, 1)), 2 - axis)
+        x = _depthwise(tf.concat([before, x, after], axis), weights, may_be_one)
+    x = tf.reshape(x, (tf.shape(x)[1], tf.shape(x)[2], batch, channels))
+    x = tf.transpose(x, (2, 0, 1, 3))
+    x.set_shape(images.shape)
+    return x
+
+
+def _depthwise(x: Any, weights: Any, may_be_one_channel: bool) -> Any:
+    if may_be_one_channel and _has_gpu():  # which would go to cuDNN, and so to TF32
+        x, weights = tf.concat([x, x[..., :1]], 3), tf.concat([weights, weights[:, :, :1]], 2)
+        return _depthwise(x, weights, False)[..., :-1]
+    return tf.nn.depthwise_conv2d(x, weights, (1, 1, 1, 1), "VALID")
+
+
+def warp_bilinear(
+    images: Any, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
+) -> Any:
+    if (
+        fuses()
+        or mode not in _WARP_FILL_MODES
+        or images.dtype != tf.float32
+        or not matrix.is_affine
+    ):
+        return plain(images)
+    rows = matrix.between_centers().stacked(tf.shape(images)[0])
+    with tf.device("CPU:0"):  # the kernel reads it on the host, and would download it at each call
+        fill_value = tf.constant(fill, "float32")
+
+    @tf.custom_gradient
+    def warp(x: Any) -> Any:
+        # The kernel's registered gradient is a warp back, which only resembles the true one.
+        def gradient(upstream: Any) -> Any:
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = plain(x)
+            return tape.gradient(y, x, output_gradients=upstream)
+
+        y = tf.raw_ops.ImageProjectiveTransformV3(
+            images=x,
+            transforms=rows[:, :8],
+            output_shape=size,
+            fill_value=fill_value,
+            interpolation="BILINEAR",
+            fill_mode=mode.upper(),
+        )
+        return y, gradient
+
+    return warp(images)

@@ -1,0 +1,200 @@
+"""Image primitives for torch, where each operation is a kernel of its own."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import torch
+from torch.nn import functional
+
+from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
+
+amax = torch.amax
+amin = torch.amin
+clip = torch.clamp
+concatenate = torch.cat
+reshape = torch.reshape
+transpose = torch.permute
+where = torch.where
+
+# For each fill mode that `grid_sample` has: its `padding_mode` and `align_corners`.
+_GRID_MODES = {
+    "reflect": ("reflection", False),
+    "mirror": ("reflection", True),
+    "nearest": ("border", False),
+    "constant": ("zeros", False),
+}
+
+
+def entry_point(function: Callable) -> Callable:
+    return function
+
+
+def compiled(function: Callable) -> Callable:
+    return function
+
+
+def fuses() -> bool:
+    return False
+
+
+def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
+    return on_cpu(x) if x.is_cpu else elsewhere(x)
+
+
+def materialize(x: Any) -> Any:
+    return x
+
+
+def is_concrete(x: Any) -> bool:
+    return not getattr(x, "is_meta", False)
+
+
+def replica() -> int:
+    distributed = torch.distributed
+    return (
+        distributed.get_rank() if distributed.is_available() and distributed.is_initialized() else 0
+    )
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    if not isinstance(x, torch.Tensor):
+        x = keras.ops.convert_to_tensor(x)
+    return x.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+
+
+def constant(values: Any, like: Any) -> Any:
+    # An upload blocks the host, so a number goes as a kernel's argument, and an array goes once.
+    if isinstance(values, int | float):
+        return like.new_full((), values)
+    if torch.compiler.is_compiling() or type(like) is not torch.Tensor:  # tracing: keep nothing
+        return torch.as_tensor(values, dtype=like.dtype, device=like.device)
+    return _uploaded(values.astype("float64").tobytes(), values.shape, like.dtype, like.device)
+
+
+@functools.lru_cache(maxsize=256)
+def _uploaded(data: bytes, shape: tuple, dtype: Any, device: Any) -> Any:
+    with torch.inference_mode(False):  # or no later backward pass could use it
+        return torch.tensor(np.frombuffer(data).reshape(shape), dtype=dtype, device=device)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return b.clamp(max=a) if isinstance(a, int | float) else a.clamp(max=b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    return b.clamp(min=a) if isinstance(a, int | float) else a.clamp(min=b)
+
+
+def writable(x: Any) -> Any:
+    return x.clone()
+
+
+def to_index(x: Any) -> Any:
+    return x.long() if isinstance(x, torch.Tensor) else int(x)
+
+
+def indices(count: int) -> Any:
+    return keras.ops.arange(count, dtype="int32").long()
+
+
+def take(x: Any, index: Any, axis: int = 0) -> Any:
+    if axis == 0 and x.is_contiguous():
+        return x.index_select(0, index.reshape(-1)).unflatten(0, index.shape)
+    return x[(slice(None),) * axis + (index,)]
+
+
+def pair_reader(pixels: Any) -> PairReader | None:
+    return None
+
+
+def by_planes(images: Any) -> Any:
+    return images.permute(0, 3, 1, 2).contiguous().permute(0, 2, 3, 1)
+
+
+def stack_channels(channels: list) -> Any:
+    return torch.stack(channels, 1).permute(0, 2, 3, 1)
+
+
+def count(index: Any, size: int) -> Any:
+    # `bincount` would wait for the device, to learn the largest index.
+    return index.new_zeros(size).scatter_add_(0, index, index.new_ones(1).expand_as(index)).float()
+
+
+def to_words(x: Any) -> Any:
+    """torch has only signed ones."""
+    return (x + 2**31) % 2**32 - 2**31 if isinstance(x, int) else x.int()
+
+
+def shift_right(words: Any, bits: int) -> Any:
+    return (words >> bits) & ((1 << (32 - bits)) - 1)
+
+
+def matmul(a: Any, b: Any) -> Any:
+    # A GPU's matrix kernels may use TF32.
+    with _without_autocast(a):
+        return a @ b if a.is_cpu else (a[..., None] * b[..., None, :, :]).sum(-2)
+
+
+def correlate(padded: Any, weights: Any) -> Any:
+    weights = weights.expand(padded.shape[-1], 1, -1, -1)
+    return _depthwise(padded.permute(0, 3, 1, 2), weights).permute(0, 2, 3, 1)
+
+
+def correlate_separable(images: Any, taps: tuple[Any, Any], strips: Strips, plain: Plain) -> Any:
+    """The samples become channels of one image, which one depthwise convolution serves."""
+    batch, height, width, channels = images.shape
+    top, left = taps[0].shape[1] // 2, taps[1].shape[1] // 2
+    rows, columns = slice(top, top + height), slice(left, left + width)
+    # One buffer, filled in place: each large allocation costs about as much as a pass.
+    # oneDNN would copy any other layout twice.
+    layout = torch.channels_last if images.is_cpu else torch.contiguous_format
+    shape = (1, batch * channels, height + 2 * top, width + 2 * left)
+    x = torch.empty(shape, dtype=images.dtype, device=images.device, memory_format=layout)
+    x[0, :, rows, columns].unflatten(0, (batch, channels)).copy_(images.permute(0, 3, 1, 2))
+    x[:, :, rows, :left], x[:, :, rows, columns.stop :] = strips(x[:, :, rows, columns], 3, left)
+    x[:, :, :top], x[:, :, rows.stop :] = strips(x[:, :, rows], 2, top)
+    for along, axis in zip(taps, (3, 2), strict=True):
+        weights = along[:, None].expand(batch, channels, -1).reshape(batch * channels, 1, -1)
+        x = _depthwise(x, weights.unsqueeze(axis))
+    return x[0].unflatten(0, (batch, channels)).permute(0, 2, 3, 1)
+
+
+def _depthwise(x: Any, weights: Any) -> Any:
+    if not x.is_cpu:
+        # One channel, or anything stored channels last, would go to cuDNN, and so to TF32.
+        if x.shape[1] == 1:
+            return _depthwise(x.expand(-1, 2, -1, -1), weights.expand(2, -1, -1, -1))[:, :1]
+        x, weights = (v.flatten().view(v.shape) for v in (x, weights))
+    with _without_autocast(x):
+        return functional.conv2d(x, weights, groups=x.shape[1])
+
+
+def warp_bilinear(
+    images: Any, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
+) -> Any:
+    batch, height, width, _ = images.shape
+    if mode not in _GRID_MODES or min(height, width) == 1:
+        return plain(images)
+    padding_mode, align_corners = _GRID_MODES[mode]
+    x, y = matrix.normalized(height - align_corners, width - align_corners, height, width).grid(
+        *size
+    )
+    grid = torch.stack([x.expand(batch, *size), y.expand(batch, *size)], 1).permute(0, 2, 3, 1)
+    # `grid_sample` fills with zeros only, so the fill value is taken out and put back.
+    offset = fill if mode == "constant" else 0.0
+    warped = functional.grid_sample(
+        (images - offset if offset else images).permute(0, 3, 1, 2),
+        grid.to(images.dtype),
+        padding_mode=padding_mode,
+        align_corners=align_corners,
+    ).permute(0, 2, 3, 1)
+    return warped + offset if offset else warped
+
+
+def _without_autocast(x: Any) -> Any:
+    """A caller's `torch.autocast` would compute in half precision."""
+    return contextlib.nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
