@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_gpu_sources import arguments
 from keras_gpu_sources.checking.report import CheckError, OutputSummary, Report
 from keras_gpu_sources.checking.watched_batch import MARKS, KernelLog, WatchedBatch, holds_mark
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.feed import Feed
-from keras_gpu_sources.sources import arguments
 from keras_gpu_sources.sources.device_source import DeviceSource
 from keras_gpu_sources.sources.source import Source, feed_of
 

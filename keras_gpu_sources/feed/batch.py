@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from keras_gpu_sources.arguments import whole_number
 from keras_gpu_sources.devices.base import Array, Shape
 from keras_gpu_sources.feed.residents import Residents
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels import fills, keys
 from keras_gpu_sources.kernels.launch import launch
-from keras_gpu_sources.sources.arguments import whole_number
 
 ShapeLike = int | Sequence[int]
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from keras_gpu_sources import arguments
 from keras_gpu_sources.devices.base import Array, Device, DeviceName
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.feed.runner import Routine
-from keras_gpu_sources.sources import arguments
 from keras_gpu_sources.sources.passes import Passes
 from keras_gpu_sources.sources.source import Source
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from keras_gpu_sources.sources import arguments
+from keras_gpu_sources import arguments
 
 # Keeps a seed's permutations apart from its samples' generators.
 _PERMUTATION = 1

@@ -5,8 +5,8 @@ from typing import Any
 
 import loky
 
+from keras_gpu_sources import arguments
 from keras_gpu_sources.feed.feed import ReadOptions
-from keras_gpu_sources.sources import arguments
 from keras_gpu_sources.sources.passes import Passes
 from keras_gpu_sources.sources.sample_assembly import Assembly
 from keras_gpu_sources.sources.sample_items import Items

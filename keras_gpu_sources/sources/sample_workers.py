@@ -17,6 +17,7 @@ import loky
 import numpy as np
 import optree
 
+from keras_gpu_sources import current_sample
 from keras_gpu_sources.devices.base import copy_to_host, is_array
 from keras_gpu_sources.sources import WORKER_FLAG
 
@@ -65,7 +66,8 @@ def _make_samples(function: SampleFunction, seed: int, tasks: list[Task]) -> lis
     for item, position, number in tasks:
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_SAMPLE, number)))
         try:
-            leaves, structure = optree.tree_flatten(function(item, rng), _is_list_of_numbers)
+            with current_sample.making(seed, number):
+                leaves, structure = optree.tree_flatten(function(item, rng), _is_list_of_numbers)
             if not leaves:
                 raise TypeError("The function returned no array. Is a `return` missing?")
             samples.append(Sample(position, list(map(_as_array, leaves)), structure))

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from keras_gpu_sources.arguments import whole_number
 from keras_gpu_sources.devices.base import DeviceName
 from keras_gpu_sources.feed import for_keras
 from keras_gpu_sources.feed.feed import Feed, FeedState, ReadOptions, Recipe
@@ -11,7 +12,6 @@ from keras_gpu_sources.feed.runner import Routine
 from keras_gpu_sources.feed.schedule import LAST_STEP
 from keras_gpu_sources.keras_internals.adapter import DirectDataset
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
-from keras_gpu_sources.sources.arguments import whole_number
 from keras_gpu_sources.sources.passes import Passes
 
 
