@@ -10,8 +10,9 @@ import numpy.typing as npt
 from keras_gpu_sources.devices.base import Array, is_on_gpu
 from keras_gpu_sources.feed.batch import Batch, ShapeLike, as_dtype, as_shape
 from keras_gpu_sources.feed.workspace import Workspace
-from keras_gpu_sources.kernels import cuda_target, offline, versions
-from keras_gpu_sources.kernels.launch import is_numba_kernel, launch
+from keras_gpu_sources.kernels import cuda_target, offline, pitfalls, versions
+from keras_gpu_sources.kernels.launch import is_numba_kernel, launch, shape_of
+from keras_gpu_sources.kernels.shapes import MAX_THREADS
 
 # One for each run. Repeated to any width they are huge numbers, which no routine makes by chance.
 MARKS = (0x7A, 0x79, 0x7B, 0x78, 0x77, 0x76)
@@ -21,8 +22,7 @@ _GUARD_BYTES = 1 << 16
 
 def holds_mark(array: np.ndarray, mark: int) -> np.ndarray:
     """Which cells still consist of the byte `mark` alone."""
-    as_bytes = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return np.asarray((as_bytes.reshape(*array.shape, array.itemsize) == mark).all(axis=-1))
+    return np.asarray((_bytes(array).reshape(*array.shape, array.itemsize) == mark).all(axis=-1))
 
 
 @dataclasses.dataclass
@@ -61,7 +61,7 @@ class WatchedBatch(Batch):
         name = kernel.py_func.__name__ if is_numba_kernel(kernel) else kernel.name
         is_new = id(kernel) not in self._log.seen
         self._log.seen[id(kernel)] = kernel
-        if is_new and self.stream is not None and is_numba_kernel(kernel):
+        if is_new and is_numba_kernel(kernel):
             self._rehearse_on_cpu(kernel, name, args, shape)
         try:
             super().launch(kernel, *args, **shape)
@@ -70,6 +70,9 @@ class WatchedBatch(Batch):
         except Exception as error:
             self._log.faults.append(f"Kernel `{name}` does not run on {self._device.name}: {error}")
             raise
+        if is_new:
+            used = shape_of(kernel, self.size, **shape, on_gpu=self.stream is not None)
+            self._log.faults += pitfalls.find(kernel, args, self.size, shape.get("grid"), used)
         if is_new and self.stream is None:
             self._compile_for_gpu(kernel, name, args)
         self.check_guards(f"Kernel `{name}`")
@@ -98,12 +101,58 @@ class WatchedBatch(Batch):
         self._log.notes[note] = None
 
     def _rehearse_on_cpu(self, kernel: Any, name: str, args: Any, shape: dict[str, Any]) -> None:
-        """A GPU does not check indices, so the kernel first runs on host copies, which do."""
-        copies = tuple(self._device.to_host(arg) if is_on_gpu(arg) else arg for arg in args)
+        """Runs the kernel on host copies, whose indices are checked, as a GPU's are not."""
         try:
-            launch(kernel, copies, rows=self.size, **shape)
+            as_given = self._run_on_copies(kernel, args, self.size, shape)
         except IndexError:
             raise
         except Exception as error:
-            reason = str(error).partition("\n")[0]
-            self._log.notes[f"Skipped the index check of kernel `{name}`: {reason}"] = None
+            if self.stream is not None:  # on the CPU the real launch is about to report it
+                reason = str(error).partition("\n")[0]
+                self._log.notes[f"Skipped the index check of kernel `{name}`: {reason}"] = None
+            return
+        if shape.get("grid") is None and not pitfalls.survey(kernel).adapts_to_grid:
+            self._try_more_threads(kernel, name, args, shape, as_given)
+
+    def _try_more_threads(
+        self, kernel: Any, name: str, args: Any, shape: dict[str, Any], as_given: list[np.ndarray]
+    ) -> None:
+        """A kernel that wants a thread for each cell leaves no mark unwritten in `batch.zeros`."""
+        try:
+            with_more = self._run_on_copies(kernel, args, 2 * self.size + MAX_THREADS, shape)
+        except Exception:  # it counts on the default grid, which is right
+            return
+        before = [self._device.to_host(arg) for arg in args if _is_array(arg)]
+        for old, given, more in zip(before, as_given, with_more, strict=True):
+            # Only beyond the last cell that was written, since atomics may scatter differently.
+            ends = [
+                np.flatnonzero(_bytes(new) != _bytes(old)).max(initial=-1) for new in (given, more)
+            ]
+            if ends[1] // old.itemsize > ends[0] // old.itemsize:
+                self._log.faults.append(
+                    f"Kernel `{name}` writes more of the {old.dtype} array of shape {old.shape} "
+                    "when it is given more threads. By default a launch has one for each row: "
+                    "loop over the row in the kernel, or pass `grid`."
+                )
+                return
+
+    def _run_on_copies(
+        self, kernel: Any, args: Any, rows: int, shape: dict[str, Any]
+    ) -> list[np.ndarray]:
+        copies = tuple(map(self._copied, args))
+        launch(kernel, copies, rows=rows, **shape)
+        return [copy for copy, arg in zip(copies, args, strict=True) if _is_array(arg)]
+
+    def _copied(self, arg: Any) -> Any:
+        if isinstance(arg, tuple):
+            items = list(map(self._copied, arg))
+            return type(arg)(*items) if hasattr(arg, "_fields") else tuple(items)
+        return self._device.to_host(arg) if _is_array(arg) else arg
+
+
+def _is_array(arg: Any) -> bool:
+    return isinstance(arg, np.ndarray) or is_on_gpu(arg)
+
+
+def _bytes(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -1,13 +1,15 @@
 """The one way in: runs any kind of kernel on either device."""
 
+import warnings
 from typing import Any
 
-from keras_gpu_sources.kernels import cuda_target
+from keras_gpu_sources.kernels import cuda_target, pitfalls
 from keras_gpu_sources.kernels.c import on_cpu
+from keras_gpu_sources.kernels.c.headers import Stamps
 from keras_gpu_sources.kernels.c.source import is_raw_kernel, require_source
 from keras_gpu_sources.kernels.cpu import runner
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
-from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, launch_shape
+from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape, launch_shape
 
 
 def launch(
@@ -19,32 +21,60 @@ def launch(
     block: Any = None,
     shared_memory: int = 0,
     stream: Any = None,
+    stamps: Stamps | None = None,
 ) -> None:
     """Runs `kernel(*args)`, by default with at least one thread for each of `rows`.
 
     With no `stream` it runs on the CPU's cores, on NumPy arrays, and returns when it is done.
     With a CuPy stream, which must be current like its device, it only queues the work.
-    No reference to an argument outlives the call.
+    No reference to an argument outlives the call. With no `stamps`, a CUDA C kernel's headers are
+    read at each launch.
     """
-    if is_numba_kernel(kernel):
-        shape = launch_shape(rows, grid, block, shared_memory)
-        if stream is None:
-            runner.launch(kernel, args, shape)
+    is_numba = is_numba_kernel(kernel)
+    shape = shape_of(kernel, rows, grid, block, shared_memory, on_gpu=stream is not None)
+    for message in pitfalls.find(kernel, args, rows, grid, shape):
+        warnings.warn(message, stacklevel=3)
+    stamps = stamps or Stamps()
+    try:
+        if is_numba:
+            _launch_numba(kernel, args, shape, stream)
+        elif stream is None:
+            on_cpu.program(stamps.of(kernel, require_source(kernel))).launch(args, shape)
         else:
-            cuda_target.require()
-            from keras_gpu_sources.kernels import numba_gpu
+            from keras_gpu_sources.kernels.c import on_gpu
 
-            numba_gpu.launch(kernel, args, shape, stream)
-    elif stream is None:
-        shape = launch_shape(rows, grid, block, shared_memory)
-        on_cpu.program(require_source(kernel)).launch(args, shape)
+            own = stamps.of(kernel, kernel) if isinstance(kernel, CudaKernel) else kernel
+            on_gpu.launch(own, args, shape, stream)
+    except Exception:
+        # The user may mend a header or a device function, and try again with the same objects.
+        stamps.forget()
+        if is_numba:
+            pitfalls.forget(kernel)
+        raise
+
+
+def shape_of(
+    kernel: Any,
+    rows: int,
+    grid: Any = None,
+    block: Any = None,
+    shared_memory: int = 0,
+    on_gpu: bool = False,
+) -> LaunchShape:
+    limit = MAX_SHARED_BYTES
+    if on_gpu and shared_memory and is_raw_kernel(kernel) and shared_memory > limit:
+        limit = kernel.max_dynamic_shared_size_bytes  # A RawKernel can opt in to more.
+    return launch_shape(rows, grid, block, shared_memory, limit)
+
+
+def _launch_numba(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) -> None:
+    if stream is None:
+        runner.launch(kernel, args, shape)
     else:
-        from keras_gpu_sources.kernels.c import on_gpu
+        cuda_target.require()
+        from keras_gpu_sources.kernels import numba_gpu
 
-        limit = MAX_SHARED_BYTES
-        if not isinstance(kernel, CudaKernel) and shared_memory > limit:
-            limit = kernel.max_dynamic_shared_size_bytes  # A RawKernel can opt in to more.
-        on_gpu.launch(kernel, args, launch_shape(rows, grid, block, shared_memory, limit), stream)
+        numba_gpu.launch(kernel, args, shape, stream)
 
 
 def is_numba_kernel(kernel: Any) -> bool:

@@ -8,6 +8,7 @@ import os
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
@@ -18,7 +19,8 @@ import numpy as np
 from keras_gpu_sources.kernels.shapes import LaunchShape
 
 # A plan is an int64 array that the threads of a launch share. Native code takes the next
-# CHUNK units of work by adding to NEXT atomically, until it reaches TOTAL.
+# CHUNK units of work by adding to NEXT atomically, until it reaches TOTAL. A TOTAL of 0 stops it
+# after the unit that it is on.
 NEXT, TOTAL, CHUNK, SHARED_BYTES, BLOCK, GRID = 0, 1, 2, 3, 4, 7
 
 # A task works on a plan with the GIL released, and returns how many units it did.
@@ -27,8 +29,22 @@ Task = Callable[[np.ndarray], int]
 # Below this, waking another thread costs more than it saves.
 _WORTH_SHARING_SECONDS = 200e-6
 _CHUNKS_PER_CORE = 16
+# The main thread cannot hear Ctrl-C in native code. So it first times a small share of a launch,
+# and leaves one that will take longer than this to the helpers.
+_LONG_SECONDS, _TRIAL_SHARE = 0.2, 256
 
 _T = TypeVar("_T")
+
+
+_plans: dict[threading.Thread, np.ndarray] = {}
+_cancelled: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+
+
+def cancel_launches_of(thread: threading.Thread) -> None:
+    """Makes the launch that `thread` is in, and any later one, end soon in `KeyboardInterrupt`."""
+    _cancelled.add(thread)
+    if (plan := _plans.get(thread)) is not None:
+        plan[TOTAL] = 0
 
 
 class Scheduler:
@@ -46,18 +62,43 @@ class Scheduler:
             total = busy = shape.blocks
         else:
             total, busy = shape.blocks * shape.threads_per_block, shape.busy_threads
-        alone = min(cores, total) == 1 or self._seconds_per_unit * busy < _WORTH_SHARING_SECONDS
+        cores = min(cores, total)
+        alone = cores == 1 or self._seconds_per_unit * busy < _WORTH_SHARING_SECONDS
         chunk = total if alone else max(1, busy // (cores * _CHUNKS_PER_CORE))
         plan = np.array((0, total, chunk, shape.shared_memory, *shape.block, *shape.grid), np.int64)
-
-        if alone:
-            start = time.perf_counter()
-            task(plan)
-            seconds = time.perf_counter() - start
-        else:
-            seconds = _Job(task, plan).run(helpers=min(cores, total) - 1)
+        thread = threading.current_thread()
+        _plans[thread] = plan
+        try:
+            if _cancelled and thread in _cancelled:
+                raise KeyboardInterrupt
+            if thread is threading.main_thread():
+                seconds = _run_interruptibly(task, plan, busy, cores, alone)
+            else:
+                seconds = _timed(task, plan) if alone else _Job(task, plan).run(cores - 1)
+        finally:
+            del _plans[thread]
+        if not plan[TOTAL]:
+            raise KeyboardInterrupt  # or the caller would go on with arrays that are half written
         # It falls slowly, so that a kernel whose launches are light and heavy in turn is shared.
         self._seconds_per_unit = max(seconds / busy, self._seconds_per_unit / 2)
+
+
+def _timed(task: Task, plan: np.ndarray) -> float:
+    start = time.perf_counter()
+    units = task(plan)
+    return time.perf_counter() - start if units else 0.0
+
+
+def _run_interruptibly(task: Task, plan: np.ndarray, busy: int, cores: int, alone: bool) -> float:
+    trial, units = plan.copy(), max(1, busy // _TRIAL_SHARE)
+    trial[TOTAL] = plan[NEXT] = units
+    long = _LONG_SECONDS * units / busy
+    if not alone:
+        return _Job(task, plan).run(cores - 1, trial, long * cores)
+    if (seconds := _timed(task, trial)) < long:
+        return seconds + _timed(task, plan)
+    plan[CHUNK] = max(1, busy // (cores * _CHUNKS_PER_CORE))
+    return seconds + _Job(task, plan).run(cores, only_wait=True)
 
 
 class _Job:
@@ -68,21 +109,36 @@ class _Job:
         self._plan = plan
         self._changed = threading.Condition(threading.Lock())
         self._closed = False
-        self._helping = 0
+        self._helping = self._helped = 0
         self._seconds: list[float] = []
         self._errors: list[BaseException] = []
 
-    def run(self, helpers: int) -> float:
-        """Returns the time that all threads together spent on the task."""
+    def run(
+        self,
+        helpers: int,
+        trial: np.ndarray | None = None,
+        long: float = 0.0,
+        only_wait: bool = False,
+    ) -> float:
+        """Returns the time that all threads together spent on the task.
+
+        The caller works on `trial` first. If that takes `long`, one more helper takes its place.
+        """
         try:
             _pool.invite(self, helpers)
-            self._work()
-        finally:
-            # A helper that is busy elsewhere is not waited for. It finds the job closed.
-            with self._changed:
-                self._closed = True
-                self._changed.wait_for(lambda: not self._helping)
-                self._task = None
+            if trial is not None and self._work(trial) >= long:
+                _pool.invite(self, 1, besides=helpers)
+                only_wait = True
+            if only_wait:
+                with self._changed:  # a helper leaves only when no unit is left to claim
+                    self._changed.wait_for(lambda: self._helped)
+            else:
+                self._work(self._plan)
+            self._close()
+        except BaseException:
+            self._plan[TOTAL] = 0
+            self._close()
+            raise
         if self._errors:
             del self._errors[1:]
             # Popped, or the error and its traceback would hold the arrays in a cycle.
@@ -95,22 +151,29 @@ class _Job:
                 return
             self._helping += 1
         try:
-            self._work()
+            self._work(self._plan)
         finally:
             with self._changed:
                 self._helping -= 1
+                self._helped += 1
                 self._changed.notify()
 
-    def _work(self) -> None:
+    def _close(self) -> None:
+        # A helper that is busy elsewhere is not waited for. It finds the job closed.
+        with self._changed:
+            self._closed = True
+            self._changed.wait_for(lambda: not self._helping)
+            self._task = None
+
+    def _work(self, plan: np.ndarray) -> float:
         assert self._task is not None
-        start = time.perf_counter()
         try:
-            if self._task(self._plan):
-                self._seconds.append(time.perf_counter() - start)
+            self._seconds.append(seconds := _timed(self._task, plan))
         except BaseException as error:
-            # The other threads stop after the chunk that they are on.
-            self._plan[TOTAL] = 0
+            self._plan[TOTAL] = 0  # which stops the other threads
             self._errors.append(error)
+            return 0.0
+        return seconds
 
 
 class _Pool:
@@ -122,9 +185,9 @@ class _Pool:
         self._lock = threading.Lock()
         self._size = 0
 
-    def invite(self, job: _Job, helpers: int) -> None:
+    def invite(self, job: _Job, helpers: int, besides: int = 0) -> None:
         with self._lock:
-            while self._size < helpers:
+            while self._size < helpers + besides:
                 threading.Thread(target=self._serve, name="kgs-kernel", daemon=True).start()
                 self._size += 1
         for _ in range(helpers):

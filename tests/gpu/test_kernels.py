@@ -2,6 +2,7 @@
 
 import gc
 import math
+import re
 import warnings
 import weakref
 
@@ -14,7 +15,8 @@ import keras_gpu_sources as kgs
 from keras_gpu_sources.kernels import fills
 from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
-from tests.kernels import c_kernels, portable_kernels
+from tests import processes
+from tests.kernels import c_kernels, editing, overloaded, portable_kernels
 from tests.kernels.random_kernels import all_functions, all_functions_in_c, draw_all
 
 pytestmark = pytest.mark.gpu
@@ -206,3 +208,55 @@ def test_a_first_launch_is_quiet_and_keeps_no_argument(cupy, stream):
             assert [launch_and_drop()() for _ in range(2)] == [None, None]
     finally:
         gc.enable()
+
+
+def test_the_same_overloads_are_taken(on_both):
+    ((on_gpu, on_cpu),) = on_both(overloaded.choices, (np.zeros(3),), block=1)
+    assert on_gpu.tolist() == on_cpu.tolist() == overloaded.ON_A_GPU
+
+
+def test_numba_cudas_own_overloads_run_on_the_cpu(on_both):
+    from numba.cuda import extending
+
+    def twice(x):
+        raise NotImplementedError
+
+    extending.overload(twice)(lambda x: lambda x: 2 * x)
+
+    @extending.register_jitable
+    def store(out, value):
+        out[0] = value
+
+    @cuda.jit
+    def kernel(out):
+        store(out, twice(4))
+
+    assert on_both(kernel, (np.zeros(1),), block=1) == [(8, 8)]
+
+
+def test_structs_have_the_same_layout(on_both):
+    out = np.zeros((len(c_kernels.ALIGNMENTS), 2), np.int32)
+    np.testing.assert_array_equal(*on_both(c_kernels.layouts, (out,), block=1)[0])
+
+
+def test_an_edited_header(framework, tmp_path):
+    editing.check_an_edited_header(tmp_path, "cuda")
+
+
+def test_a_mended_device_function(framework):
+    editing.check_a_mended_device_function("cuda")
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_manuals_other_distributions(framework, device):
+    manual = (processes.ROOT / "docs/porting.md").read_text()
+    names = {"np": np}
+    exec(re.search(r"```python\n(VALUES = .*?)```", manual, re.DOTALL)[1], names)
+    source = kgs.DeviceSource(names["routine"], batch_size=2000, seed=0, device=device)
+    x = framework.to_numpy(source.at(0))
+    # The closed forms, within about four standard errors.
+    assert x["normal"].mean() == pytest.approx(5, abs=0.2)
+    assert x["normal"].std() == pytest.approx(2, abs=0.15)
+    assert x["exponential"].mean() == pytest.approx(0.5, abs=0.05)
+    assert (x["choice"] == 30).mean() == pytest.approx(0.7, abs=0.04)
+    assert x["poisson"].mean() == pytest.approx(3, abs=0.16)

@@ -77,3 +77,17 @@ __global__ void block_sum(T* data, T* sums) {
 """,
     "block_sum<double>",
 )
+
+
+# From the table of vector types in NVIDIA's programming guide.
+ALIGNMENTS = {
+    **{"char2": 2, "char3": 1, "char4": 4, "short2": 4, "short3": 2, "short4": 8},
+    **{"int2": 8, "int3": 4, "int4": 16, "float2": 8, "float3": 4, "float4": 16},
+    **{"longlong2": 16, "longlong4": 16, "double2": 16, "double3": 8, "double4": 16},
+}
+layouts = kgs.CudaKernel(
+    "template <class T> struct Tagged { char tag; T value; };\n__global__ void layouts(int* out) {"
+    + "".join(f"*out++ = alignof({name}); *out++ = sizeof(Tagged<{name}>);" for name in ALIGNMENTS)
+    + "}",
+    "layouts",
+)

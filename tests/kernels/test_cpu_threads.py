@@ -99,8 +99,9 @@ def test_a_light_kernel_stays_on_the_callers_thread_until_it_turns_heavy(monkeyp
 
     def helpers_invited(launches):
         invitations.clear()
-        for _ in range(launches):
-            scheduler.run(task, launch_shape(32, None, None, 0))
+        with ThreadPoolExecutor(1) as prefetcher:  # the main thread has rules of its own
+            for _ in range(launches):
+                prefetcher.submit(scheduler.run, task, launch_shape(32, None, None, 0)).result()
         return sum(invitations)
 
     scheduler = workers.Scheduler(whole_blocks=False)

@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels.c import host_compiler
+from keras_gpu_sources.kernels.c import headers, host_compiler
 from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
 from tests.kernels import c_kernels, reference
@@ -143,7 +143,7 @@ def test_the_disk_cache_is_used_until_a_header_changes(tmp_path, monkeypatch):
     kernel = kgs.CudaKernel(code, "sized", options=[f"-I{tmp_path}", "--define-macro=REAL=float"])
     for size, total_builds in [(1, 1), (1, 1), (2, 2)]:
         (tmp_path / "size.h").write_text(f"#define SIZE {size}\n")
-        host_compiler.load(kernel)
+        host_compiler.load(headers.stamped(kernel))
         assert len(builds) == total_builds
 
     x = np.zeros(1, np.float32)

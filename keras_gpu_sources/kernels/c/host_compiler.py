@@ -1,6 +1,8 @@
 """Builds a CUDA C kernel into a shared library for the CPU, and keeps it on disk."""
 
+import contextlib
 import ctypes
+import functools
 import hashlib
 import os
 import pathlib
@@ -11,8 +13,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
 
+from keras_gpu_sources.kernels.c import headers
 from keras_gpu_sources.kernels.c.parameters import INCLUDE
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES
@@ -56,7 +58,7 @@ _FLAGS = (
     f"-I{INCLUDE / 'host'}",
     f"-I{INCLUDE}",
 )
-_LONG_OPTIONS = {"--define-macro": "-D", "--undefine-macro": "-U", "--include-path": "-I"}
+
 _DYNAMIC_SHARED = re.compile(
     r"extern\s+__shared__\s+(?:__align__\(.*?\)\s+)?([\w:<>, ]+?)\s+(\w+)\s*\[\s*\]\s*;"
 )
@@ -74,7 +76,13 @@ def is_cooperative(kernel: CudaKernel) -> bool:
 
 
 def load(kernel: CudaKernel) -> ctypes.CDLL:
-    command = [*_compiler(kernel), *_FLAGS, *_platform_flags(), *_host_options(kernel.options)]
+    compiler = _compiler(kernel)
+    command = [
+        *compiler,
+        *_FLAGS,
+        *_platform_flags(*compiler),
+        *headers.preprocessor_options(kernel.options),
+    ]
     if is_cooperative(kernel):
         command.append("-DKGS_COOPERATIVE")
 
@@ -96,14 +104,18 @@ def load(kernel: CudaKernel) -> ctypes.CDLL:
         text = _run(kernel, [*command, "-E", "-P", "-dD", "main.cpp"], folder)
         digest = hashlib.sha256(shlex.join(command).encode() + text).hexdigest()
         cached = _cache_folder() / f"{digest[:32]}.so"
-        try:
-            return ctypes.CDLL(str(cached))
-        except OSError:
-            pass  # Not there yet, or damaged.
+        with contextlib.suppress(OSError):  # it is not there yet
+            # Loading a library that has been cut short would end the process.
+            if cached.with_suffix(".sha256").read_bytes() == _checksum(cached):
+                return ctypes.CDLL(str(cached))
 
         built = folder / cached.name
         _run(kernel, [*command, "-shared", "main.cpp", "-o", built.name], folder)
         return ctypes.CDLL(str(_keep(built, cached)))
+
+
+def _checksum(library: pathlib.Path) -> bytes:
+    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
 
 
 def _keep(built: pathlib.Path, cached: pathlib.Path) -> pathlib.Path:
@@ -112,6 +124,7 @@ def _keep(built: pathlib.Path, cached: pathlib.Path) -> pathlib.Path:
         with tempfile.TemporaryDirectory(dir=cached.parent) as staging:
             # Renamed into place, so that another process never loads half a file.
             os.replace(shutil.copy(built, staging), cached)
+        cached.with_suffix(".sha256").write_bytes(_checksum(built))
     except OSError:
         return built  # With a read-only home, each process compiles for itself.
     return cached
@@ -140,25 +153,18 @@ def _compiler(kernel: CudaKernel) -> list[str]:
     )
 
 
-def _platform_flags() -> list[str]:
-    flags = ["-march=native"] if platform.machine() == "x86_64" else []
+@functools.cache
+def _platform_flags(*compiler: str) -> list[str]:
+    flags = []
+    if platform.machine() == "x86_64":
+        flags.append("-march=native")
+        # Otherwise reading a float4 from an address that is not aligned would end the process.
+        lenient = "-Wa,-muse-unaligned-vector-move"
+        trial = [*compiler, lenient, "-c", "-xc++", os.devnull, "-o", os.devnull]
+        flags += [lenient] if subprocess.run(trial, capture_output=True).returncode == 0 else []
     if sys.platform == "darwin":
         flags += ["-D_XOPEN_SOURCE=700", "-D_DARWIN_C_SOURCE"]  # for <ucontext.h>
     return flags
-
-
-def _host_options(options: Sequence[str]) -> Iterator[str]:
-    words = iter(options)
-    for word in words:
-        long_name, _, value = word.partition("=")
-        if long_name in _LONG_OPTIONS:
-            flag = _LONG_OPTIONS[long_name]
-        elif word[:2] in _LONG_OPTIONS.values():
-            flag, value = word[:2], word[2:].strip()
-        else:
-            continue
-        value = value or next(words, "")
-        yield flag + (os.path.abspath(value) if flag == "-I" else value)
 
 
 def _run(kernel: CudaKernel, command: list[str], folder: pathlib.Path) -> bytes:

@@ -85,6 +85,19 @@ def _modf(typing_context: Any, x: Any) -> Any:
     return types.UniTuple(real, 2)(real), codegen
 
 
+@intrinsic
+def _round_to_digits(typing_context: Any, x: Any, digits: Any) -> Any:
+    """CUDA scales in float64, where the CPU would scale a float32 as it is, and round twice."""
+    if not (isinstance(x, types.Float | types.Integer) and isinstance(digits, types.Integer)):
+        return None
+    real = x if isinstance(x, types.Float) else types.float64
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.compile_internal(builder, lambda x, n: round(x, n), signature, args)
+
+    return real(types.float64, digits), codegen
+
+
 def _bit_function(emit: Callable[[Any, Any], Any]) -> Any:
     @intrinsic
     def function(typing_context: Any, x: Any) -> Any:
@@ -121,7 +134,11 @@ MATH: dict[Any, Any] = {
     math.pow: _pow,
     math.modf: _modf,
 }
-OF_TWO = {max: _extreme(max, "llvm.maxnum"), min: _extreme(min, "llvm.minnum")}
+OF_TWO: dict[Any, Any] = {
+    max: _extreme(max, "llvm.maxnum"),
+    min: _extreme(min, "llvm.minnum"),
+    round: _round_to_digits,
+}
 CUDA = {
     "fma": intrinsic(lambda typing_context, a, b, c: _real_call("llvm.fma", a, b, c)),
     "cbrt": _unary("cbrt"),

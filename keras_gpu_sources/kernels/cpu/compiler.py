@@ -7,23 +7,27 @@ generator that yields at each barrier. A generator cannot yield from a function 
 so the cooperative device functions are inlined into it first.
 """
 
+import functools
 import inspect
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import compiler, ir, ir_utils, postproc
+from numba import extending
+from numba.core import compiler, errors, ir, ir_utils, postproc
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.inline_closurecall import InlineWorker
 from numba.core.untyped_passes import InlineClosureLikes
 
-from keras_gpu_sources.kernels.cpu import arithmetic, collectives, features, memory
+from keras_gpu_sources.kernels.cpu import arithmetic, collectives, features, memory, overloads
 from keras_gpu_sources.kernels.cpu.features import Feature
 
 # As on CUDA: no allocation, no reference counts and no ZeroDivisionError.
 NATIVE = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 INTERNAL = {**NATIVE, "no_cpython_wrapper": True}
+# A call costs more than a short thread does, and hides what loops could hoist.
+_PORTED = {**INTERNAL, "boundscheck": True, "fastmath": False, "forceinline": True}
 
 _ported: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 _cooperative: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
@@ -36,15 +40,7 @@ class UnsupportedFeature(Exception):
 def port(function: Any) -> Any:
     """Returns the CPU version of a kernel or a device function."""
     if function not in _ported:
-        _ported[function] = numba.njit(
-            function.py_func,
-            pipeline_class=_Compiler,
-            boundscheck=True,
-            fastmath=False,
-            # A call costs more than a short thread does, and hides what loops could hoist.
-            forceinline=True,
-            **INTERNAL,
-        )
+        _ported[function] = numba.njit(function.py_func, pipeline_class=_Compiler, **_PORTED)
     return _ported[function]
 
 
@@ -56,7 +52,7 @@ def is_cooperative(function: Any, callers: tuple[Any, ...] = ()) -> bool:
         return False
 
     found = False
-    func_ir = _read(function.py_func)
+    func_ir = features.read(function.py_func)
     known = features.constants(func_ir)
     for statement in features.assignments(func_ir):
         value = features.evaluate(statement.value, known)
@@ -73,8 +69,28 @@ def is_cooperative(function: Any, callers: tuple[Any, ...] = ()) -> bool:
     return found
 
 
-def _read(py_func: Callable[..., Any]) -> Any:
-    return compiler.run_frontend(py_func, inline_closures=True)
+def forget_functions() -> None:
+    """After a failure, which Numba remembers, though the user may mend a device function."""
+    _ported.clear()
+    _cooperative.clear()
+    _overloaded.cache_clear()
+
+
+@functools.cache
+def _overloaded(choosers: tuple[overloads.Chooser, ...]) -> Callable[..., Any]:
+    """A function that has those overloads, and no others."""
+
+    def chosen(*args: Any, **kwargs: Any) -> Any:
+        raise TypeError("This function exists only in compiled code.")
+
+    @extending.overload(chosen, strict=False, jit_options={**_PORTED, "pipeline_class": _Compiler})
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        body = next(filter(None, (chooser(*args, **kwargs) for chooser in choosers)), None)
+        if body is not None and is_cooperative(numba.njit(body)):
+            raise errors.TypingError("The CPU runs no barrier or shared memory in an @overload.")
+        return body
+
+    return chosen
 
 
 class _Translation:
@@ -113,7 +129,7 @@ class _Translation:
                 block.body.append(statement)
 
         for statement, callee in to_inline:
-            callee_ir = _read(callee.py_func)
+            callee_ir = features.read(callee.py_func)
             self.rewrite(callee_ir, (*callers, py_func))
             _inline(func_ir, statement, callee_ir)
 
@@ -132,7 +148,7 @@ class _Translation:
             # Every array is aligned for the widest load that a CPU needs.
             call.args = call.args[:2]
             call.kws = [(name, value) for name, value in call.kws if name != "alignment"]
-        elif (callee is max or callee is min) and len(call.args) == 2:
+        elif inspect.isbuiltin(callee) and callee in arithmetic.OF_TWO and len(call.args) == 2:
             call.func = _load(block, arithmetic.OF_TWO[callee], call.loc)
 
 
@@ -156,6 +172,8 @@ def _check_flat_index(block: Any, statement: Any, flats: set[str]) -> None:
 def _replacement(value: Any) -> Any:
     if isinstance(value, Feature):
         return features.FUNCTIONS.get(value, value)
+    if choosers := overloads.choosers_of(value):
+        return _overloaded(choosers)
     return arithmetic.MATH.get(value, value) if inspect.isbuiltin(value) else value
 
 

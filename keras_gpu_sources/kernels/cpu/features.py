@@ -7,10 +7,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numba
-from numba.core import errors, ir
-from numba.core.registry import cpu_target
+from numba.core import compiler, ir
 
-from keras_gpu_sources.kernels.cpu import arithmetic, atomics, collectives, memory, thread
+from keras_gpu_sources.kernels.cpu import (
+    arithmetic,
+    atomics,
+    collectives,
+    memory,
+    overloads,
+    thread,
+)
 from keras_gpu_sources.kernels.cuda_target import cuda
 
 # Read like variables in a kernel. Each becomes a call.
@@ -55,6 +61,10 @@ class Feature(str):
 def is_jitted(value: Any) -> bool:
     """Whether `value` is a `@cuda.jit` or `@njit` function. A kernel can call either."""
     return inspect.isfunction(getattr(value, "py_func", None))
+
+
+def read(py_func: Any) -> Any:
+    return compiler.run_frontend(py_func, inline_closures=True)
 
 
 def assignments(func_ir: Any) -> Iterator[Any]:
@@ -108,8 +118,8 @@ def _identify(value: Any) -> Any:
     name = _feature_names().get(id(value))
     if name is not None:
         return Feature(name)
-    if inspect.isfunction(value) and (jitted := _as_jitted(value)) is not None:
-        return jitted
+    if inspect.isfunction(value) and overloads.is_jitable(value):
+        return _as_jitted(value)
     home = getattr(value, "__module__", None) if callable(value) else None
     if isinstance(home, str) and home.startswith("numba.cuda.") and not _is_portable(value):
         return Feature(f"{home.removeprefix('numba.cuda.')}.{getattr(value, '__name__', value)}")
@@ -119,16 +129,7 @@ def _identify(value: Any) -> Any:
 @functools.cache
 def _as_jitted(function: Any) -> Any:
     """Left to itself, Numba would compile a `@register_jitable` function with no bounds checks."""
-    context = cpu_target.typing_context
-    context.refresh()
-    try:
-        templates = context.resolve_value_type(function).templates
-    except (AttributeError, ValueError, errors.TypingError):
-        return None
-    overloads = [getattr(template, "_overload_func", None) for template in templates]
-    if any("register_jitable" in getattr(overload, "__qualname__", "") for overload in overloads):
-        return numba.njit(function)
-    return None
+    return numba.njit(function)
 
 
 def _is_portable(value: Any) -> bool:

@@ -73,6 +73,8 @@ def independent_loop(body: Any) -> Any:
             start = first % width
             count = width - start if width - start < last - first else last - first
             for x in range(start, start + count):
+                if _is_stopped(plan):
+                    return done
                 registers()[THREAD_IDX] = x
                 body(*args)
             done += count
@@ -95,7 +97,7 @@ def cooperative_loop(body: Any, generator_bytes: int, shared_bytes: int) -> Any:
         fresh = body(*args)
         done = 0
         block, last = _claim(plan)
-        while block < last:
+        while block < last and not _is_stopped(plan):
             _unravel(block, BLOCK_IDX, GRID_DIM)
             _fill(SLOTS, 8 * WARP_SIZE * -(-len(status) // WARP_SIZE), 0)
             _fill(SHARED, -(-plan[SHARED_BYTES] // 16) * 16 + shared_bytes, _POISON)
@@ -170,6 +172,18 @@ def _release_block(status: Any) -> bool:
             status[rank] = _READY
             live = True
     return live
+
+
+@intrinsic
+def _is_stopped(typing_context: Any, plan: Any) -> Any:
+    """Whether another thread has set the plan's total to 0. A plain read would be hoisted."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(plan)(context, builder, args[0]).data
+        total = builder.load_atomic(builder.gep(data, [I64(TOTAL)]), "monotonic", 8)
+        return cgutils.is_null(builder, total)
+
+    return types.boolean(plan), codegen
 
 
 @intrinsic

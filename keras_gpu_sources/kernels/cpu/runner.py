@@ -40,11 +40,13 @@ def _compile(kernel: Any, types: tuple[Any, ...]) -> "_Program":
     try:
         return _Program(kernel, types)
     except compiler.UnsupportedFeature as error:
+        compiler.forget_functions()
         raise NotImplementedError(
             f"Kernel `{name}` uses {error}, which the CPU runner does not support. "
             "Rewrite that part, or run on a GPU."
         ) from None
     except Exception as error:  # Not all of Numba's errors are of its own classes.
+        compiler.forget_functions()
         raise TypeError(
             f"Kernel `{name}` does not compile for ({', '.join(map(str, types))}). "
             f"{_advice(str(error))}\n{error}"

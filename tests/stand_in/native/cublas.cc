@@ -151,6 +151,12 @@ void get_heuristic(void*, Bag*, Bag*, Bag*, Bag*, Bag*, Bag*, int, char* results
   *count = 1;
 }
 
+// There is one algorithm, and all its settings are 0.
+void get_algorithm_setting(void*, int, void* out, u64 size, u64* written) {
+  if (out) memset(out, 0, size);
+  if (written) *written = size;
+}
+
 Matrix matrix(u64 address, Bag& layout, bool transposed = false) {
   require_float32(layout[kType]);
   return {address, transposed != bool(layout[kRowMajor]), layout[kLeading], layout[kStride]};
@@ -208,4 +214,8 @@ EXPORT(cublasLtMatmulPreferenceCreate, create_bag);
 EXPORT(cublasLtMatmulPreferenceDestroy, destroy_bag);
 EXPORT(cublasLtMatmulPreferenceSetAttribute, set_attribute);
 EXPORT(cublasLtMatmulAlgoGetHeuristic, get_heuristic);
+EXPORT(cublasLtMatmulAlgoInit, do_nothing);
+EXPORT(cublasLtMatmulAlgoCheck, do_nothing);
+EXPORT(cublasLtMatmulAlgoConfigGetAttribute, get_algorithm_setting);
+EXPORT(cublasLtMatmulAlgoConfigSetAttribute, do_nothing);
 EXPORT(cublasLtMatmul, matmul);

@@ -89,6 +89,8 @@ EXPORT(cudaGetErrorName, error_text);
 EXPORT(cudaGetErrorString, error_text);
 EXPORT(cuGetErrorName, get_error_text);
 EXPORT(cuGetErrorString, get_error_text);
+EXPORT(cublasGetStatusString, error_text);
+EXPORT(cublasLtGetStatusString, error_text);
 EXPORT(nvmlErrorString, error_text);
 EXPORT(ncclGetErrorString, error_text);
 EXPORT(ncclGetLastError, error_text);

@@ -115,9 +115,11 @@ void get_pointer_attributes(cudaPointerAttributes* out, void* pointer) {
   out->hostPointer = on_device ? nullptr : pointer;
 }
 
-void get_pointer_attribute(void* out, int which, u64 address) {
-  int owner = known_allocation(address).owner, device = std::max(owner, 0);
-  auto put = [&](auto value) { memcpy(out, &value, sizeof value); };
+// `allocation` is null for pageable memory, of which every attribute is 0.
+void describe(void* out, int which, u64 address, const Allocation* allocation) {
+  Allocation known = allocation ? *allocation : Allocation{};
+  int device = std::max(known.owner, 0);
+  auto put = [&]<class T>(T value) { *(T*)out = allocation ? value : T(); };
   switch (which) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
       return put(context_of(device));
@@ -125,12 +127,26 @@ void get_pointer_attribute(void* out, int which, u64 address) {
       return put(device);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
       return put(address);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+      return put(known.start);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+      return put(known.size);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+      return put(0);
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
       return put(0);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-      return put(owner == kPinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+      return put(known.owner == kPinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
   }
   throw Fault("attribute " + std::to_string(which) + " is not implemented");
+}
+
+void describe_one(void* out, int which, u64 address) {
+  describe(out, which, address, &known_allocation(address));
+}
+
+void describe_several(u32 count, const int* which, void** out, u64 address) {
+  for (u32 n = 0; n < count; ++n) describe(out[n], which[n], address, find_allocation(address));
 }
 
 void get_pinned_flags(u32* out, u64 address) {
@@ -178,6 +194,7 @@ EXPORT(cuMemAddressFree, do_nothing);
 
 EXPORT(cuMemGetAddressRange_v2, get_address_range);
 EXPORT(cudaPointerGetAttributes, get_pointer_attributes);
-EXPORT(cuPointerGetAttribute, get_pointer_attribute);
+EXPORT(cuPointerGetAttribute, describe_one);
+EXPORT(cuPointerGetAttributes, describe_several);
 EXPORT(cudaHostGetFlags, get_pinned_flags);
 EXPORT(standInBytesAt, bytes_at);

@@ -18,10 +18,11 @@
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
+// Aligned as in CUDA, or a struct that holds one would have another layout than on a GPU.
 #define KGS_VECTORS(name, T)                                              \
-  struct name##2 { T x, y; };                                             \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                      \
   struct name##3 { T x, y, z; };                                          \
-  struct name##4 { T x, y, z, w; };                                       \
+  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; }; \
   inline name##2 make_##name##2(T x, T y) { return {x, y}; }              \
   inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }      \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }

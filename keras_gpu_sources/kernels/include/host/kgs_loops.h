@@ -45,13 +45,16 @@ __forceinline__ void call(void (*kernel)(Args...), void** args) {
 template <auto Kernel>
 struct Worker {
   void** args;
+  const volatile int64_t& total;  // set to 0 to stop the launch
 
   void run(int64_t first, int64_t last) {
     const int64_t threads = blockDim.x * blockDim.y * blockDim.z;
-    while (first < last) {
+    while (first < last && total) {
       blockIdx = unravel(first / threads, gridDim);
       threadIdx = unravel(first % threads, blockDim);
-      for (; threadIdx.x < blockDim.x && first < last; ++threadIdx.x, ++first) call(Kernel, args);
+      for (; threadIdx.x < blockDim.x && first < last && total; ++threadIdx.x, ++first) {
+        call(Kernel, args);
+      }
     }
   }
 };
@@ -65,7 +68,8 @@ static thread_local ucontext_t scheduler, *running;
 template <auto Kernel>
 class Worker {
  public:
-  explicit Worker(void** args) : args_(args), fibres_(blockDim.x * blockDim.y * blockDim.z) {
+  Worker(void** args, const volatile int64_t& total)
+      : args_(args), total_(total), fibres_(blockDim.x * blockDim.y * blockDim.z) {
     stacks_ = static_cast<char*>(mmap(nullptr, fibres_.size() * kStack, PROT_READ | PROT_WRITE,
                                       MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0));
     if (stacks_ == MAP_FAILED) throw Failure{"there is memory for the threads' stacks"};
@@ -75,7 +79,7 @@ class Worker {
   ~Worker() { munmap(stacks_, fibres_.size() * kStack); }
 
   void run(int64_t first, int64_t last) {
-    for (; first < last; ++first) {
+    for (; first < last && total_; ++first) {
       blockIdx = unravel(first, gridDim);
       for (size_t rank = 0; rank < fibres_.size(); ++rank) prepare(rank);
       for (size_t live = fibres_.size(); live;) {
@@ -126,6 +130,7 @@ class Worker {
 
   static inline thread_local Worker* self_;
   void** args_;
+  const volatile int64_t& total_;
   std::vector<Fibre> fibres_;
   char* stacks_;
   bool exited_ = false;
@@ -140,7 +145,7 @@ int64_t run(Plan* plan, void** args, Report* report) {
   gridDim = make_uint3(plan->grid[0], plan->grid[1], plan->grid[2]);
   int64_t done = 0;
   try {
-    Worker<Kernel> worker{args};
+    Worker<Kernel> worker{args, plan->total};
     for (;;) {
       const int64_t first = __atomic_fetch_add(&plan->next, plan->chunk, __ATOMIC_RELAXED);
       const int64_t last = min(first + plan->chunk, __atomic_load_n(&plan->total, __ATOMIC_RELAXED));
