@@ -1,5 +1,7 @@
 """What the driver's log shows of a whole `fit`, with a stock `PyDataset` as the control."""
 
+import contextlib
+
 import keras
 import pytest
 
@@ -17,12 +19,18 @@ KERAS_BYTES = 12
 
 
 def last_epoch(model, data, callbacks=(), **options):
-    logs = []
-    watch = keras.callbacks.LambdaCallback(
-        on_epoch_begin=lambda *_: driver.take_log(),
-        on_epoch_end=lambda *_: logs.append(driver.take_log()),
-    )
-    model.fit(data, epochs=4, verbose=0, callbacks=[*callbacks, watch], **options)
+    logs, warming_up = [], contextlib.ExitStack()
+
+    def begin(epoch, _):
+        if epoch == 3:
+            warming_up.close()
+        driver.take_log()
+
+    watch = keras.callbacks.LambdaCallback(begin, lambda *_: logs.append(driver.take_log()))
+    with warming_up:
+        # JAX 0.12 holds more batches the further the device is behind, so let it be furthest.
+        warming_up.enter_context(driver.patience(50 if BACKEND == "jax" else 1))
+        model.fit(data, epochs=4, verbose=0, callbacks=[*callbacks, watch], **options)
     assert sum(call.kind == "launch" for call in logs[-1]) >= STEPS
     return logs[-1]
 
