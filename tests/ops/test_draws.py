@@ -49,3 +49,26 @@ def test_beta_numbers(alpha):
     points = np.linspace(0.001, 0.999, 50)
     found = (numbers[:, None] <= points).mean(axis=0)
     assert np.abs(found - stats.beta.cdf(points, alpha, alpha)).max() < 1.95 / np.sqrt(COUNT)
+
+
+def test_integers_take_every_value_below_high_with_equal_chances():
+    numbers = numpy(draws().integers(-2, 3))
+    assert numbers.dtype == "int32" and set(numbers) == {-2, -1, 0, 1, 2}
+    assert stats.chisquare(np.bincount(numbers + 2)).pvalue > 1e-3
+
+
+def test_a_shape_and_arguments_for_each_sample():
+    each, low = draws(batch=3), keras.ops.convert_to_tensor([0, 10, 20])
+    numbers = numpy(each.uniform(low, np.array([1, 12, 23]), shape=(40, 50)))
+    assert numbers.shape == (3, 40, 50)
+    for row, limits in zip(numbers, [(0, 1), (10, 2), (20, 3)], strict=True):
+        assert stats.kstest(row.ravel(), "uniform", limits).pvalue > 1e-3
+    assert [set(row) for row in numpy(each.integers(low, low + 2, shape=99))] == [
+        {0, 1},
+        {10, 11},
+        {20, 21},
+    ]
+    never, some, always = numpy(each.chance(np.array([0, 0.3, 1]), shape=[2000]))
+    assert not never.any() and always.all()
+    assert stats.binomtest(int(some.sum()), 2000, 0.3).pvalue > 1e-3
+    assert tuple(each.normal(shape=(2, 1)).shape) == (3, 2, 1)
