@@ -78,7 +78,7 @@ def _dm_pix(work: Workload, images: np.ndarray) -> Callable:
             image = dm_pix.affine_transform(image, matrix, order=1, mode="nearest")
         if work.kind in ("jitter", "simclr"):
             image = jnp.clip(dm_pix.adjust_brightness(image, w.BRIGHTNESS), 0, 1)
-            image = jnp.clip(dm_pix.adjust_contrast(image, 1 + w.CONTRAST), 0, 1)
+            image = jnp.clip(dm_pix.adjust_contrast(image, w.CONTRAST_GAIN), 0, 1)
             image = dm_pix.adjust_hue(
                 dm_pix.adjust_saturation(image, w.SATURATION_GAIN), coins["hue"]
             )
@@ -114,7 +114,8 @@ def _kornia(work: Workload, images: np.ndarray) -> Callable:
             )
         if work.kind in ("jitter", "simclr"):
             x = kornia.enhance.adjust_brightness(x, w.BRIGHTNESS)
-            x = kornia.enhance.adjust_contrast_with_mean_subtraction(x, 1 + w.CONTRAST)
+            # Kornia's own contrast scales about the mean grey, not about each channel's mean.
+            x = torch.lerp(x.mean((2, 3), keepdim=True), x, w.CONTRAST_GAIN).clamp_(0, 1)
             x = kornia.enhance.adjust_saturation(x, w.SATURATION_GAIN)
             x = kornia.enhance.adjust_hue(x, 2 * np.pi * coins["hue"])
         if work.kind == "simclr":
@@ -142,7 +143,7 @@ def _opencv(work: Workload, images: np.ndarray) -> Callable:
             )
         if work.kind in ("jitter", "simclr"):
             x = np.clip(x + np.float32(w.BRIGHTNESS), 0, 1)
-            gain, mean = 1 + w.CONTRAST, np.array(cv2.mean(x)[:3])
+            gain, mean = w.CONTRAST_GAIN, np.array(cv2.mean(x)[:3])
             x = np.clip(cv2.transform(x, np.c_[gain * np.eye(3), (1 - gain) * mean]), 0, 1)
             hue, saturation, value = cv2.split(cv2.cvtColor(x, cv2.COLOR_RGB2HSV))
             hue += 360 * (coins["hue"][i] % 1)  # OpenCV wraps it round

@@ -9,6 +9,9 @@ import numpy as np
 import keras_gpu_sources as kgs
 from benchmarks.harness import Contender, Report
 
+# Leaving the augmentation out changes the loss by about ten times this.
+_TOLERANCE = 1e-4
+
 
 def run(report: Report) -> None:
     batch, size = (2, 32) if report.quick else (32, 224)
@@ -24,10 +27,10 @@ def run(report: Report) -> None:
         "keras.layers": geometric_chain(keras.layers),
     }
     contenders = [
-        Contender(name, _trainer(front, x, y), tolerance=3.0) for name, front in fronts.items()
+        Contender(name, _trainer(front, x, y), tolerance=_TOLERANCE)
+        for name, front in fronts.items()
     ]
-    # The labels are random, so a step that works gives a loss near that of a guess.
-    report.race(title, contenders, lambda loss: abs(loss - np.log(10)), unit="step")
+    report.race(title, contenders, abs, unit="step")
 
 
 def geometric_chain(library: Any) -> list:
@@ -41,6 +44,8 @@ def geometric_chain(library: Any) -> list:
 
 
 def _trainer(front: list, x: Any, y: Any) -> Callable[[], float]:
+    """A step, which returns its loss less the one that the first step must have."""
+    keras.utils.set_random_seed(0)
     convolutions = [
         keras.layers.Conv2D(width, 3, strides=2, padding="same", activation="relu")
         for width in (16, 32, 64)
@@ -48,4 +53,14 @@ def _trainer(front: list, x: Any, y: Any) -> Callable[[], float]:
     head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(10, activation="softmax")]
     model = keras.Sequential([keras.Input(x.shape[1:]), *front, *convolutions, *head])
     model.compile(keras.optimizers.SGD(1e-3), "sparse_categorical_crossentropy")
-    return lambda: model.train_on_batch(x, y)
+
+    # The same draws, one layer at a time and outside any step, and NumPy's cross-entropy.
+    seeds = [keras.ops.convert_to_numpy(seed) for seed in model.non_trainable_variables]
+    result = x
+    for layer in model.layers:
+        result = layer(result, training=True) if layer in front else layer(result)
+    for variable, seed in zip(model.non_trainable_variables, seeds, strict=True):
+        variable.assign(seed)
+    chances, labels = map(keras.ops.convert_to_numpy, (result, y))
+    expected = -np.log(chances[np.arange(len(labels)), labels]).mean()
+    return lambda: model.train_on_batch(x, y) - expected

@@ -17,8 +17,7 @@ from scipy import ndimage
 TURNS, ZOOM, SHIFT, SHEAR = 0.05, 0.1, 0.05, 0.05
 BRIGHTNESS, SATURATION, HUE = 0.1, 0.6, 0.1  # as Keras's factors
 SATURATION_GAIN, HUE_TURNS = SATURATION / (1 - SATURATION), HUE / 2
-# Keras cannot pin the contrast to anything but 1. It costs the same.
-CONTRAST = 1e-6
+CONTRAST_GAIN = 1.3
 # Keras has no resized crop, so in the SimCLR chain a zoom stands in for it: one such resample.
 CROP_ZOOM, GRAY_CHANCE, BLUR_CHANCE = -0.3, 0.2, 0.5
 LUMA = np.array([0.2989, 0.587, 0.114], "float32")
@@ -50,8 +49,9 @@ class Workload:
                 library.RandomShear(pin(SHEAR), pin(SHEAR)),
             ]
         jitter = library.RandomColorJitter(
-            (0, 1), pin(BRIGHTNESS), CONTRAST, pin(SATURATION), pin(HUE)
+            (0, 1), pin(BRIGHTNESS), CONTRAST_GAIN - 1, pin(SATURATION), pin(HUE)
         )
+        _pin_contrast(jitter)
         if self.kind == "jitter":
             return [jitter]
         return [
@@ -135,6 +135,15 @@ def pin(value: float) -> tuple[float, float]:
     return value - 1e-6, value
 
 
+def _pin_contrast(jitter: Any) -> None:
+    """The gain is drawn from `1 - lower` to `1 + upper`. Constructors refuse `lower < 0`."""
+    low, high = pin(CONTRAST_GAIN)
+    if hasattr(jitter, "random_contrast"):  # Keras's
+        jitter.random_contrast.factor = (1 - low, high - 1)
+    else:
+        jitter.contrast_factor = (1 - low, high - 1)
+
+
 def _warp(image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     swap = matrix[np.ix_((1, 0, 2), (1, 0, 2))]
     planes = [
@@ -150,5 +159,7 @@ def _jitter(image: np.ndarray, sign: int) -> np.ndarray:
             (hue + sign * HUE_TURNS) % 1, min(saturation * SATURATION_GAIN, 1), value
         )
 
-    pixels = np.clip(image + BRIGHTNESS, 0, 1).reshape(-1, 3).tolist()
+    bright = np.clip(image.astype(float) + BRIGHTNESS, 0, 1).reshape(-1, 3)
+    mean = bright.mean(axis=0)
+    pixels = np.clip(mean + CONTRAST_GAIN * (bright - mean), 0, 1).tolist()
     return np.array([pixel(rgb) for rgb in pixels]).reshape(image.shape)

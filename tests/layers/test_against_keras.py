@@ -30,11 +30,7 @@ PINNED = [
         EVERYWHERE,
     ),
     ("RandomShear", {"x_factor": (0.2, 0.2), "y_factor": (0.1, 0.1), **EDGE}, EVERYWHERE),
-    ("RandomCrop", {"height": HEIGHT, "width": WIDTH}, EVERYWHERE),
-    ("RandomPerspective", {"factor": ALWAYS, "scale": 0.0}, EVERYWHERE),
-    ("RandomElasticTransform", {"factor": ALWAYS, "scale": 0.0}, EVERYWHERE),
     ("RandomBrightness", {"factor": (-0.2, -0.2)}, EVERYWHERE),
-    ("RandomContrast", {"factor": (0, 0)}, EVERYWHERE),
     ("RandomSaturation", {"factor": (0.3, 0.3)}, EVERYWHERE),
     ("RandomSaturation", {"factor": (0.7, 0.7), **UNIT}, EVERYWHERE),
     ("RandomHue", {"factor": (0.3, 0.3)}, EVERYWHERE),
@@ -67,6 +63,54 @@ def test_pinned_results_equal_those_of_keras(name, options, region):
     )
     errors = np.abs(theirs[:, None] - ours[None]).max(axis=(2, 3, 4)) * (255 / top)
     assert max(errors.min(axis=0).max(), errors.min(axis=1).max()) < 0.02
+
+
+# These four cannot be pinned to anything but the identity.
+
+
+def test_a_crop_takes_the_windows_that_keras_takes():
+    def windows(library, calls):
+        layer = library.RandomCrop(HEIGHT - 1, WIDTH - 1, seed=1)
+        return {x.tobytes() for _ in range(calls) for x in numpy(layer(copies(), training=True))}
+
+    theirs = windows(keras.layers, 24)  # which draws one for the batch
+    assert len(theirs) == 4 and windows(kgs.layers, 2) == theirs
+
+
+def test_a_contrast_is_that_of_keras_for_the_gain_that_was_drawn():
+    x = keras.ops.convert_to_tensor(noise())
+    narrow = np.tile(np.float32([[[100], [102]]]), (16, 1, 1, 1))
+    gains = np.diff(numpy(kgs.layers.RandomContrast(0.8, seed=1)(narrow)), axis=2) / 2
+    assert gains.min() < 0.6 and gains.max() > 1.4
+    drawn = {"contrast_factor": keras.ops.convert_to_tensor(gains)}
+    theirs = keras.layers.RandomContrast(0.8).transform_images(x, drawn, training=True)
+    ours = kgs.layers.RandomContrast(0.8, seed=1)(x)
+    np.testing.assert_allclose(numpy(ours), numpy(theirs), rtol=0, atol=0.02)
+
+
+def test_a_perspective_is_that_of_keras_for_the_corners_that_were_drawn():
+    corners = np.tile(np.float32([[0, 0], [WIDTH, 0], [WIDTH, HEIGHT], [0, HEIGHT]]), (16, 1, 1))
+    layer = kgs.layers.RandomPerspective(ALWAYS, 0.4, seed=1)
+    ours = numpy(layer({"images": noise(), "keypoints": corners}))
+    # Keras puts the first pixel's centre at 0.
+    theirs = keras.ops.image.perspective_transform(noise(), corners - 0.5, ours["keypoints"] - 0.5)
+    assert np.abs(ours["images"] - noise())[INSIDE].mean() > 20
+    np.testing.assert_allclose(ours["images"][INSIDE], numpy(theirs)[INSIDE], rtol=0, atol=0.02)
+
+
+def test_an_elastic_transform_moves_pixels_as_far_as_that_of_keras_and_reads_them_as_scipy():
+    size, inner = 60, np.s_[:, 10:-10, 10:-10]
+    ramp = np.tile(np.float32(np.stack(np.indices((size, size)), -1)), (64, 1, 1, 1))
+    x = np.concatenate([ramp, noise(64, size, size, 1)], axis=-1)
+    theirs, ours = (
+        numpy(library.RandomElasticTransform(ALWAYS, ALWAYS, seed=1)(x, training=True))[inner]
+        for library in (keras.layers, kgs.layers)
+    )
+    moved = [(result[..., :2] - ramp[inner]).std() for result in (theirs, ours)]
+    assert moved[0] > 1 and moved[1] == pytest.approx(moved[0], rel=0.1)
+    for image, result in zip(x, ours, strict=True):
+        expected = ndimage.map_coordinates(image[..., 2], result[..., :2].T, order=1).T
+        np.testing.assert_allclose(result[..., 2], expected, rtol=0, atol=0.02)
 
 
 @pytest.mark.once
