@@ -168,7 +168,7 @@ def matmul(a: Any, b: Any) -> Any:
 
 def correlate(padded: Any, weights: Any) -> Any:
     weights = tf.tile(weights[:, :, None, None], (1, 1, tf.shape(padded)[-1], 1))
-    return _depthwise(padded, weights, padded.shape[-1] in (1, None))
+    return _depthwise(padded, weights)
 
 
 def correlate_separable(images: Any, taps: tuple[Any, Any], strips: Strips, plain: Plain) -> Any:
@@ -176,7 +176,6 @@ def correlate_separable(images: Any, taps: tuple[Any, Any], strips: Strips, plai
     if fuses():
         return plain(images)
     batch, channels = tf.shape(images)[0], tf.shape(images)[3]
-    may_be_one = images.shape[0] in (1, None) and images.shape[3] in (1, None)
     x = tf.transpose(images, (1, 2, 0, 3))
     x = tf.reshape(x, (1, tf.shape(x)[0], tf.shape(x)[1], batch * channels))
     for axis, rows in enumerate(taps, 1):
@@ -184,18 +183,24 @@ def correlate_separable(images: Any, taps: tuple[Any, Any], strips: Strips, plai
         before, after = strips(x, axis, size // 2)
         weights = tf.broadcast_to(tf.transpose(rows)[:, :, None], (size, batch, channels))
         weights = tf.expand_dims(tf.reshape(weights, (size, batch * channels, 1)), 2 - axis)
-        x = _depthwise(tf.concat([before, x, after], axis), weights, may_be_one)
+        x = _depthwise(tf.concat([before, x, after], axis), weights)
     x = tf.reshape(x, (tf.shape(x)[1], tf.shape(x)[2], batch, channels))
     x = tf.transpose(x, (2, 0, 1, 3))
     x.set_shape(images.shape)
     return x
 
 
-def _depthwise(x: Any, weights: Any, may_be_one_channel: bool) -> Any:
-    if may_be_one_channel and _has_gpu():  # which would go to cuDNN, and so to TF32
-        x, weights = tf.concat([x, x[..., :1]], 3), tf.concat([weights, weights[:, :, :1]], 2)
-        return _depthwise(x, weights, False)[..., :-1]
-    return tf.nn.depthwise_conv2d(x, weights, (1, 1, 1, 1), "VALID")
+def _depthwise(x: Any, weights: Any) -> Any:
+    # An empty batch has no channel, which oneDNN refuses. On a GPU, one goes to cuDNN and to TF32.
+    channels, fewest = x.shape[3], 2 if _has_gpu() else 1
+    if channels is None:  # a pad by nothing and a slice of everything copy nothing
+        channels = tf.shape(x)[3]
+        spare = tf.maximum(fewest - channels, 0)
+    elif (spare := fewest - channels) <= 0:
+        return tf.nn.depthwise_conv2d(x, weights, (1, 1, 1, 1), "VALID")
+    x = tf.pad(x, [[0, 0], [0, 0], [0, 0], [0, spare]])
+    weights = tf.pad(weights, [[0, 0], [0, 0], [0, spare], [0, 0]])
+    return tf.nn.depthwise_conv2d(x, weights, (1, 1, 1, 1), "VALID")[..., :channels]
 
 
 def warp_bilinear(
