@@ -21,12 +21,6 @@ _KERAS_MOVING = frozenset(
 _TRIAL_SIDE = 256  # stands in for a height or a width that is not known while tracing
 
 
-def movers(layer: keras.Layer) -> list[keras.Layer]:
-    """Those among `layer` and the layers inside it that are known to move or mix pixels."""
-    ours = ResamplingLayer | RandAugment | MixingLayer
-    return [x for x in layer_kinds.sublayers(layer) if isinstance(x, ours) or _keras_name(x)]
-
-
 def check_dict_layer(layer: keras.Layer, inputs: Mapping) -> None:
     for name in filter(None, map(_keras_name, layer_kinds.sublayers(layer))):
         follow = _following(inputs, mixed=name in _KERAS_MIXING)
@@ -39,9 +33,10 @@ def check_dict_layer(layer: keras.Layer, inputs: Mapping) -> None:
 
 def check_images_layer(layer: keras.Layer, inputs: Mapping, result: Any, data_format: str) -> None:
     """For a layer that was given the images alone, and returned `result`."""
-    for inner in movers(layer):
+    for inner in layer_kinds.sublayers(layer):
         mixes = isinstance(inner, MixingLayer) or _keras_name(inner) in _KERAS_MIXING
-        if follow := _following(inputs, mixes):
+        moves = isinstance(inner, ResamplingLayer | RandAugment) or _keras_name(inner)
+        if (mixes or moves) and (follow := _following(inputs, mixes)):
             raise ValueError(
                 f"`{layer.name}` takes the images alone, so its `{type(inner).__name__}` would "
                 f"leave {follow} behind. Put its layers straight into the `kgs.layers.Pipeline`. "

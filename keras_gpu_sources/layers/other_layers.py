@@ -41,7 +41,8 @@ def call(
             return layer(keras.tree.map_structure(lambda x: x, entries), **options)
 
     def with_images() -> Any:
-        if type(layer) in _STACKS and lost_targets.movers(layer):  # which must get the targets
+        # A stack that was built for a tensor may still hold layers that must get the targets.
+        if type(layer) in _STACKS and _may_move_targets(layer):
             entries = inputs
             for member in layer.layers:
                 entries = call(member, entries, training, box_format, neighbors)
@@ -98,6 +99,11 @@ def _takes_dict(layer: keras.Layer) -> bool | None:
     if type(layer) in _STACKS:
         return next((found for found in map(_takes_dict, layer.layers) if not found), True)
     return False if layer_kinds.is_keras_tensor_layer(layer) else None
+
+
+def _may_move_targets(stack: Any) -> bool:
+    inside = (x for x in layer_kinds.sublayers(stack) if type(x) not in _STACKS)
+    return any(_takes_dict(x) is not False for x in inside)
 
 
 @contextlib.contextmanager

@@ -135,6 +135,7 @@ class Mirror(keras.Layer):
     [
         Mirror(),
         keras.Sequential([Mirror()]),
+        keras.Sequential([keras.Input((HEIGHT, WIDTH, 3)), layers.Rescaling(1), Mirror()]),
         layers.Lambda(lambda data: {key: keras.ops.flip(data[key], 2) for key in data}),
     ],
 )
