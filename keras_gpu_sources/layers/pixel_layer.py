@@ -50,7 +50,7 @@ class PixelLayer(RandomLayer):
         """The changed images, in the same shape. This is called in training only.
 
         Args:
-            images: `(batch, height, width, channels)` in float32, or under a float64 policy that.
+            images: `(batch, height, width, channels)` in float32.
             draws: Random numbers for each sample: `uniform`, `normal`, `integers` and `chance`.
         """
         raise NotImplementedError
@@ -61,7 +61,8 @@ class PixelLayer(RandomLayer):
         if configs.is_ours(type(self).transform):
             result = self.transform(images, draws)
         else:
-            result = self._checked(self.transform(native.writable(images), draws), images)
+            given = native.writable(native.cast(images, "float32"))  # the dtype of the draws
+            result = self._checked(self.transform(given, draws), images)
         bundle.images = result if changed is None else tensors.select(changed, result, images)
 
     def _checked(self, result: Any, images: Tensor) -> Tensor:

@@ -85,9 +85,7 @@ class Draws:
 
 
 def _parameter(name: str, value: Any, like: Tensor) -> Scalar:
-    if tensors.is_known(value):
-        return value
-    if isinstance(value, numbers.Real):
+    if tensors.is_known(value) or isinstance(value, numbers.Real):
         return float(value)
     shape = getattr(value, "shape", None)
     if shape is None or not (len(shape) == 0 or tensors.agree(shape, like.shape[:1])):

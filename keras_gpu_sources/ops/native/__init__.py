@@ -10,7 +10,9 @@ from keras_gpu_sources.ops.native.interface import Primitives
 if TYPE_CHECKING:  # mypy holds each module to the interface
     from keras_gpu_sources.ops.native import jax, tensorflow, torch
 
-    _CHECKED: tuple[Primitives, Primitives, Primitives] = (jax, tensorflow, torch)
+    _JAX: Primitives = jax
+    _TENSORFLOW: Primitives = tensorflow
+    _TORCH: Primitives = torch
 
 _BACKEND = keras.config.backend()
 if _BACKEND not in ("tensorflow", "jax", "torch"):
