@@ -1,5 +1,6 @@
 """The PixelLayer base."""
 
+import re
 from typing import Any
 
 from keras import ops
@@ -11,6 +12,10 @@ from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Tensor
+
+# How TensorFlow, JAX and torch say that two tensors do not broadcast.
+_SHAPES_DIFFER = re.compile("broadcast|[Ii]ncompatible shapes|must be equal|must match the size")
+_DRAW_AXES = "A draw is `(batch,)`, so give it `[:, None, None, None]` before it meets the images."
 
 
 class PixelLayer(RandomLayer):
@@ -58,15 +63,20 @@ class PixelLayer(RandomLayer):
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
         draws, changed = self.start_draws(bundle.count)
         images = bundle.images
-        if configs.is_ours(type(self).transform):
-            result = self.transform(images, draws)
-        else:
-            given = native.writable(native.cast(images, "float32"))  # the dtype of the draws
-            result = self._checked(self.transform(given, draws), images)
+        transform = self.transform if configs.is_ours(type(self).transform) else self._checked
+        result = transform(images, draws)
         bundle.images = result if changed is None else tensors.select(changed, result, images)
 
-    def _checked(self, result: Any, images: Tensor) -> Tensor:
+    def _checked(self, images: Tensor, draws: Draws) -> Tensor:
+        """A user's `transform`, with its likely mistakes named."""
         name = f"`{type(self).__name__}.transform`"
+        try:
+            # float32 is the dtype of the draws, and TensorFlow mixes no two.
+            result = self.transform(native.writable(native.cast(images, "float32")), draws)
+        except Exception as error:
+            if not _SHAPES_DIFFER.search(str(error)):
+                raise
+            raise ValueError(f"{name} failed on shapes. {_DRAW_AXES} Received: {error}") from error
         if not ops.is_tensor(result):
             raise TypeError(
                 f"{name} must return the images as a tensor, computed with `keras.ops`. "
@@ -76,6 +86,7 @@ class PixelLayer(RandomLayer):
             raise ValueError(
                 f"{name} must keep the images' shape, {tuple(images.shape)}, since the targets and "
                 "the samples that `p` passes over keep theirs. To resize, use a layer such as "
-                f"`RandomResizedCrop`. Received: a result of shape {tuple(result.shape)}"
+                f"`RandomResizedCrop`. {_DRAW_AXES} "
+                f"Received: a result of shape {tuple(result.shape)}"
             )
         return native.cast(result, images.dtype)

@@ -191,6 +191,8 @@ def test_the_config_keeps_the_layout_that_was_the_setting(monkeypatch):
     ("function", "error", "message"),
     [
         (lambda x, draws: None, TypeError, "must return the images as a tensor"),
+        (lambda x, draws: x * draws.uniform(), ValueError, r"give it `\[:, None, None, None\]`"),
+        (lambda x, draws: x.missing, AttributeError, "missing"),
         (lambda x, draws: x[:, 1:], ValueError, "must keep the images' shape"),
         (lambda x, draws: draws.uniform(), ValueError, "must keep the images' shape"),
         (lambda x, draws: draws.uniform((0, 1)), ValueError, "`low` must be a number, or a tensor"),
