@@ -78,6 +78,8 @@ def _enclosing_calls(frame: FrameType | None) -> tuple[list[_Call], bool]:
             continue
         if name in _STEP_NAMES:
             return calls, True
+        if name == "__call__" and "call_spec" not in variables and _is_under_dynamo(outer):
+            return [], False  # it rewrote the function, and dropped its variables
         if not calls or calls[-1].layer is not layer or calls[-1].dispatched:
             calls.append(_Call(layer))
         call = calls[-1]
@@ -105,6 +107,11 @@ def _given_training(function: str, variables: Any) -> Any:
         f"keras_gpu_sources cannot tell whether a layer is training on Keras {keras.__version__}, "
         f"because `Layer.{function}` has changed. Upgrade keras_gpu_sources or use an older Keras."
     )
+
+
+def _is_under_dynamo(frame: FrameType) -> bool:
+    modules = (outer.f_globals.get("__name__", "") for outer in _outwards(frame))
+    return any(module.startswith("torch._dynamo.") for module in modules)
 
 
 def _dynamo_is_tracing() -> bool:

@@ -151,6 +151,17 @@ def test_under_torch_compile():
     assert [augments(call(x)), augments(call(x, training=True))] == [False, True]
 
 
+@pytest.mark.skipif(BACKEND != "torch", reason="needs torch")
+@pytest.mark.parametrize("training", [False, True])
+def test_a_pipeline_that_is_first_built_under_torch_compile(training):
+    import torch
+
+    torch.compiler.reset()
+    pipeline = kgs.layers.Pipeline([marker(), keras.layers.Rescaling(1.0)])
+    call = torch.compile(lambda x: pipeline(x, training=training), backend="eager")
+    assert [augments(call(torch.from_numpy(X))) for _ in range(2)] == [training] * 2
+
+
 def test_a_changed_keras_raises_rather_than_guessing():
     with pytest.raises(RuntimeError, match="cannot tell whether a layer is training"):
         layer_context._given_training("__call__", {"self": None})
