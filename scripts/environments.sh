@@ -47,6 +47,12 @@ colab_environment() {
     install_into .venv-colab keras==3.13.2 numba==0.61.2 "numpy==2.1.*"
 }
 
+export_environment() {
+    test_environment
+    overlay .venv-export .venv
+    install_into .venv-export ai-edge-litert jax2onnx onnxruntime onnxscript tf2onnx
+}
+
 cuda_environment() {
     test_environment
     overlay .venv-cuda .venv

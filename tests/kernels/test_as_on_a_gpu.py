@@ -7,6 +7,7 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda
+from numba.extending import overload
 from numpy.random import standard_normal
 
 import keras_gpu_sources as kgs
@@ -18,8 +19,26 @@ pytestmark = pytest.mark.once
 
 def test_the_overload_that_a_gpu_takes():
     out = np.zeros(3)
-    launch(overloaded.choices, (out,), rows=1, block=1)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        launch(overloaded.choices, (out,), rows=1, block=1)
     assert out.tolist() == overloaded.ON_A_GPU
+
+
+def test_an_overload_that_only_a_gpu_can_run_gives_way_with_a_warning():
+    def lanes():
+        raise NotImplementedError
+
+    overload(lanes, target="cuda")(lambda: lambda: cuda.activemask())
+    overload(lanes, target="cpu")(lambda: lambda: 7)
+
+    @cuda.jit
+    def kernel(out):
+        out[0] = lanes()
+
+    out = np.zeros(1)
+    with pytest.warns(UserWarning, match="cannot run the overload of `lanes`"):
+        launch(kernel, (out,), rows=1, block=1)
+    assert out[0] == 7
 
 
 def test_rounding_to_digits_is_done_in_float64():

@@ -9,6 +9,7 @@ so the cooperative device functions are inlined into it first.
 
 import functools
 import inspect
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -77,17 +78,33 @@ def forget_functions() -> None:
 
 
 @functools.cache
-def _overloaded(choosers: tuple[overloads.Chooser, ...]) -> Callable[..., Any]:
-    """A function that has those overloads, and no others."""
+def _overloaded(found: overloads.Overloads) -> Callable[..., Any]:
+    """A function with a GPU's overloads. If the CPU cannot run those, it has the CPU's too."""
 
     def chosen(*args: Any, **kwargs: Any) -> Any:
         raise TypeError("This function exists only in compiled code.")
 
+    def body_of(choosers: tuple[overloads.Chooser, ...], args: Any, kwargs: Any) -> Any:
+        return next(filter(None, (chooser(*args, **kwargs) for chooser in choosers)), None)
+
     @extending.overload(chosen, strict=False, jit_options={**_PORTED, "pipeline_class": _Compiler})
-    def choose(*args: Any, **kwargs: Any) -> Any:
-        body = next(filter(None, (chooser(*args, **kwargs) for chooser in choosers)), None)
-        if body is not None and is_cooperative(numba.njit(body)):
-            raise errors.TypingError("The CPU runs no barrier or shared memory in an @overload.")
+    def as_on_gpu(*args: Any, **kwargs: Any) -> Any:
+        body = body_of(found.on_gpu, args, kwargs)
+        try:
+            if body is not None and is_cooperative(numba.njit(body)):
+                raise UnsupportedFeature("a barrier or shared memory in an @overload")
+        except UnsupportedFeature as error:  # only after its own errors does Numba try another
+            raise errors.TypingError(f"The CPU runner does not support {error}.") from None
+        return body
+
+    @extending.overload(chosen, strict=False)  # Numba comes here only if the first has failed
+    def as_on_cpu(*args: Any, **kwargs: Any) -> Any:
+        if (body := body_of(found.on_cpu, args, kwargs)) is not None:
+            warnings.warn(
+                f"The CPU cannot run the overload of `{found.name}` that a GPU takes, so it runs "
+                "the one for the CPU. Make sure that the two give the same results.",
+                stacklevel=1,
+            )
         return body
 
     return chosen
@@ -172,8 +189,8 @@ def _check_flat_index(block: Any, statement: Any, flats: set[str]) -> None:
 def _replacement(value: Any) -> Any:
     if isinstance(value, Feature):
         return features.FUNCTIONS.get(value, value)
-    if choosers := overloads.choosers_of(value):
-        return _overloaded(choosers)
+    if found := overloads.differing(value):
+        return _overloaded(found)
     return arithmetic.MATH.get(value, value) if inspect.isbuiltin(value) else value
 
 

@@ -3,32 +3,41 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 # numba-cuda keeps a registry of its own beside Numba's.
 _REGISTRIES = ("numba.cuda.typing.templates", "numba.core.typing.templates")
-_TARGETS = ("cuda", "gpu", "generic")  # the most specific first
+_ON_GPU, _ON_CPU = ("cuda", "gpu", "generic"), ("cpu", "generic")  # the most specific first
 
 Chooser = Callable[..., Any]  # takes Numba's types, and gives an implementation or None
 
 
+class Overloads(NamedTuple):
+    """A function's overloads, in the order in which each device tries them."""
+
+    name: str
+    on_gpu: tuple[Chooser, ...]
+    on_cpu: tuple[Chooser, ...]
+
+
 def is_jitable(function: Any) -> bool:
-    """Whether all that a GPU has for it is its own body, through `@register_jitable`."""
-    choosers = _for_gpu(function)
+    """Whether what a GPU takes is the function's own body, through `@register_jitable`."""
+    choosers = _choosers(function, _ON_GPU)
     return bool(choosers) and "register_jitable" in choosers[0].__qualname__
 
 
-def choosers_of(function: Any) -> tuple[Chooser, ...]:
-    """The user's overloads that a GPU tries, in its order, if the CPU would try any others."""
-    templates = _templates().get(id(function), [])
-    if all(map(_is_numbas, templates)) or {_target(t) for t in templates} == {"generic"}:
-        return ()
-    return _for_gpu(function)
+def differing(function: Any) -> Overloads | None:
+    """The user's overloads of `function`, if the two devices would not try the same ones."""
+    if all(map(_is_numbas, _templates().get(id(function), []))):
+        return None
+    on_gpu, on_cpu = _choosers(function, _ON_GPU), _choosers(function, _ON_CPU)
+    name = getattr(function, "__name__", str(function))
+    return Overloads(name, on_gpu, on_cpu) if on_gpu and on_gpu != on_cpu else None
 
 
-def _for_gpu(function: Any) -> tuple[Chooser, ...]:
+def _choosers(function: Any, targets: tuple[str, ...]) -> tuple[Chooser, ...]:
     templates = _templates().get(id(function), [])
-    return tuple(t._overload_func for name in _TARGETS for t in templates if _target(t) == name)
+    return tuple(t._overload_func for name in targets for t in templates if _target(t) == name)
 
 
 def _target(template: Any) -> str:
