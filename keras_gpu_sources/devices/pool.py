@@ -10,11 +10,14 @@ fence, because a framework lets go of a tensor while kernels that read it are st
 """
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import threading
 import weakref
 from collections.abc import Callable
+
+from keras_gpu_sources.devices.finalisers import OnRelease
 
 Allocator = Callable[[int], tuple[object, int]]
 # Marks the end of the work that the framework has queued so far, and returns a call that blocks
@@ -35,24 +38,40 @@ class Block:
     lent: bool = False
 
 
+class _Returns:
+    """Where a pool's blocks come back. It lives as long as the pool or any of its leases."""
+
+    __slots__ = ("__weakref__", "blocks")
+
+    def __init__(self) -> None:
+        self.blocks: collections.deque[Block] = collections.deque()
+
+
 # Blocks that outlive their pool wait here for the next pool's first allocation. Freeing them on
 # the spot would call CUDA from a framework's own thread.
-_orphans: collections.deque[Block] = collections.deque()
+_orphans: collections.deque[tuple[weakref.ref[_Returns], collections.deque[Block]]]
+_orphans = collections.deque()
 
 
-class Lease:
+def _free_orphans() -> None:
+    with contextlib.suppress(IndexError):  # another thread has taken the last
+        for _ in range(len(_orphans)):
+            returns, blocks = _orphans.popleft()
+            if returns() is not None:  # more are to come
+                _orphans.append((returns, blocks))
+            blocks.clear()
+
+
+class Lease(OnRelease):
     """The right to use a block, for as long as anything refers to this object."""
 
-    __slots__ = ("_returned", "block")
+    __slots__ = ("_returns", "block")
 
-    def __init__(self, block: Block, returned: "weakref.ref[collections.deque[Block]]") -> None:
+    def __init__(self, block: Block, returns: _Returns) -> None:
+        # Any thread may drop it, holding any lock: so take none, and call no CUDA.
+        OnRelease.__init__(self, returns.blocks.append, block)
         self.block = block
-        self._returned = returned
-
-    def __del__(self, orphans: collections.deque[Block] = _orphans) -> None:
-        # Any thread may get here, holding any lock: so take none, and call no CUDA.
-        returned = self._returned()
-        (orphans if returned is None else returned).append(self.block)
+        self._returns = returns
 
 
 @functools.lru_cache(maxsize=256)
@@ -67,7 +86,12 @@ class Pool:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._returned: collections.deque[Block] = collections.deque()
+        self._returns = _Returns()
+        self._returned = self._returns.blocks
+        self._at_the_end = (
+            OnRelease(self._returned.clear),
+            OnRelease(_orphans.append, (weakref.ref(self._returns), self._returned)),
+        )
         self._unfenced: list[Block] = []
         self._fenced: list[Block] = []
         self._fence_wait: Callable[[], object] | None = None
@@ -84,8 +108,8 @@ class Pool:
             self._sort_returned()
             if blocks := self._idle.get(nbytes):
                 self._idle_bytes -= nbytes
-                return Lease(blocks.pop(), weakref.ref(self._returned))
-        _orphans.clear()
+                return Lease(blocks.pop(), self._returns)
+        _free_orphans()
         try:
             memory, address = allocate(nbytes)
         except MemoryError:
@@ -93,7 +117,7 @@ class Pool:
             with self._lock:
                 self._idle, self._idle_bytes, self._unfenced, self._fenced = {}, 0, [], []
             memory, address = allocate(nbytes)
-        return Lease(Block(memory, address, nbytes), weakref.ref(self._returned))
+        return Lease(Block(memory, address, nbytes), self._returns)
 
     def allow_idle(self, nbytes: int) -> None:
         """Says how much may lie idle, beyond a small fixed allowance, before some is freed."""
