@@ -10,6 +10,7 @@ from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.feed.schedule import LAST_STEP
 from keras_gpu_sources.handover.base import Tensor, active_handover
+from keras_gpu_sources.keras_internals import jax_state
 from keras_gpu_sources.sources.source import Source, feed_of
 
 
@@ -59,7 +60,7 @@ class FillVariables(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._batches is not None:
             return
-        feed, steps = self._feed, self.params.get("steps")
+        feed, steps = self._feed, max(self.params.get("steps") or 0, 0)  # negative: unknown
         if epoch and not steps:
             raise ValueError(
                 f"To start at epoch {epoch}, FillVariables has to know how many steps an epoch "
@@ -67,14 +68,19 @@ class FillVariables(keras.callbacks.Callback):
             )
         count = steps * (self.params["epochs"] - epoch) if steps else LAST_STEP
         options = ReadOptions(feed.whole_placement(), feed.prefetch)
-        self._batches = feed.train(options, count, epoch * (steps or 0))
+        self._batches = feed.train(options, count, epoch * steps)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         # On JAX, reading `model` brings the step's state back into the variables. Without that
         # the next step would ignore what is assigned here.
         _ = self.model
         assert self._batches is not None
-        tensors, structure = _flatten(next(self._batches))
+        try:
+            tensors, structure = _flatten(next(self._batches))
+        except Exception as error:
+            if self._feed.prefetch:
+                jax_state.explain(error)
+            raise
         self._steps_taken += 1
         if structure != self._structure:
             raise ValueError(

@@ -34,6 +34,17 @@ class DeviceName(NamedTuple):
         return "cpu" if self == ("cpu", 0) else f"{self.kind}:{self.number}"
 
 
+class UnreadableError(TypeError):
+    """A value that would lose its meaning as a plain array."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+        self.what = what
+
+    def __str__(self) -> str:
+        return f"The value is {self.what}"
+
+
 class Ready:
     """The moment at which a batch is complete. On the CPU it has always passed."""
 
@@ -99,6 +110,10 @@ class Device(ABC):
     def keep(self, value: Any) -> Array:
         """Returns `value` as a C-ordered array on this device, outside the pool."""
 
+    def keep_rows(self, value: Any) -> Array:
+        """Like `keep`, for an array that only `gather` and `copy` read, so any layout may do."""
+        return self.keep(value)
+
     @abstractmethod
     def to_host(self, array: Array) -> np.ndarray:
         """Waits for `array` and returns a copy of it. For diagnosis, never for training."""
@@ -120,8 +135,32 @@ def is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__cuda_array_interface__")
 
 
+def require_dense(value: Any) -> None:
+    """Raises `UnreadableError` for an array in which not every cell has a value."""
+    kind = type(value).__name__
+    # A masked array with nothing masked, as netCDF gives, means what its data say.
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise UnreadableError(
+            "a masked array, whose hidden values would arrive as data. Choose what stands for them "
+            "with `array.filled(value)`, and give the mask as an array of its own."
+        )
+    if "Ragged" in kind:
+        raise UnreadableError(f"a ragged array ({kind}). Pad its rows to one length.")
+    is_sparse = "sparse" in type(value).__module__ or (
+        kind == "Tensor" and "sparse" in str(getattr(value, "layout", ""))  # torch
+    )
+    if is_sparse and hasattr(value, "shape"):
+        raise UnreadableError(
+            f"a sparse array ({kind}). Make it dense. If that is too large, do so row by row, in "
+            "the function of a SampleSource."
+        )
+
+
 def as_host_array(value: Any) -> np.ndarray:
     """Views any library's host array as NumPy's."""
+    if type(value) is np.ndarray:
+        return value
+    require_dense(value)
     if hasattr(value, "detach"):  # torch does not export a tensor that tracks gradients
         value = value.detach()
     return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)

@@ -51,11 +51,13 @@ def _available_bytes() -> float:
     return min(limits)
 
 
-def _require_room(nbytes: int) -> None:
+def require_room(
+    nbytes: int, remedy: str = "Lower `batch_size` or `prefetch`, or use a smaller dtype."
+) -> None:
     if nbytes >= _LARGE and nbytes > (available := _available_bytes()):
         raise MemoryError(
             f"An array of {format_bytes(nbytes)} does not fit in the {format_bytes(available)} of "
-            "host memory that is free. Lower `batch_size` or `prefetch`, or use a smaller dtype."
+            f"host memory that is free. {remedy}"
         )
 
 
@@ -63,7 +65,7 @@ class CpuDevice(Device):
     xp = np
 
     def allocate(self, nbytes: int) -> tuple[object, int]:
-        _require_room(nbytes)
+        require_room(nbytes)
         memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
         start = memory.ctypes.data
         return memory, start + -start % _ALIGNMENT
@@ -98,16 +100,22 @@ class CpuDevice(Device):
         target.reshape(-1).view(np.uint8).fill(0)
 
     def gather(self, target: Array, source: Array, rows: Array) -> None:
-        # The rows are in range. With the default mode NumPy would gather into a temporary first.
-        np.take(source, rows, axis=0, out=target, mode="clip")
+        if source.flags.c_contiguous and source.flags.aligned and source.dtype.isnative:
+            # The rows are in range. With the default mode NumPy would gather into a temporary.
+            np.take(source, rows, axis=0, out=target, mode="clip")
+        else:  # `take` would copy the whole source first
+            target[...] = source[rows]
 
     def keep(self, value: Any) -> Array:
         array = self.adopt(value)
         if not (array.flags.c_contiguous and array.dtype.isnative):
-            _require_room(array.nbytes)
+            require_room(array.nbytes)
         kept = np.asarray(array, array.dtype.newbyteorder("="), order="C").view()
         kept.flags.writeable = False
         return kept
+
+    def keep_rows(self, value: Any) -> Array:
+        return self.adopt(value)
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.array(array)

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from keras_gpu_sources.arguments import whole_number
 from keras_gpu_sources.devices.base import Array, Shape
+from keras_gpu_sources.feed import limits
 from keras_gpu_sources.feed.residents import Residents
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels import fills, keys
 from keras_gpu_sources.kernels.launch import launch
 
 ShapeLike = int | Sequence[int]
+
+_MOST_STATES_PER_ROW = 2**26  # a gibibyte for each row
 
 
 def as_shape(shape: Any) -> Shape:
@@ -145,7 +147,7 @@ class Batch:
 
     def rng_states(self, per_row: int = 1) -> Array:
         """`size * per_row` states for `numba.cuda.random`, fixed by seed, step and row."""
-        per_row = whole_number("per_row", per_row)
+        per_row = limits.size("per_row", per_row, _MOST_STATES_PER_ROW, "a state takes 16 bytes")
         states = self.empty(self.size * per_row, fills.RNG_STATE_DTYPE)
         fills.fill_rng_states(states, self.new_key(), per_row, self.stream)
         return states
@@ -153,7 +155,7 @@ class Batch:
     def resident(self, array: np.ndarray) -> Array:
         """This device's copy of a constant host array, uploaded the first time it is asked for.
 
-        The source keeps `array` and makes it read-only, since a change would not reach the device.
+        The source makes `array` read-only, since a change would not reach the device.
         """
         return self._residents.get(array, self._workspace.device, self.step)
 

@@ -1,26 +1,18 @@
 """Takes each step one way: from the schedule, through the routine and a queue, to the framework."""
 
 import contextlib
-import dataclasses
-import random
 import time
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
-from keras_gpu_sources.devices.base import DeviceName
+from keras_gpu_sources.devices import forks
+from keras_gpu_sources.devices.finalisers import after_release
 from keras_gpu_sources.feed.placement import Devices
 from keras_gpu_sources.feed.prefetch import prefetched
-from keras_gpu_sources.feed.runner import OutputHook, Part, Routine, RoutineRunner
-from keras_gpu_sources.feed.schedule import Hooks, Schedule
+from keras_gpu_sources.feed.runner import OutputHook, Part, Routine
+from keras_gpu_sources.feed.schedule import Around, Hooks, HooksWithin
+from keras_gpu_sources.feed.state import FeedState, Meter
 from keras_gpu_sources.handover.base import Placement
-
-
-@dataclasses.dataclass
-class Meter:
-    """Running totals over the batches that were read."""
-
-    seconds_waited: float = 0.0
-    rows: int = 0
 
 
 class ReadOptions(NamedTuple):
@@ -42,31 +34,6 @@ class Recipe(NamedTuple):
     hooks: Hooks
 
 
-class FeedState:
-    """What lasts from one reading of a source to the next.
-
-    The source keeps this, and not its `Feed`, which refers back to it. With no cycle, device memory
-    and workers are released when the source is dropped, not at some later garbage collection.
-    """
-
-    def __init__(
-        self,
-        num_batches: int | None,
-        seed: int | None,
-        device: DeviceName | None,
-        prefetch: int,
-        isolated_stream: bool,
-        is_shuffled: bool,
-    ) -> None:
-        self.num_batches, self.prefetch = num_batches, prefetch
-        # `keras.utils.set_random_seed` seeds this generator.
-        self.seed = random.getrandbits(63) if seed is None else seed
-        self.devices = Devices(device, isolated_stream, is_shuffled and seed is None)
-        self.runner = RoutineRunner(self.devices, self.seed, num_batches)
-        self.schedule = Schedule(num_batches)
-        self.meter = Meter()
-
-
 class Feed:
     """Places, orders, prefetches and hands over the batches of one source."""
 
@@ -78,18 +45,21 @@ class Feed:
 
     def whole_placement(self) -> Placement:
         """The whole batch on one device, whatever distribution is active."""
-        return self._state.devices.whole()
+        return self._devices().whole()
 
     def placement(self, model: Any = None, is_training: bool = True) -> Placement:
         """The placement that the model's, or else the active, distribution asks for."""
         last = self._recipe.rows_at((self.num_batches or 1) - 1)
-        return self._state.devices.place(model, self.batch_size, last, is_training)
+        return self._devices().place(model, self.batch_size, last, is_training)
 
     def latest_placement(self) -> Placement:
         return self._state.devices.latest or self.placement()
 
     def current_pass(self) -> range:
         return self._state.schedule.current_pass()
+
+    def rows_at(self, step: int) -> int:
+        return self._recipe.rows_at(step)
 
     def move_to(self, step: int) -> None:
         self._state.schedule.move_to(step)
@@ -103,36 +73,57 @@ class Feed:
 
     def read(self, steps: range, options: ReadOptions, meter: Meter | None = None) -> Generator:
         """Yields `steps`, which lie in one pass, as tensors. It does not move the source."""
-        rows_at, run, devices = self._recipe.rows_at, self._state.runner.run, self._state.devices
+        devices, meter, process = self._devices(), meter or Meter(), forks.depth
+        rows_at, run = self._recipe.rows_at, self._state.runner.run
         placement, prefetch, batches_held, on_outputs = options
-        in_flight, meter = prefetch + 2 * batches_held, meter or Meter()
-        with self._recipe.routine_for(steps, options) as routine:
+        in_flight = prefetch + 2 * batches_held
 
-            def make(step: int) -> tuple[int, list[Part]]:
-                rows = rows_at(step)
-                return rows, run(routine, placement, step, rows, in_flight, on_outputs)
+        def make(step: int) -> tuple[int, list[Part]]:
+            rows = rows_at(step)
+            parts = run(routine, placement, step, rows, in_flight, on_outputs)
+            return rows - parts[0].rows_lacking, parts  # only a lone replica may lack any
 
-            with contextlib.closing(prefetched(make, steps, prefetch)) as made:
+        # No `with`: it would run in a finaliser when Keras drops this generator, at each epoch.
+        cleanup = contextlib.ExitStack()
+        if_dropped = after_release(cleanup.close)
+        try:
+            routine = cleanup.enter_context(self._recipe.routine_for(steps, options))
+            began = time.perf_counter()
+            for rows, parts in prefetched(make, steps, prefetch, cleanup):
+                meter.seconds_waited += time.perf_counter() - began
+                # The fence keeps the routine from rewriting a buffer that a queued step has yet to
+                # read. It covers this thread's work, so it belongs here and not in `make`. It
+                # waits for the model, not for data, so the meter leaves it out.
+                for part in parts:
+                    part.device.pool.lend(part.leases, devices.fences[part.device.name])
                 began = time.perf_counter()
-                for rows, parts in made:
-                    meter.seconds_waited += time.perf_counter() - began
-                    # The fence keeps the routine from rewriting a buffer that a queued step has
-                    # yet to read. It covers this thread's work, so it belongs here and not in
-                    # `make`. It waits for the model, not for data, so the meter leaves it out.
-                    for part in parts:
-                        part.device.pool.lend(part.leases, devices.fences[part.device.name])
-                    began = time.perf_counter()
-                    batch = self._hand_over(parts, placement)
-                    meter.seconds_waited += time.perf_counter() - began
-                    meter.rows += rows
-                    yield batch
-                    began = time.perf_counter()
+                batch = self._hand_over(parts, placement)
+                meter.seconds_waited += time.perf_counter() - began
+                meter.rows += rows
+                yield batch
+                if process != forks.depth:
+                    raise forks.refusal("this iterator had begun", "Make a new iterator here")
+                began = time.perf_counter()
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            if process == forks.depth:
+                cleanup.__exit__(type(error), error, error.__traceback__)
+            raise
+        cleanup.close()
+        if_dropped.cancel()
 
-    def train(self, options: ReadOptions, count: int, not_before: int) -> Generator:
+    def train(
+        self,
+        options: ReadOptions,
+        count: int,
+        not_before: int,
+        around_hooks: Around = contextlib.nullcontext,
+    ) -> Generator:
         """Yields `count` unseen steps in order, moving the source and firing its hooks."""
-        schedule = self._state.schedule
+        schedule, hooks = self._state.schedule, HooksWithin(self._recipe.hooks, around_hooks)
         # One pass at a time, so that nothing is made ahead of a pass's hooks.
-        for steps in schedule.training_runs(self._recipe.hooks, count, not_before):
+        for steps in schedule.training_runs(hooks, count, not_before):
             for step, batch in enumerate(self.read(steps, options, self.meter), steps.start):
                 schedule.note_read(step)
                 yield batch
@@ -140,6 +131,10 @@ class Feed:
     def note_trained(self, count: int) -> None:
         """Notes that the model has now trained on `count` of the steps that `train` yields."""
         self._state.schedule.note_trained(self._recipe.hooks, count)
+
+    def _devices(self) -> Devices:
+        self._state.follow_fork()
+        return self._state.devices
 
     def _hand_over(self, parts: list[Part], placement: Placement) -> Any:
         # The import waits for `ready`, or the model would read a half-written batch.

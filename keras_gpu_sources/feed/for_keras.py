@@ -1,14 +1,17 @@
 """Turns a call of `fit`, `evaluate` or `predict` into the batches that it is owed."""
 
+import contextlib
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.feed import Feed, ReadOptions
+from keras_gpu_sources.feed.fit_rules import FitRules
+from keras_gpu_sources.feed.schedule import Around
 from keras_gpu_sources.handover.base import active_handover
 from keras_gpu_sources.keras_internals import jax_state
 from keras_gpu_sources.keras_internals.adapter import epoch_length
@@ -29,27 +32,60 @@ def batches(feed: Feed, call: KerasCall, validation: Feed | None) -> Iterator[An
         raise KerasChangedError("it reads on and on to build the model")
 
     options = ReadOptions(placement, feed.prefetch, call.steps_per_execution, on_outputs)
-    stream = (
-        _train(feed, call, options) if is_training else feed.read(steps[: call.steps_run], options)
-    )
-    jax_state.restore_variables(call)  # for the hooks
-    for batch in stream:
-        yield batch
-        if feed.prefetch == 0:
-            jax_state.restore_variables(call)  # for the routine
+    if not jax_state.takes_variables(call):
+        yield from _stream(feed, call, options)
+    elif feed.prefetch == 0:
+        yield from _lending_the_model(_stream(feed, call, options), jax_state.Variables(call))
+    else:
+        yield from _beside_the_model(feed, call, options, on_outputs)
 
 
 def note_epoch_trained(feed: Feed, call: KerasCall) -> None:
-    feed.note_trained((call.epoch + 1 - call.epochs.start) * (call.steps_run or 0))
+    lent: Around = contextlib.nullcontext
+    if jax_state.takes_variables(call):
+        lent = jax_state.Variables(call).lent_after_the_steps
+    with lent():  # for the hook
+        feed.note_trained((call.epoch + 1 - call.epochs.start) * (call.steps_run or 0))
 
 
-def _train(feed: Feed, call: KerasCall, options: ReadOptions) -> Iterator[Any]:
+def _stream(
+    feed: Feed, call: KerasCall, options: ReadOptions, around_hooks: Around = contextlib.nullcontext
+) -> Iterator[Any]:
+    if call.method != "fit":
+        return feed.read(feed.current_pass()[: call.steps_run], options)
     if length := epoch_length(feed.num_batches, call.data.steps):
         count = length  # an epoch is a pass, and Keras makes an iterator for each
     else:
         length = call.steps_run or 0
         count = length * len(call.epochs)
-    return feed.train(options, count, length * call.epoch if call.epoch == call.epochs.start else 0)
+    not_before = length * call.epoch if call.epoch == call.epochs.start else 0
+    return feed.train(options, count, not_before, around_hooks)
+
+
+def _lending_the_model(stream: Iterator[Any], variables: jax_state.Variables) -> Iterator[Any]:
+    """With no prefetch, the hooks and the routine all run while the trainer waits."""
+    variables.begin()
+    while True:
+        with variables.lent():
+            batch = next(stream, None)
+        if batch is None:
+            return
+        yield batch
+
+
+def _beside_the_model(
+    feed: Feed, call: KerasCall, options: ReadOptions, on_outputs: "_OutputsForKeras"
+) -> Iterator[Any]:
+    """With prefetch, only the hooks can use the model, and the routine for the first batch."""
+    variables = jax_state.Variables(call)
+    variables.begin()
+    with variables.lent_beside_prefetch():
+        on_outputs.after_first = variables.require_not_run
+    try:
+        yield from _stream(feed, call, options, variables.lent_beside_prefetch)
+    except Exception as error:
+        jax_state.explain(error)
+        raise
 
 
 def _check_arguments(feed: Feed, call: KerasCall, validation: Feed | None) -> None:
@@ -101,8 +137,10 @@ class _OutputsForKeras:
     """Checks each batch against what this call needs, and adds the weights of `class_weight`."""
 
     def __init__(self, call: KerasCall) -> None:
-        self._needs_targets = _needs_targets(call)
-        self._inputs: int | None = None  # how many of the arrays belong to x
+        self._rules = FitRules(
+            needs_targets=_needs_targets(call), needs_rows=call.method != "predict"
+        )
+        self.after_first: Callable[[], None] | None = None  # called on the routine's thread
         self._class_weights = None
         if call.class_weight is not None:
             from keras_gpu_sources.feed.class_weights import ClassWeights
@@ -112,31 +150,10 @@ class _OutputsForKeras:
     def __call__(
         self, batch: Batch, device: Device, arrays: list[Array], structure: outputs.Structure
     ) -> outputs.Flat:
-        if self._inputs is None:
-            self._inputs = self._count_inputs(structure)
-        rows = [array.shape[:1] for array in arrays]
-        for position in range(self._inputs, len(arrays)):
-            if rows[position] not in rows[: self._inputs]:
-                names = outputs.output_names(structure)
-                raise ValueError(
-                    f"`{names[position]}` has the shape {arrays[position].shape}, but `{names[0]}` "
-                    f"has {arrays[0].shape}. Inputs, targets and weights need the same number of "
-                    "rows: size each with `batch.size`."
-                )
+        if self.after_first is not None:
+            after_first, self.after_first = self.after_first, None
+            after_first()
+        self._rules.require(arrays, structure, batch.step)
         if self._class_weights is None:
             return arrays, structure
         return self._class_weights.add_to(batch, device, structure.unflatten(arrays))
-
-    def _count_inputs(self, structure: outputs.Structure) -> int:
-        parts = structure.children() if outputs.is_tuple_of_parts(structure) else [structure]
-        if len(parts) > 3 or not parts[0].num_leaves:
-            raise ValueError(
-                "Keras takes `x`, `(x, y)` or `(x, y, sample_weight)`. Group several inputs or "
-                f"targets, as in `((a, b), y)`. Received: {outputs.sketch(structure)}"
-            )
-        if self._needs_targets and not (len(parts) > 1 and parts[1].num_leaves):
-            raise ValueError(
-                "The model was compiled with a loss, but the source gives no `y`. Its batches must "
-                f"be `(x, y)`. Received: {outputs.sketch(structure)}"
-            )
-        return parts[0].num_leaves

@@ -1,12 +1,12 @@
 """What a routine may return, and the names that errors give to its parts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import optree
 
-from keras_gpu_sources.devices.base import Array, is_array
+from keras_gpu_sources.devices.base import Array, UnreadableError, is_array, require_dense
 
 Structure = optree.PyTreeSpec
 Flat = tuple[list[Array], Structure]
@@ -40,12 +40,26 @@ def flatten(result: Any, what: str = "The routine returned") -> Flat:
         )
     for position, leaf in enumerate(leaves):
         if not is_array(leaf):
+            converted(require_dense, leaves, structure)
             raise TypeError(
                 f"{what} a Python {type(leaf).__name__} as `{output_names(structure)[position]}`, "
                 "where an array belongs. Lists, tuples and dicts only group arrays: turn a list of "
                 "numbers into an array first, with `batch.xp.asarray` or `numpy.asarray`."
             )
     return leaves, structure
+
+
+def converted(
+    convert: Callable[[Any], Array], values: list[Any], structure: Structure
+) -> list[Any]:
+    """`convert` of each value. One that cannot be read is refused by its name."""
+    arrays: list[Array] = []
+    try:
+        for value in values:
+            arrays.append(convert(value))
+    except UnreadableError as error:
+        raise TypeError(f"`{output_names(structure)[len(arrays)]}` is {error.what}") from None
+    return arrays
 
 
 def require_numeric(name: str, dtype: np.dtype) -> None:

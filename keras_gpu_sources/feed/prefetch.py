@@ -1,10 +1,13 @@
 """Makes the next steps on a thread while the caller works on this one."""
 
+import contextlib
 import itertools
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, TypeVar
+
+from keras_gpu_sources.devices.finalisers import OnRelease
 
 T = TypeVar("T")
 
@@ -37,7 +40,7 @@ class _Worker(Generic[T]):
         return value
 
     def stop(self) -> None:
-        # The garbage collector may call this on any thread, so it takes no lock.
+        # Any thread may call this, also while an interrupted caller holds the lock.
         self._stopped = True
         self._requests.put(None)
 
@@ -60,9 +63,9 @@ class _Worker(Generic[T]):
 
 
 def prefetched(
-    make: Callable[[int], T], steps: Iterable[int], depth: int
+    make: Callable[[int], T], steps: Iterable[int], depth: int, cleanup: contextlib.ExitStack
 ) -> Generator[T, None, None]:
-    """Yields `make(step)` for each step, with `depth` more being made meanwhile.
+    """Yields `make(step)` for each step, with `depth` more being made until `cleanup` is closed.
 
     With `depth=0` there is no thread.
     """
@@ -71,14 +74,14 @@ def prefetched(
             yield make(step)
         return
     worker, remaining, requested = _Worker(make), iter(steps), 0
-    try:
-        while True:
-            for step in itertools.islice(remaining, depth + 1 - requested):
-                worker.request(step)
-                requested += 1
-            if requested == 0:
-                return
-            requested -= 1
-            yield worker.result()
-    finally:
-        worker.stop()
+    cleanup.callback(worker.stop)
+    # A reader that is dropped is cleaned up a little later. No further step may begin meanwhile.
+    _stops_at_once = OnRelease(setattr, worker, "_stopped", True)
+    while True:
+        for step in itertools.islice(remaining, depth + 1 - requested):
+            worker.request(step)
+            requested += 1
+        if requested == 0:
+            return
+        requested -= 1
+        yield worker.result()

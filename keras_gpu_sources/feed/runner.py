@@ -16,7 +16,8 @@ from keras_gpu_sources.feed.residents import Residents
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Placement
 
-# A source's own routine also gets the device, which a `Batch` keeps from the user.
+# A source's own routine also gets the device, which a `Batch` keeps from the user. If it has a
+# method `prepare`, that is called before each step, with no lock held.
 Routine = Callable[[Batch, Device], Any]
 # Sees each result of the routine while its batch is still open. It may refuse it, or add to it.
 OutputHook = Callable[[Batch, Device, list[Array], outputs.Structure], outputs.Flat]
@@ -30,6 +31,7 @@ class Part(NamedTuple):
     leases: list[Lease]
     structure: outputs.Structure
     ready: Ready
+    rows_lacking: int  # how many fewer the routine returned than it was asked for
 
 
 class RoutineRunner:
@@ -59,6 +61,12 @@ class RoutineRunner:
         """
         epoch = None if self._num_batches is None else step // self._num_batches
         parts = []
+        if prepare := getattr(routine, "prepare", None):
+            try:
+                prepare()
+            except Exception as error:
+                error.add_note(f"Raised while making step {step}.")
+                raise
         with self._lock:
             for replica in placement.replicas:
                 device = self._devices.open(replica.device)
@@ -85,11 +93,13 @@ class RoutineRunner:
     ) -> Part:
         device = workspace.device
         arrays, structure = outputs.flatten(routine(batch, device))
-        arrays = list(map(device.adopt, arrays))
+        arrays = outputs.converted(device.adopt, arrays, structure)
         if self._signature is None:
             self._signature = outputs.Signature(arrays, structure, batch.step)
         self._signature.check(arrays, structure)
-        if placement.shares > 1 and all(array.shape[:1] != (batch.size,) for array in arrays):
+        lengths = [array.shape[0] for array in arrays if array.ndim]
+        is_full = batch.size in lengths
+        if placement.shares > 1 and not is_full:
             raise ValueError(
                 f"This replica's share is {batch.size} rows, but no output has that many. Size "
                 "the outputs with `batch.size`, not with the global batch size. Received: shapes "
@@ -99,7 +109,8 @@ class RoutineRunner:
             arrays, structure = on_outputs(batch, device, arrays, structure)
         dtypes = [self._handover_dtype(array.dtype, device.name) for array in arrays]
         arrays, leases = workspace.take_over(arrays, dtypes)
-        return Part(device, arrays, leases, structure, device.finish())
+        lacking = 0 if is_full or not lengths else batch.size - lengths[0]
+        return Part(device, arrays, leases, structure, device.finish(), lacking)
 
     def _handover_dtype(self, dtype: np.dtype, device: DeviceName) -> np.dtype:
         if (dtype, device) not in self._handover_dtypes:

@@ -1,15 +1,33 @@
 """Which step comes when. Only training moves a source."""
 
-from collections.abc import Iterator
-from typing import Protocol
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
 
 LAST_STEP = 2**63 - 1
+
+Around = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class Hooks(Protocol):
     def on_epoch_begin(self) -> None: ...
 
     def on_epoch_end(self) -> None: ...
+
+
+class HooksWithin(NamedTuple):
+    """Hooks that each fire within a context."""
+
+    hooks: Hooks
+    around: Around
+
+    def on_epoch_begin(self) -> None:
+        with self.around():
+            self.hooks.on_epoch_begin()
+
+    def on_epoch_end(self) -> None:
+        with self.around():
+            self.hooks.on_epoch_end()
 
 
 class Schedule:

@@ -9,6 +9,7 @@ import jax
 import keras
 import numpy as np
 
+from keras_gpu_sources.devices import forks
 from keras_gpu_sources.devices.base import Array, DeviceName, Ready
 from keras_gpu_sources.devices.pool import Fence
 from keras_gpu_sources.handover.base import (
@@ -156,6 +157,9 @@ class JaxHandover(Handover):
     def fence(self, device: DeviceName) -> Fence | None:
         if device.kind == "cpu" and not device.number:
             device = self.default_device()
+        if device.kind == "cpu" and forks.depth:
+            # A fork lacks the thread that runs JAX's computations, so the mark would never pass.
+            return None
         return functools.partial(_mark, device)
 
     def copy(self, tensor: Tensor) -> Tensor:

@@ -31,6 +31,8 @@ class EagerDataset(tf.distribute.DistributedDataset):
     def __iter__(self) -> Iterator[Any]:
         try:
             yield from self._batches()
+        except GeneratorExit:  # in a finaliser, where looking up `tf.errors` could swallow a Ctrl-C
+            raise
         except tf.errors.OutOfRangeError as error:
             # Keras would take this for the end of the data, and go on to the next epoch.
             raise RuntimeError("The source's routine ran out of data.") from error

@@ -53,6 +53,7 @@ class DirectDataset(keras.utils.PyDataset, DataAdapter):
             # the hooks at every reset and validation too, so it must not reach a subclass's.
             if name in _SHARED_NAMES and keras_call.is_epoch_iterator(frame := sys._getframe(1)):
                 if name == "num_batches":
+                    keras_call.drop_negative_steps(frame)
                     return epoch_length(self.num_batches, keras_call.training_steps_given(frame))
                 if name == "on_epoch_end" and keras_call.is_end_of_epoch(frame):
                     return self.__end_of_keras_epoch
@@ -77,7 +78,8 @@ class DirectDataset(keras.utils.PyDataset, DataAdapter):
         except GeneratorExit:
             raise
         except BaseException:
-            jax_state.restore_variables(call, for_good=True)
+            if jax_state.takes_variables(call):
+                jax_state.Variables(call).rescue()
             raise
 
     def get_tf_dataset(self) -> Any:

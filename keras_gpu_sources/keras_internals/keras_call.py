@@ -120,6 +120,17 @@ def is_end_of_epoch(frame: FrameType) -> bool:
     return frame.f_code.co_name == "_enumerate_iterator"
 
 
+def drop_negative_steps(frame: FrameType) -> None:
+    """Has the epoch iterator in `frame` take a negative step count as none: all the data.
+
+    That is what one means with arrays. But Keras would find the end only by running out of data,
+    and could not say when the last step has been trained on.
+    """
+    iterator = frame.f_locals["self"]
+    if (iterator.steps_per_epoch or 0) < 0:
+        iterator.steps_per_epoch = None
+
+
 def training_steps_given(frame: FrameType) -> int | None:
     """`steps_per_epoch`, if `frame` is setting up the training data of a `fit` that has it."""
     method = _calling_method()

@@ -12,6 +12,8 @@ from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.feed.runner import Routine
+from keras_gpu_sources.feed.state import Unshared
+from keras_gpu_sources.sources import array_data
 from keras_gpu_sources.sources.passes import Passes
 from keras_gpu_sources.sources.source import Source
 
@@ -25,7 +27,8 @@ class ArraySource(Source):
 
     Args:
         data: `x`, `(x, y)` or `(x, y, sample_weight)`, each part an array or a nested dict, list
-            or tuple of arrays with the same number of rows. Do not change them afterwards.
+            or tuple of arrays with the same number of rows. A DataFrame, a Series, an HDF5 data
+            set or a list of numbers counts as an array. Do not change them afterwards.
         batch_size: The rows in a batch, over all replicas.
         shuffle: Whether each pass has a new order.
         drop_remainder: Whether to leave out a last batch that is short.
@@ -46,8 +49,7 @@ class ArraySource(Source):
         device: str = "auto",
         prefetch: int = 2,
     ) -> None:
-        arrays, structure = outputs.flatten(data, "ArraySource was given")
-        arrays = [array if hasattr(array, "shape") else np.asarray(array) for array in arrays]
+        arrays, structure = array_data.read(data)
         passes = Passes(batch_size, shuffle=shuffle).over(_count(arrays, structure), drop_remainder)
         if transform is not None:
             arguments.function("transform", transform, "transform(batch, rows)")
@@ -72,14 +74,19 @@ def _count(arrays: list[Array], structure: outputs.Structure) -> int:
     return arrays[0].shape[0]
 
 
-class _Gather:
+class _Gather(Unshared):
     """The routine of an `ArraySource`."""
+
+    _started = ("_uploaded", "_orders")
 
     def __init__(
         self, arrays: list[Array], structure: Any, passes: Passes, seed: int, transform: Any
     ) -> None:
         self._arrays, self._structure, self._transform = arrays, structure, transform
         self._passes, self._seed = passes, seed
+        self._start()
+
+    def _start(self) -> None:
         self._uploaded: dict[DeviceName, list[Array]] = {}
         self._orders: dict[DeviceName, tuple[int, Array]] = {}
 
@@ -88,7 +95,7 @@ class _Gather:
         places = slice(start, start + batch.size)
         gathered = []
         for array in self._data_on(device):
-            rows = batch.empty((batch.size, *array.shape[1:]), array.dtype)
+            rows = batch.empty((batch.size, *array.shape[1:]), array.dtype.newbyteorder("="))
             if self._passes.shuffle:
                 device.gather(rows, array, self._order_on(batch, device)[places])
             else:
@@ -100,12 +107,11 @@ class _Gather:
     def _data_on(self, device: Device) -> list[Array]:
         if device.name not in self._uploaded:
             try:
-                self._uploaded[device.name] = [device.keep(array) for array in self._arrays]
+                self._uploaded[device.name] = list(map(device.keep_rows, self._arrays))
             except MemoryError as error:
                 raise MemoryError(
-                    f"ArraySource keeps all its data on {device.name}, and they do not fit. Store "
-                    "them in a smaller dtype, such as uint8 for images, or load them sample by "
-                    "sample with SampleSource."
+                    f"ArraySource keeps all its data on {device.name}, and they do not fit. "
+                    f"{array_data.IF_TOO_LARGE}"
                 ) from error
         return self._uploaded[device.name]
 

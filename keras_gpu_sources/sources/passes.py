@@ -5,9 +5,13 @@ import dataclasses
 import numpy as np
 
 from keras_gpu_sources import arguments
+from keras_gpu_sources.devices.cpu import require_room
+from keras_gpu_sources.feed import limits
+from keras_gpu_sources.feed.schedule import LAST_STEP
 
 # Keeps a seed's permutations apart from its samples' generators.
 _PERMUTATION = 1
+_MOST_SHUFFLED = 2**31  # their order takes 16 GiB
 
 
 @dataclasses.dataclass
@@ -23,13 +27,20 @@ class Passes:
         self.batch_size = arguments.batch_size(self.batch_size)
         self.shuffle = arguments.flag("shuffle", self.shuffle)
         if self.num_batches is not None:
-            self.num_batches = arguments.whole_number("num_batches", self.num_batches)
+            self.num_batches = limits.size(
+                "num_batches", self.num_batches, LAST_STEP, "steps are numbered with 63 bits"
+            )
 
     def over(self, count: int, drop_remainder: bool) -> "Passes":
         """These passes over `count` items. With no `num_batches`, each takes them all."""
         size, wanted = self.batch_size, self.num_batches
         if count == 0:
             raise ValueError("The data are empty. A source needs at least one item.")
+        if self.shuffle and count > _MOST_SHUFFLED:
+            raise ValueError(
+                f"At most {_MOST_SHUFFLED} items can be shuffled, since their order is kept in "
+                f"memory. Use fewer, or draw each one at random. Received: {count} items"
+            )
         if arguments.flag("drop_remainder", drop_remainder) and count < size:
             raise ValueError(
                 f"With drop_remainder=True, {count} items make no batch of {size}. Lower "
@@ -55,5 +66,6 @@ class Passes:
 
     def permutation(self, seed: int, epoch: int) -> np.ndarray:
         """Which item stands at each place of a shuffled pass."""
+        require_room(8 * (self.count or 0), "Shuffle fewer items.")
         sequence = np.random.SeedSequence(seed, spawn_key=(_PERMUTATION, epoch))
         return np.random.default_rng(sequence).permutation(self.count or 0)

@@ -3,34 +3,67 @@
 import collections
 import functools
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, Future
-from typing import Any
+from concurrent import futures
+from typing import Any, Self
 
 import numpy as np
 
 from keras_gpu_sources.devices.base import Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.sources.sample_workers import Sample, Task, Workers
+from keras_gpu_sources.sources.sample_making import Sample, Task
+from keras_gpu_sources.sources.sample_workers import Pool
 
 
 class Assembly:
     """The routine of a `SampleSource`: it keeps the workers busy, and stacks what they make."""
 
-    def __init__(
-        self, workers: Workers, seed: int, tasks: Iterator[list[Task]], ahead: int
-    ) -> None:
-        self._workers = workers
+    def __init__(self, pool: Pool, seed: int, tasks: Iterator[list[Task]], ahead: int) -> None:
+        self._pool = pool
         self._seed = seed
         self._tasks = tasks
         self._ahead = ahead
-        self._submitted: collections.deque[list[tuple[list[Task], Future[list[Sample]]]]]
+        self._submitted: collections.deque[list[tuple[list[Task], futures.Future[Any]]]]
         self._submitted = collections.deque()
         self._samples: list[Sample] = []  # of this step, for the replicas that are yet to come
+        self._closed: futures.Future[None] = futures.Future()  # so that one wait can cover both
+
+    def __enter__(self) -> Self:
+        self._pool.readers.add(id(self))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._closed.set_result(None)
+        self._pool.readers.discard(id(self))
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            self._pool.give_up()
+        else:
+            for chunks in self._submitted.copy():
+                for _, future in chunks:
+                    future.cancel()
+
+    def prepare(self) -> None:
+        """Waits for the next step's samples. A stalled one holds up no other reader meanwhile."""
+        waiting_for: list[Task] = []
+        try:
+            self._submit()
+            samples = []
+            for waiting_for, future in self._submitted[0]:  # noqa: B007 (the error names them)
+                if not future.done():
+                    futures.wait((future, self._closed), return_when=futures.FIRST_COMPLETED)
+                    self._require_open()
+                samples += self._pool.samples_of(future)
+        except futures.BrokenExecutor as error:
+            self._pool.give_up()
+            near = f" at or after item {waiting_for[0].position}" if waiting_for else ""
+            raise RuntimeError(
+                f"A worker process died{near}. The function may have crashed in native code or run "
+                "out of memory. Run it with workers=1 to find the item, or use fewer workers."
+            ) from error
+        self._submitted.popleft()
+        self._samples = samples
 
     def __call__(self, batch: Batch, device: Device) -> Any:
-        if not self._samples:
-            self._samples = self._next_step()
         samples, self._samples = self._samples[: batch.size], self._samples[batch.size :]
         first = samples[0]
         for sample in samples:
@@ -46,30 +79,18 @@ class Assembly:
             stacked.append(rows)
         return first.structure.unflatten(stacked)
 
-    def _next_step(self) -> list[Sample]:
-        waiting_for: list[Task] = []
-        try:
-            while len(self._submitted) <= self._ahead and (tasks := next(self._tasks, None)):
-                size = -(-len(tasks) // (2 * self._workers.count))
-                chunks = [tasks[start : start + size] for start in range(0, len(tasks), size)]
-                self._submitted.append([(c, self._workers.submit(self._seed, c)) for c in chunks])
-            samples = []
-            for waiting_for, future in self._submitted[0]:  # noqa: B007 (the error names them)
-                samples += future.result()
-        except BrokenExecutor as error:
-            self._workers.discard()
-            near = f" at or after item {waiting_for[0].position}" if waiting_for else ""
-            raise RuntimeError(
-                f"A worker process died{near}. The function may have crashed in native code or run "
-                "out of memory. Run it with workers=1 to find the item, or use fewer workers."
-            ) from error
-        self._submitted.popleft()
-        return samples
+    def _submit(self) -> None:
+        while len(self._submitted) <= self._ahead and (tasks := next(self._tasks, None)):
+            self._require_open()
+            size = -(-len(tasks) // (2 * self._pool.count))
+            chunks = [tasks[start : start + size] for start in range(0, len(tasks), size)]
+            self._submitted.append(
+                [(c, self._pool.submit(self._seed, c, self._closed.done)) for c in chunks]
+            )
 
-    def close(self) -> None:
-        for chunks in self._submitted.copy():
-            for _, future in chunks:
-                future.cancel()
+    def _require_open(self) -> None:
+        if self._closed.done():
+            raise futures.CancelledError  # which ends the prefetch thread, and which nobody reads
 
 
 def _require_alike(first: Sample, other: Sample) -> None:

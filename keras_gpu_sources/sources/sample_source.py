@@ -1,17 +1,20 @@
 """A source for a CPU function that makes one sample at a time."""
 
-import contextlib
 from typing import Any
 
 import loky
 
 from keras_gpu_sources import arguments
+from keras_gpu_sources.feed import limits
 from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.sources.passes import Passes
 from keras_gpu_sources.sources.sample_assembly import Assembly
 from keras_gpu_sources.sources.sample_items import Items
-from keras_gpu_sources.sources.sample_workers import SampleFunction, Workers
+from keras_gpu_sources.sources.sample_making import SampleFunction
+from keras_gpu_sources.sources.sample_workers import Workers
 from keras_gpu_sources.sources.source import Source
+
+_MOST_THREADS, _MOST_PROCESSES = 1024, 256
 
 
 class SampleSource(Source):
@@ -57,8 +60,11 @@ class SampleSource(Source):
         prefetch: int = 2,
     ) -> None:
         arguments.function("function", function, "function(item, rng)")
-        count = loky.cpu_count() if workers is None else arguments.whole_number("workers", workers)
         use_processes = arguments.flag("use_multiprocessing", use_multiprocessing)
+        count = loky.cpu_count()
+        if workers is not None:
+            most = max(_MOST_PROCESSES if use_processes else _MOST_THREADS, count)
+            count = limits.size("workers", workers, most, "each one takes memory")
         self.__workers = Workers(function, count, use_processes)
         batches = Passes(batch_size, num_batches, shuffle=shuffle)
         self.__items = Items(items, batches, drop_remainder)
@@ -67,10 +73,8 @@ class SampleSource(Source):
         super().__init__(passes, seed, device, prefetch, isolated_stream=True, origin=origin)
         self.workers, self.use_multiprocessing = count, use_processes
 
-    def _routine_for(self, steps: range, options: ReadOptions) -> contextlib.closing[Assembly]:
-        workers = self.__workers
-        workers.refresh()
+    def _routine_for(self, steps: range, options: ReadOptions) -> Assembly:
         tasks = self.__items.tasks(steps, self.seed, options.placement)
         # Far enough ahead that no worker idles while a batch waits for its slowest sample.
-        ahead = -(-workers.count // self._batch_size) if options.prefetch else 0
-        return contextlib.closing(Assembly(workers, self.seed, tasks, ahead))
+        ahead = -(-self.__workers.count // self._batch_size) if options.prefetch else 0
+        return Assembly(self.__workers.pool(), self.seed, tasks, ahead)

@@ -1,149 +1,127 @@
-"""The threads or processes that call a `SampleSource`'s function.
+"""The threads or processes that call a `SampleSource`'s function, and how long they live."""
 
-A worker process imports this module, so it must not import Keras.
-"""
-
-import numbers
+import functools
+import itertools
 import os
-import pickle
-import threading
-import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from concurrent.futures import Future
+from typing import Any
 
 import cloudpickle
 import loky
-import numpy as np
-import optree
 
-from keras_gpu_sources import current_sample
-from keras_gpu_sources.devices.base import copy_to_host, is_array
-from keras_gpu_sources.sources import WORKER_FLAG
-
-SampleFunction = Callable[[Any, np.random.Generator], Any]
-
-# Keeps a seed's generators for samples apart from its permutations.
-_SAMPLE = 0
+from keras_gpu_sources.devices import forks
+from keras_gpu_sources.devices.finalisers import after_release
+from keras_gpu_sources.feed.state import Unshared
+from keras_gpu_sources.sources import WORKER_FLAG, sample_process
+from keras_gpu_sources.sources.sample_making import Sample, SampleFunction, Task, make_samples
+from keras_gpu_sources.sources.sample_threads import Threads
 
 
-class Task(NamedTuple):
-    item: Any
-    position: int  # among the items; with none, the sample number
-    number: int  # counted over all passes
-
-
-class Sample(NamedTuple):
-    position: int
-    arrays: list[np.ndarray]
-    structure: optree.PyTreeSpec
-
-
-def _is_list_of_numbers(value: Any) -> bool:
-    return type(value) is list and bool(value) and all(map(_is_number_or_list, value))
-
-
-def _is_number_or_list(value: Any) -> bool:
-    return isinstance(value, numbers.Number) or _is_list_of_numbers(value)
-
-
-def _as_array(leaf: Any) -> np.ndarray:
-    if is_array(leaf):
-        # A copy, because the function may fill the same array again for its next sample.
-        return copy_to_host(leaf)
-    if not _is_number_or_list(leaf):
+def _pickle(name: str, value: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except Exception as error:
         raise TypeError(
-            "A sample must be made of arrays and numbers, as `x`, `(x, y)` or "
-            f"`(x, y, sample_weight)`. Received: {type(leaf).__name__}"
+            f"{name} cannot be sent to another process: {error}. Create what cannot be pickled "
+            "inside the function, or pass use_multiprocessing=False."
+        ) from error
+
+
+class Pool(ABC):
+    """One set of workers. They end once neither the source nor a reader holds it."""
+
+    def __init__(self, count: int, shutdown: Callable[[], object]) -> None:
+        self.count = count
+        self.readers: set[int] = set()
+        self._is_given_up, self._forks = False, forks.depth
+        self._at_the_end = after_release(shutdown)
+
+    @property
+    def is_usable(self) -> bool:
+        return not self._is_given_up and self._forks == forks.depth
+
+    def give_up(self) -> None:
+        """Has the next reader start other workers, since these may be stalled or dead."""
+        self._is_given_up = True
+
+    @abstractmethod
+    def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
+        """Starts on `tasks`, which may be left unfinished once `is_closed()`."""
+
+    def samples_of(self, future: Future[Any]) -> list[Sample]:
+        return future.result()
+
+
+class _ThreadPool(Pool):
+    def __init__(self, function: SampleFunction, count: int) -> None:
+        self._function, self._threads = function, Threads(count)
+        super().__init__(count, self._threads.shutdown)
+
+    def give_up(self) -> None:
+        super().give_up()
+        self._threads.is_given_up = True
+
+    def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
+        wanted = itertools.takewhile(lambda task: not is_closed(), tasks)
+        return self._threads.submit(functools.partial(make_samples, self._function, seed, wanted))
+
+
+class _ProcessPool(Pool):
+    def __init__(self, pickled_function: bytes, count: int) -> None:
+        self._executor = loky.ProcessPoolExecutor(
+            count,
+            # A fresh interpreter: the fork of a process that holds CUDA is broken.
+            context=loky.backend.get_context("loky"),
+            initializer=sample_process.start,
+            initargs=(pickled_function, os.getpid()),
+            # A framework that the function imports must not take the GPU's memory.
+            env={WORKER_FLAG: "1", "CUDA_VISIBLE_DEVICES": ""},
         )
-    # Python's numbers have no dtype, and 32 bits is what Keras computes in.
-    kind = np.asarray(leaf).dtype.kind
-    return np.asarray(leaf, {"f": np.float32, "i": np.int32, "u": np.int32}.get(kind))
+        super().__init__(count, functools.partial(self._executor.shutdown, wait=False))
+
+    def give_up(self) -> None:
+        super().give_up()
+        if not self.readers:
+            self._at_the_end.cancel()
+            self._executor.shutdown(wait=False, kill_workers=True)
+
+    def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
+        return self._executor.submit(sample_process.make, seed, _pickle("An item", tasks))
+
+    def samples_of(self, future: Future[Any]) -> list[Sample]:
+        if isinstance(result := future.result(), sample_process.Failure):
+            raise result.as_error()
+        return result
 
 
-def _make_samples(function: SampleFunction, seed: int, tasks: list[Task]) -> list[Sample]:
-    samples = []
-    for item, position, number in tasks:
-        rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_SAMPLE, number)))
-        try:
-            with current_sample.making(seed, number):
-                leaves, structure = optree.tree_flatten(function(item, rng), _is_list_of_numbers)
-            if not leaves:
-                raise TypeError("The function returned no array. Is a `return` missing?")
-            samples.append(Sample(position, list(map(_as_array, leaves)), structure))
-        except Exception as error:
-            shown = repr(item)
-            shown = shown if len(shown) <= 200 else f"{shown[:200]}..."
-            error.add_note(f"Raised for item {position}: {shown}")
-            raise
-    return samples
+class Workers(Unshared):
+    """A source's pool, which is started when first needed, and again when it has to be."""
 
-
-_process_function: dict[str, Any] = {}
-
-
-def _start_process(pickled_function: bytes, parent: int) -> None:
-    _process_function["pickled"] = pickled_function
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-
-
-def _exit_with(parent: int) -> None:
-    """A parent that is killed cannot shut its workers down."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
-
-
-def _make_samples_in_process(seed: int, tasks: list[Task]) -> list[Sample]:
-    # Loaded here and not at the start, so that a failure reaches the caller as an exception.
-    if "loaded" not in _process_function:
-        _process_function["loaded"] = pickle.loads(_process_function["pickled"])
-    return _make_samples(_process_function["loaded"], seed, tasks)
-
-
-class Workers:
-    """A pool that is started when first needed, and again after a worker has died."""
+    _started = ("_pool", "_pickled")
 
     def __init__(self, function: SampleFunction, count: int, use_processes: bool) -> None:
         self.count = count
         self._function = function
         self._use_processes = use_processes
-        self._executor: Executor | None = None
-        self._pickled = self._pickle() if use_processes else b""
+        self._pickle_function()  # now, rather than at the first batch
+        self._start()
 
-    def _pickle(self) -> bytes:
-        try:
-            return cloudpickle.dumps(self._function)
-        except Exception as error:
-            raise TypeError(
-                f"`function` cannot be sent to another process: {error}. Create what it cannot "
-                "pickle inside the function, or pass use_multiprocessing=False."
-            ) from error
+    def _start(self) -> None:
+        self._pool: Pool | None = None
+        self._pickled = b""
 
-    def refresh(self) -> None:
-        """Restarts the processes if the function's state has changed since they got their copy."""
-        if self._use_processes and (pickled := self._pickle()) != self._pickled:
-            self._pickled = pickled
-            self.discard()
+    def _pickle_function(self) -> bytes:
+        return _pickle("`function`", self._function) if self._use_processes else b""
 
-    def discard(self) -> None:
-        self._executor = None  # it finishes its work and shuts down when it is collected
-
-    def submit(self, seed: int, tasks: list[Task]) -> "Future[list[Sample]]":
-        executor = self._executor = self._executor or self._start()
-        if self._use_processes:
-            return executor.submit(_make_samples_in_process, seed, tasks)
-        return executor.submit(_make_samples, self._function, seed, tasks)
-
-    def _start(self) -> Executor:
-        if not self._use_processes:
-            return ThreadPoolExecutor(self.count, thread_name_prefix="kgs-sample")
-        return loky.ProcessPoolExecutor(
-            self.count,
-            # A fresh interpreter: the fork of a process that holds CUDA is broken.
-            context=loky.backend.get_context("loky"),
-            initializer=_start_process,
-            initargs=(self._pickled, os.getpid()),
-            # A framework that the function imports must not take the GPU's memory.
-            env={WORKER_FLAG: "1", "CUDA_VISIBLE_DEVICES": ""},
-        )
+    def pool(self) -> Pool:
+        """Processes are replaced if the function's state has changed since they got their copy."""
+        pool, pickled = self._pool, self._pickle_function()
+        if pool is None or not pool.is_usable or pickled != self._pickled:
+            if self._use_processes:
+                pool = _ProcessPool(pickled, self.count)
+            else:
+                pool = _ThreadPool(self._function, self.count)
+            self._pool, self._pickled = pool, pickled
+        return pool

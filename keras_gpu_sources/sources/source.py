@@ -1,18 +1,22 @@
 """What all sources share: their arguments, and the public face of their feed."""
 
 import contextlib
+import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from keras_gpu_sources.arguments import whole_number
 from keras_gpu_sources.devices.base import DeviceName
-from keras_gpu_sources.feed import for_keras
-from keras_gpu_sources.feed.feed import Feed, FeedState, ReadOptions, Recipe
+from keras_gpu_sources.feed import for_keras, limits
+from keras_gpu_sources.feed.feed import Feed, ReadOptions, Recipe
 from keras_gpu_sources.feed.runner import Routine
 from keras_gpu_sources.feed.schedule import LAST_STEP
+from keras_gpu_sources.feed.state import FeedState, Unshared
 from keras_gpu_sources.keras_internals.adapter import DirectDataset
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
 from keras_gpu_sources.sources.passes import Passes
+
+_MOST_PREFETCHED = 4096
 
 
 class Source(DirectDataset):
@@ -20,6 +24,7 @@ class Source(DirectDataset):
 
     `origin` is equal for sources that make the same batches from one seed, or None if unknown.
     Users subclass sources, so attributes have two underscores: any other name may be one of theirs.
+    An attribute that holds threads, locks or device memory is an `Unshared`.
     """
 
     def __init__(
@@ -37,7 +42,9 @@ class Source(DirectDataset):
         self.__passes, self.__origin = passes, origin
         self.__state = FeedState(
             num_batches=passes.num_batches,
-            prefetch=whole_number("prefetch", prefetch, minimum=0),
+            prefetch=limits.size(
+                "prefetch", prefetch, _MOST_PREFETCHED, "each batch takes memory", minimum=0
+            ),
             seed=None if seed is None else whole_number("seed", seed, 0, 2**64),
             device=None if device == "auto" else DeviceName.parse(device),
             isolated_stream=isolated_stream,
@@ -126,6 +133,13 @@ class Source(DirectDataset):
 
     def __bool__(self) -> bool:
         return True
+
+    def __copy__(self) -> Self:
+        """A source at the same position, which shares this one's data and functions."""
+        other = type(self).__new__(type(self))
+        for name, value in vars(self).items():
+            other.__dict__[name] = copy.copy(value) if isinstance(value, Unshared) else value
+        return other
 
     def __repr__(self) -> str:
         return (

@@ -105,3 +105,11 @@ def test_bad_arguments():
         kgs.callbacks.FillVariables(on_cpu(points), [DATA])
     with pytest.raises(TypeError, match="must be a DeviceSource"):
         kgs.callbacks.FillVariables(DATA, reader()[1])
+
+
+@pytest.mark.filterwarnings("ignore:Your input ran out")
+def test_a_negative_step_count_means_all_the_data():
+    model, variables = reader()
+    callback = kgs.callbacks.FillVariables(on_cpu(points, num_batches=2), variables)
+    fit(model, callback, steps_per_epoch=-1)
+    assert trained_steps(model) == [0, 101, 202]

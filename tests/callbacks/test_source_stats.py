@@ -57,3 +57,26 @@ def test_the_wrong_source_is_an_error():
     stats = kgs.callbacks.SourceStats(on_cpu(stamp))
     with pytest.raises(ValueError, match="saw no batch"):
         recorder().fit(on_cpu(stamp, num_batches=1), callbacks=[stats], verbose=0)
+
+
+def test_so_is_one_that_only_an_earlier_fit_used():
+    model, earlier = recorder(), on_cpu(stamp, num_batches=1)
+    stats = kgs.callbacks.SourceStats(earlier)
+    model.fit(earlier, callbacks=[stats], verbose=0)
+    for callback in (stats, kgs.callbacks.SourceStats(earlier)):
+        with pytest.raises(ValueError, match="saw no batch"):
+            model.fit(on_cpu(stamp, num_batches=1), callbacks=[callback], verbose=0)
+
+
+@pytest.mark.parametrize("rows", [10, 250])
+def test_the_rows_that_the_routine_returned_are_counted(monkeypatch, rows):
+    now = [0.0]
+
+    def routine(batch):
+        now[0] += 1
+        return batch.zeros((rows, 1)), batch.zeros((rows, 1))
+
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+    source = on_cpu(routine, 100, num_batches=2, prefetch=0)
+    history = recorder().fit(source, callbacks=[kgs.callbacks.SourceStats(source)], verbose=0)
+    assert history.history["samples_per_second"] == [rows]

@@ -126,6 +126,30 @@ def test_a_new_resident_array_at_each_step_gets_one_warning():
     assert sum("every step" in str(warning.message) for warning in caught) == 1
 
 
+@pytest.mark.parametrize(("every", "is_kept"), [(2, False), (10, False), (2, True)])
+def test_so_does_one_at_some_steps(every, is_kept):
+    table, kept = np.arange(100, dtype="float32")[:, None], []
+
+    def routine(batch):
+        if batch.step % every:
+            return np.float32([batch.step])
+        row = table[batch.step]
+        kept.append(row if is_kept else None)
+        return batch.resident(row)
+
+    steps = 100 if is_kept else 3 * every
+    with pytest.warns(UserWarning, match="gets a new array") as caught:
+        assert [host(x)[0] for x in on_cpu(routine, num_batches=steps)] == list(range(steps))
+    assert sum("new array" in str(warning.message) for warning in caught) == 1
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_constants_that_are_first_needed_late_get_none():
+    tables = [np.float32([stage]) for stage in range(5)]
+    source = on_cpu(lambda batch: batch.resident(tables[batch.step // 4]), num_batches=20)
+    assert [host(x)[0] for x in source] == [step // 4 for step in range(20)]
+
+
 def test_a_batch_is_of_no_use_after_its_call():
     kept = []
     on_cpu(lambda batch: kept.append(batch) or batch.zeros(1)).at(2)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numba import cuda
 
 import keras_gpu_sources as kgs
+from keras_gpu_sources.devices.cpu import CpuDevice
 from tests.sources.helpers import assert_trained_on, host, identity, linear, rows_of
 
 
@@ -73,7 +74,9 @@ def test_a_transform_labels_the_rows_and_cannot_harm_the_data():
         np.testing.assert_allclose(y[:, 0], inputs[:, 0] - 2 * inputs[:, 2], atol=1e-6)
 
 
-def test_data_that_do_not_fit():
+def test_data_that_do_not_fit_on_the_device(monkeypatch):
+    # As a GPU does, which cannot read a view in place.
+    monkeypatch.setattr(CpuDevice, "keep_rows", CpuDevice.keep)
     huge = np.broadcast_to(np.float32(0), (2**24, 2**24))
     with pytest.raises(MemoryError, match=r"do not fit.*SampleSource"):
         kgs.ArraySource(huge, batch_size=1, shuffle=False).at(0)
@@ -84,7 +87,7 @@ def test_data_that_do_not_fit():
     [
         ((np.ones((4, 2)), np.ones(3)), {}, ValueError, r"`y` has the shape \(3,\).*\(4, 2\)"),
         (np.float32(1), {}, ValueError, "same number of rows"),
-        ([1.0, 2.0], {}, TypeError, "list of numbers"),
+        ((1.0, 2.0), {}, TypeError, "Python float as `x`"),
         (np.array(["a"]), {}, TypeError, "a model cannot take"),
         (np.ones((0, 2)), {}, ValueError, "empty"),
         (np.ones(1), {"drop_remainder": True}, ValueError, "make no batch of 2"),

@@ -166,3 +166,18 @@ def test_the_device_that_was_taken_is_told():
     is_on_gpu = any(word in str(keras.ops.ones(1).device).lower() for word in ("gpu", "cuda"))
     assert source.device == ("cuda:0" if is_on_gpu else "cpu")
     assert host(source.at(3)[0]).tolist() == [[3], [3]]
+
+
+def test_a_negative_step_count_does_not_end_an_endless_source(model):
+    with pytest.raises(ValueError, match=r"endless.*`steps_per_epoch`"):
+        model.fit(on_cpu(stamp), steps_per_epoch=-1, verbose=0)
+
+
+def test_a_batch_with_no_rows_has_no_loss(model):
+    source = on_cpu(lambda b: tuple(a[: 4 * (b.step != 2)] for a in stamp(b)), num_batches=4)
+    assert len(model.predict(source, verbose=0)) == 12
+    trained_steps(model)
+    for method in (model.evaluate, model.fit):
+        with pytest.raises(ValueError, match=r"step 2 has no rows: `x` has the shape \(0, 1\)"):
+            method(source, verbose=0)
+    assert trained_steps(model) == [0, 1]

@@ -1,5 +1,6 @@
 """Samples made one at a time, on threads or processes."""
 
+import functools
 import os
 import sys
 import threading
@@ -187,6 +188,56 @@ class TestProcesses:
         with pytest.raises(RuntimeError, match="worker process died"):
             list(source)
         assert joined(source)[0].tolist() == list(range(10))
+
+    def test_an_exception_keeps_its_text_whatever_its_constructor(self):
+        make = as_in_a_notebook(
+            "class Two(Exception):\n"
+            "    def __init__(self, path, why): super().__init__(f'{path} is {why}')\n"
+            "class Formats(Exception):\n"
+            "    def __init__(self, path): super().__init__(f'cannot read {path}')\n"
+            "def make(item, rng):\n"
+            "    import threading\n"
+            "    locked = ValueError('is locked')\n"
+            "    locked.lock = threading.Lock()\n"
+            "    raise [Two('a.png', 'torn'), Formats('b.png'), locked][item]"
+        )
+        source = kgs.SampleSource(make, batch_size=1, workers=1, use_multiprocessing=True)
+        expected = [
+            (make.__globals__["Two"], "a.png is torn"),
+            (make.__globals__["Formats"], "cannot read b.png"),
+            (RuntimeError, "A worker process raised ValueError: is locked"),
+        ]
+        for item, (kind, text) in enumerate(expected):
+            with pytest.raises(kind) as caught:
+                source.at(item)
+            assert (str(caught.value), caught.value.__notes__[0]) == (
+                text,
+                f"Raised for item {item}: {item}",
+            )
+            assert "in make" in str(caught.value.__cause__)
+
+    def test_an_item_that_cannot_be_sent_or_loaded_is_no_death(self):
+        class FailsToLoad:
+            def __reduce__(self):
+                return int, ("not a number",)
+
+        with pytest.raises(TypeError, match="An item cannot be sent"):
+            self.source(NOISY, [threading.Lock()], workers=1).at(0)
+        with pytest.raises(ValueError, match="not a number"):
+            self.source(NOISY, [FailsToLoad()], workers=1).at(0)
+
+    def test_a_module_is_imported_anew_but_a_partial_carries_its_values(
+        self, monkeypatch, tmp_path
+    ):
+        (tmp_path / "loader.py").write_text(
+            "SCALE = 1\ndef make(item, rng, scale): return SCALE, scale"
+        )
+        monkeypatch.syspath_prepend(tmp_path)
+        import loader
+
+        monkeypatch.setattr(loader, "SCALE", 2)
+        source = self.source(functools.partial(loader.make, scale=loader.SCALE), workers=1)
+        assert [set(column) for column in joined(source)] == [{1}, {2}]
 
     def test_a_function_that_cannot_be_sent(self):
         make = as_in_a_notebook("def make(item, rng): return lock", lock=threading.Lock())

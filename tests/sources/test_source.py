@@ -6,18 +6,12 @@ import re
 import weakref
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.sources.helpers import eventually, host, on_cpu, recorder, stamp, trained_steps
+from tests.sources.every_source import STEPS, every_source, make
+from tests.sources.helpers import eventually, host, identity, on_cpu, recorder, stamp, trained_steps
 
-STEPS = np.repeat(np.arange(3, dtype="float32"), 4)[:, None]
-ARGUMENTS = {
-    kgs.DeviceSource: {"routine": stamp, "num_batches": 3},
-    kgs.SampleSource: {"function": lambda item, rng: (item, item), "items": STEPS},
-    kgs.ArraySource: {"data": (STEPS, STEPS), "shuffle": False},
-}
 # The release took these, and Keras the others, so no working subclass has them for itself.
 TAKEN = {
     *("_batch_size", "_routine_for", "_batches_for", "_epoch_trained"),
@@ -28,18 +22,14 @@ TAKEN = {
 }
 
 
-def make(cls, base=None):
-    return cls(**ARGUMENTS[base or cls], batch_size=4, device="cpu")
-
-
-@pytest.mark.parametrize("base", ARGUMENTS)
-def test_a_subclass_may_use_any_name_that_the_package_uses(base):
+@every_source
+def test_a_subclass_may_use_any_name_that_the_package_uses(cls):
     code = " ".join(path.read_text() for path in Path(kgs.__file__).parent.rglob("*.py"))
     words = {word.strip("_") for word in re.findall(r"\w+", code)} - {""}
     names = {prefix + word for word in words for prefix in ("", "_")} - TAKEN
     own = object()
 
-    source = make(type("Mine", (base,), dict.fromkeys(names, own)), base)
+    source = make(type("Mine", (cls,), dict.fromkeys(names, own)))
     assert [name for name in names if getattr(source, name) is not own] == []
     model = recorder()
     model.fit(source, callbacks=[kgs.callbacks.SourceStats(source)], verbose=0)
@@ -48,7 +38,7 @@ def test_a_subclass_may_use_any_name_that_the_package_uses(base):
     assert kgs.check(source).outputs[0].shape == (4, 1)
 
 
-@pytest.mark.parametrize("cls", ARGUMENTS)
+@every_source
 def test_a_source_lives_as_long_as_its_iterator_and_needs_no_collector(cls):
     gc.disable()
     try:
@@ -66,3 +56,16 @@ def test_a_copy_has_a_batch_size_of_its_own():
     larger = copy.copy(source)
     larger.batch_size = 6
     assert [len(each.at(0)[0]) for each in (source, larger)] == [4, 6]
+
+
+@every_source
+@pytest.mark.parametrize("each", [1, 2])
+@pytest.mark.filterwarnings("ignore:Your input ran out")  # which Keras says of the arrays
+def test_a_negative_step_count_takes_all_the_data_as_with_arrays(cls, each):
+    model, source = identity(steps_per_execution=each), make(cls)
+    stock = model.predict(STEPS, batch_size=4, steps=-1, verbose=0)
+    assert model.predict(source, steps=-1, verbose=0).tolist() == stock.tolist() == STEPS.tolist()
+    model = recorder(steps_per_execution=each)
+    validation = {"validation_data": make(cls), "validation_steps": -1}
+    model.fit(source, steps_per_epoch=-1, epochs=2, **validation, verbose=0)
+    assert (trained_steps(model), source.epoch) == ([0, 1, 2, 0, 1, 2], 2)
