@@ -8,7 +8,7 @@ from numba import cuda
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.kernels import offline
-from tests.sources.helpers import on_cpu
+from tests.sources.helpers import on_cpu, recorder
 
 pytestmark = pytest.mark.once
 
@@ -107,6 +107,83 @@ def test_a_routine_with_state_passes_only_without_replay():
 def test_reading_scratch_that_was_never_written():
     with pytest.raises(kgs.CheckError, match=r"`x` differs.*memory that it has not written"):
         kgs.check(on_cpu(lambda batch: filled(batch) + batch.empty((4, 3)) / 1e30))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda x, step: (x, x[:1]),
+        lambda x, step: (x, x, x[:3, 0]),
+        lambda x, step: (x[:0], x[:0]),
+        lambda x, step: (x[: 8 * (step != 1)],) * 2,
+        lambda x, step: (x[: 8 * (step != 9)],) * 2,
+        lambda x, step: (x,) * 4,
+        lambda x, step: (None, x),
+    ],
+    ids=["one y", "weights", "no rows", "at one step", "at the last", "four parts", "no x"],
+)
+def test_what_fit_refuses(spoil):
+    source = on_cpu(lambda batch: spoil(batch.uniform((8, 1)), batch.step), 8, num_batches=10)
+    with pytest.raises(kgs.CheckError, match="`fit` would refuse") as found:
+        kgs.check(source)
+    with pytest.raises(ValueError) as refused:
+        recorder().fit(source, verbose=0)
+    assert str(refused.value) in str(found.value)
+
+
+@pytest.mark.parametrize("replay", [True, False])
+def test_a_transform_that_fails_on_the_short_last_batch(replay):
+    data, labels = np.arange(50, dtype="float32"), np.arange(4, dtype="float32")
+    source = kgs.ArraySource(data, batch_size=4, shuffle=False, transform=lambda b, x: (x, labels))
+    with pytest.raises(kgs.CheckError, match="`fit` would refuse step 12"):
+        kgs.check(source, replay=replay)
+
+
+def half_written(batch):
+    x = batch.empty((batch.size, 3))
+    x[:2] = batch.uniform((batch.size, 3))[:2]
+    return x
+
+
+def bytes_unwritten_here_and_there(batch):
+    x = batch.empty((12, 3), "uint8")
+    x[np.arange(12) != batch.step] = batch.step
+    return x
+
+
+@pytest.mark.parametrize("replay", [True, False])
+@pytest.mark.parametrize(
+    "routine",
+    [
+        half_written,
+        lambda batch: np.tanh(half_written(batch)) * batch.empty(1) / 1e30,
+        bytes_unwritten_here_and_there,
+    ],
+    ids=["an output", "scratch", "narrow cells"],
+)
+def test_no_advice_and_no_option_hides_unwritten_memory(routine, replay):
+    with pytest.raises(kgs.CheckError, match=r"(never|not) written") as caught:
+        kgs.check(on_cpu(routine), replay=replay)
+    assert "zeros" not in str(caught.value)
+    assert "replay=False" not in str(caught.value)
+
+
+def test_a_global_generator_is_not_taken_for_state():
+    source = on_cpu(lambda batch: np.random.random((4, 2)).astype("float32"))
+    with pytest.raises(kgs.CheckError, match=r"draws from `np\.random`") as caught:
+        kgs.check(source)
+    assert "replay=False" not in str(caught.value)
+    assert "unseeded generator would go unseen" in str(kgs.check(source, replay=False))
+
+
+def test_rows_that_stay_zero_are_pointed_out():
+    def routine(batch):
+        x = batch.zeros((batch.size, 3))
+        batch.launch(fill, x, batch.new_key(), 32, block=32)
+        return x
+
+    assert "`x` is zero from row 32 on" in str(kgs.check(on_cpu(routine, 100)))
+    assert "is zero from" not in str(kgs.check(on_cpu(routine, 32)))
 
 
 def test_steps_that_are_all_the_same():

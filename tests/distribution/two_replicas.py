@@ -171,3 +171,22 @@ def test_what_cannot_be_shared_is_an_error(source, message):
         model = linear()
     with calling(), pytest.raises(ValueError, match=message):
         model.fit(source, verbose=0)
+    with scope(), pytest.raises(kgs.CheckError, match=f"`fit` would refuse.*{message}"):
+        kgs.check(source)
+
+
+def test_check_passes_what_can_be_shared_and_stats_count_all_replicas(monkeypatch):
+    now = [0.0]
+
+    def routine(batch):
+        now[0] += 0.5
+        return regression(batch)
+
+    source = kgs.DeviceSource(routine, batch_size=8, num_batches=2, prefetch=0)
+    with scope():
+        assert kgs.check(source).outputs[0].shape == (8, 3)
+        model = linear()
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+    with calling():
+        history = model.fit(source, callbacks=[kgs.callbacks.SourceStats(source)], verbose=0)
+    assert history.history["samples_per_second"] == [8]
