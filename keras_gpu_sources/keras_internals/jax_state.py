@@ -5,6 +5,7 @@ given. It reads the next batch after it has named those lists, but before it rea
 """
 
 import contextlib
+import itertools
 import operator
 import traceback
 import warnings
@@ -21,6 +22,11 @@ _ADVICE = (
     "On JAX, Keras takes the values out of a model's variables while it runs the model, so a "
     "source can use that model only between two steps. Pass prefetch=0 to the source."
 )
+_GROUP_NAMES = {
+    "fit": ("trainable", "non_trainable", "optimizer", "metrics"),
+    "evaluate": ("trainable", "non_trainable", "metrics"),
+    "predict": ("trainable", "non_trainable"),
+}
 # For each model in `fit`, by id: what its variables held when a hook last had them. An entry says
 # that a prefetch thread is at work, whose assignments the trainer would not see.
 _left: dict[int, dict[int, weakref.ref[Any]]] = {}
@@ -35,14 +41,6 @@ class Variables:
 
     def __init__(self, call: KerasCall) -> None:
         self._method, self._model = call.method, call.model
-        self._groups = {
-            "trainable_variables": call.model.trainable_variables,
-            "non_trainable_variables": call.model.non_trainable_variables,
-        }
-        if call.method == "fit":
-            self._groups["optimizer_variables"] = call.model.optimizer.variables
-        if call.method != "predict":
-            self._groups["metrics_variables"] = call.model.metrics_variables
 
     def begin(self) -> None:
         """Drops what an earlier reader has noted."""
@@ -52,15 +50,20 @@ class Variables:
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
         """Within this the model is whole, and what is assigned to it reaches the next step."""
-        state = self._state()
-        self._put_back(state)
+        groups = self._with_values()
+        for variables, values in groups:
+            # Setting a name that Keras has dropped would do nothing.
+            if variables and not hasattr(variables[0], "_value"):
+                raise KerasChangedError("a variable no longer has `_value`")
+            for variable, value in zip(variables, values, strict=True):
+                variable._value = value
         # As between two calls: or a nested `predict`, or a callback, would put stale values back.
         vars(self._model)["_jax_state_synced"] = True
         try:
             yield
         finally:
             vars(self._model)["_jax_state_synced"] = False
-            self._take(state)
+            self._take(groups)
 
     @contextlib.contextmanager
     def lent_beside_prefetch(self) -> Iterator[None]:
@@ -90,34 +93,38 @@ class Variables:
     def rescue(self) -> None:
         """Saves the weights from an exception, after which Keras would leave them empty."""
         self._require_names()
-        for variables, values in zip(self._groups.values(), self._state(), strict=True):
+        for variables, values in self._with_values():
             for variable, value in zip(variables, values, strict=True):
                 if not _is_deleted(value):  # else a nested call has left its successor there
                     variable._value = value
         self._model._jax_state, self._model._jax_state_synced = None, True
 
-    def _all(self) -> Iterator[Any]:
-        return (variable for variables in self._groups.values() for variable in variables)
+    def _groups(self) -> list[list[Any]]:
+        """Never kept, since a callback may freeze a layer between two steps."""
+        model = self._model
+        groups = [model.trainable_variables, model.non_trainable_variables]
+        if self._method == "fit":
+            groups.append(model.optimizer.variables)
+        if self._method != "predict":
+            groups.append(model.metrics_variables)
+        return groups
 
-    def _state(self) -> Any:
+    def _all(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(self._groups())
+
+    def _with_values(self) -> list[tuple[list[Any], Any]]:
+        """Each group of variables, with the trainer's own list of their values."""
+        groups = self._groups()
         state = next((s for f in trainer_frames() if (s := f.f_locals.get("state"))), ())
-        if list(map(len, state)) != list(map(len, self._groups.values())):
+        if list(map(len, state)) != list(map(len, groups)):
             raise KerasChangedError(
                 f"`{self._method}` no longer keeps the variables' values in `state`"
             )
-        return state
+        return list(zip(groups, state, strict=True))
 
-    def _put_back(self, state: Any) -> None:
-        for variables, values in zip(self._groups.values(), state, strict=True):
-            # Setting a name that Keras has dropped would do nothing.
-            if variables and not hasattr(variables[0], "_value"):
-                raise KerasChangedError("a variable no longer has `_value`")
-            for variable, value in zip(variables, values, strict=True):
-                variable._value = value
-
-    def _take(self, state: Any) -> None:
+    def _take(self, groups: list[tuple[list[Any], Any]]) -> None:
         is_changed = False
-        for variables, values in zip(self._groups.values(), state, strict=True):
+        for variables, values in groups:
             now = [variable._value for variable in variables]
             if any(map(operator.is_not, now, values)):
                 if not isinstance(values, list):
@@ -132,7 +139,10 @@ class Variables:
         if is_changed or vars(self._model).get("_jax_state", ()) is None:
             self._require_names()
             # If no step follows, Keras sets the variables from this.
-            vars(self._model)["_jax_state"] = dict(zip(self._groups, state, strict=True))
+            vars(self._model)["_jax_state"] = {
+                f"{name}_variables": values
+                for name, (_, values) in zip(_GROUP_NAMES[self._method], groups, strict=True)
+            }
 
     def _require_names(self) -> None:
         names = {name for frame in trainer_frames() for name in frame.f_code.co_names}
