@@ -37,10 +37,9 @@ class Assembly:
         self._pool.readers.discard(id(self))
         if isinstance(error, KeyboardInterrupt | SystemExit):
             self._pool.give_up()
-        else:
-            for chunks in self._submitted.copy():
-                for _, future in chunks:
-                    future.cancel()
+        for chunks in self._submitted.copy():
+            for _, future in chunks:
+                future.cancel()
 
     def prepare(self) -> None:
         """Waits for the next step's samples. A stalled one holds up no other reader meanwhile."""

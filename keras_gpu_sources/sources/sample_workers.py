@@ -1,11 +1,12 @@
 """The threads or processes that call a `SampleSource`'s function, and how long they live."""
 
+import contextlib
 import functools
 import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
 import cloudpickle
@@ -68,6 +69,14 @@ class _ThreadPool(Pool):
         return self._threads.submit(functools.partial(make_samples, self._function, seed, wanted))
 
 
+class _CancellableFuture(loky.Future):
+    """Before loky kills its workers it fails all futures, and a cancelled one would stop it."""
+
+    def set_exception(self, exception: BaseException | None) -> None:
+        with contextlib.suppress(InvalidStateError):
+            super().set_exception(exception)
+
+
 class _ProcessPool(Pool):
     def __init__(self, pickled_function: bytes, count: int) -> None:
         self._executor = loky.ProcessPoolExecutor(
@@ -88,7 +97,9 @@ class _ProcessPool(Pool):
             self._executor.shutdown(wait=False, kill_workers=True)
 
     def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
-        return self._executor.submit(sample_process.make, seed, _pickle("An item", tasks))
+        future = self._executor.submit(sample_process.make, seed, _pickle("An item", tasks))
+        future.__class__ = _CancellableFuture
+        return future
 
     def samples_of(self, future: Future[Any]) -> list[Sample]:
         if isinstance(result := future.result(), sample_process.Failure):

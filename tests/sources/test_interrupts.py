@@ -149,6 +149,25 @@ def test_a_stalled_sample_of_an_idle_reader_holds_up_no_other(tmp_path):
 
 
 @pytest.mark.once
+def test_a_stalled_process_is_killed_with_cancelled_work_behind_it(tmp_path):
+    marker = tmp_path / "stalled"
+    options = {"batch_size": 4, "workers": 1, "use_multiprocessing": True}
+    source = kgs.SampleSource(stalling(marker), range(40), **options)
+    try:
+        readers = [iter(source)]
+        next(readers[0])
+        assert eventually(lambda: marker.exists() and marker.read_text())
+        readers.clear()
+        interrupt_when(lambda: True)
+        with pytest.raises(KeyboardInterrupt):
+            list(source)
+        assert eventually(lambda: not Path("/proc", marker.read_text()).exists())
+        assert first_cells(source) == list(range(10))
+    finally:
+        marker.write_text("")
+
+
+@pytest.mark.once
 def test_worker_processes_leave_it_to_the_parent():
     function = as_in_a_notebook("def make(item, rng): return os.getpid()")
     source = kgs.SampleSource(function, batch_size=1, workers=1, use_multiprocessing=True)
