@@ -13,6 +13,8 @@ from keras_gpu_sources.devices.pool import Pool
 Array = Any  # NumPy's on the CPU, CuPy's on a GPU
 Shape = tuple[int, ...]
 
+_SPARSE_MODULES = ("scipy.sparse.", "cupyx.scipy.sparse.", "jax.experimental.sparse.", "sparse.")
+
 
 class DeviceName(NamedTuple):
     """A device's kind, "cpu" or "cuda", and its number. For a GPU that is CUDA's own number."""
@@ -144,12 +146,13 @@ def require_dense(value: Any) -> None:
             "a masked array, whose hidden values would arrive as data. Choose what stands for them "
             "with `array.filled(value)`, and give the mask as an array of its own."
         )
-    if "Ragged" in kind:
+    if kind == "RaggedTensor":
         raise UnreadableError(f"a ragged array ({kind}). Pad its rows to one length.")
-    is_sparse = "sparse" in type(value).__module__ or (
-        kind == "Tensor" and "sparse" in str(getattr(value, "layout", ""))  # torch
-    )
-    if is_sparse and hasattr(value, "shape"):
+    if (
+        type(value).__module__.startswith(_SPARSE_MODULES)
+        or kind == "SparseTensor"  # TensorFlow's
+        or (kind == "Tensor" and "sparse" in str(getattr(value, "layout", "")))  # torch's
+    ):
         raise UnreadableError(
             f"a sparse array ({kind}). Make it dense. If that is too large, do so row by row, in "
             "the function of a SampleSource."

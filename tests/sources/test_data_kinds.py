@@ -11,7 +11,15 @@ from scipy import sparse
 
 import keras_gpu_sources as kgs
 from tests.sources.every_source import SOURCES, every_source
-from tests.sources.helpers import assert_trained_on, host, identity, linear, on_cpu, rows_of
+from tests.sources.helpers import (
+    BACKEND,
+    assert_trained_on,
+    host,
+    identity,
+    linear,
+    on_cpu,
+    rows_of,
+)
 
 X = np.arange(30, dtype="float32").reshape(10, 3)
 
@@ -188,3 +196,12 @@ def test_a_masked_array_is_refused_wherever_it_comes_in():
         kgs.SampleSource(lambda item, rng: masked[2, 1], batch_size=1).at(0)
     with pytest.raises(TypeError, match="masked array"):
         kgs.ArraySource([list(row) for row in masked], batch_size=1, shuffle=False)
+
+
+def test_the_backends_own_sparse_tensors_are_refused():
+    if BACKEND == "torch":
+        tensor = keras.ops.convert_to_tensor(X).to_sparse()
+    else:
+        tensor = keras.ops.one_hot([0, 1], 3, sparse=True)
+    with pytest.raises(TypeError, match="`x` is a sparse array"):
+        kgs.ArraySource(tensor, batch_size=1, shuffle=False)
