@@ -36,3 +36,10 @@ def test_it_exits_with_advice_when_the_device_is_missing():
     out = processes.run("-m", "keras_gpu_sources", "--device", "cuda:99", returncode=1)
     assert "FAILED" in out
     assert "CUDA support" in out
+
+
+@pytest.mark.once
+def test_it_exits_with_advice_on_a_backend_that_has_no_sources():
+    out = processes.run("-m", "keras_gpu_sources", returncode=1, KERAS_BACKEND="numpy")
+    assert "FAILED" in out
+    assert "Set KERAS_BACKEND" in out
