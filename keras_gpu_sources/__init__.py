@@ -7,6 +7,7 @@ import typing as _typing
 
 from keras_gpu_sources.devices.memory_growth import request_memory_growth as _request_memory_growth
 from keras_gpu_sources.kernels.versions import prepare_numba_cuda as _prepare_numba_cuda
+from keras_gpu_sources.sources import WORKER_FLAG as _WORKER_FLAG
 
 if _typing.TYPE_CHECKING:
     from keras_gpu_sources import callbacks, layers, ops, random
@@ -48,7 +49,6 @@ _HOMES = {
     "check": "checking",
     "preview": "previewing",
 }
-_WORKER_FLAG = "KERAS_GPU_SOURCES_WORKER"  # set in the processes of a SampleSource
 
 
 def _load(name: str) -> object:
@@ -73,6 +73,6 @@ _prepare_numba_cuda()
 # `load_model` finds only the classes that are registered already. A sample worker does without,
 # to stay free of Keras. If no backend is installed, the first use of a name says so.
 if _WORKER_FLAG not in _os.environ:
-    with _contextlib.suppress(ModuleNotFoundError):
+    with _contextlib.suppress(ImportError):
         _load("layers")
         _load("Augmented")

@@ -126,6 +126,7 @@ class Batch:
             block=block,
             shared_memory=shared_memory,
             stream=self._workspace.device.stream,
+            stamps=self._residents.kernels,
         )
 
     def new_key(self) -> keys.Key:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, TypeVar
 
 from keras_gpu_sources.devices.finalisers import OnRelease
+from keras_gpu_sources.kernels import workers
 
 T = TypeVar("T")
 
@@ -23,18 +24,24 @@ class _Worker(Generic[T]):
         self._requests: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._running = False
+        self._thread: threading.Thread | None = None  # while one is running
         self._stopped = False
 
     def request(self, step: int) -> None:
         with self._lock:
             self._requests.put(step)
-            if not self._running:
-                self._running = True
-                threading.Thread(target=self._run, name="kgs-prefetch").start()
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, name="kgs-prefetch")
+                self._thread.start()
 
     def result(self) -> T:
-        value, error = self._results.get()
+        try:
+            value, error = self._results.get()
+        except KeyboardInterrupt:
+            # Any other stop lets a launch end, since it may be updating a routine's state.
+            if (thread := self._thread) is not None:
+                workers.cancel_launches_of(thread)
+            raise
         if error is not None:
             raise error
         return value
@@ -51,7 +58,7 @@ class _Worker(Generic[T]):
             except queue.Empty:
                 with self._lock:  # or a request made just now would find no thread
                     if self._requests.empty():
-                        self._running = False
+                        self._thread = None
                         return
                 continue
             if step is not None:

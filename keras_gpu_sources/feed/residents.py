@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_gpu_sources.devices.base import Array, Device, DeviceName
+from keras_gpu_sources.kernels.c.headers import Stamps
 
 _STEPS_BEFORE_WARNING = 3
 # A routine may come to each of its constants at another step, but hardly to more than these.
@@ -23,6 +24,7 @@ class Residents:
     """The arrays that one source's routine has passed to `batch.resident`."""
 
     def __init__(self) -> None:
+        self.kernels = Stamps()  # CUDA C kernels stay as they first were, just as the arrays do
         self._by_id: dict[tuple[int, DeviceName], _Resident] = {}
         # Every copy is kept, since a routine may hold no more than its address.
         self._all: list[_Resident] = []

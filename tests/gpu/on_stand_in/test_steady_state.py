@@ -14,7 +14,7 @@ from tests.gpu.routines import ROWS, source_of
 from tests.kernels import c_kernels
 from tests.stand_in import driver
 
-WARM_UP, STEPS = 64, 96
+HELD, WARM_UP, STEPS = 48, 64, 96
 TABLE = np.arange(4 * ROWS * 3, dtype=np.float32).reshape(-1, 3)
 
 
@@ -44,6 +44,8 @@ def calls_when_warm(model, batches):
         for batch in itertools.islice(batches, count):
             model.queue_read(batch[0] if isinstance(batch, tuple) else batch)
 
+    # When JAX lets go of a batch depends on its threads, so the pool first meets its worst case.
+    assert len(list(itertools.islice(batches, HELD))) == HELD
     read(WARM_UP)
     with driver.logged() as log:
         read(STEPS)

@@ -27,6 +27,10 @@ def last_epoch(model, data, callbacks=(), **options):
         driver.take_log()
 
     watch = keras.callbacks.LambdaCallback(begin, lambda *_: logs.append(driver.take_log()))
+    if BACKEND == "jax" and not isinstance(data, Stock):
+        # When JAX lets go of a batch depends on its threads, so the pool first meets its worst
+        # case. With no reuse, three epochs would use these buffers up.
+        assert len([data.at(step) for step in range(40)]) == 40
     with warming_up:
         # JAX 0.12 holds more batches the further the device is behind, so let it be furthest.
         warming_up.enter_context(driver.patience(50 if BACKEND == "jax" else 1))
