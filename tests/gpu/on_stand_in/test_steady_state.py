@@ -46,7 +46,9 @@ def calls_when_warm(model, batches):
 
     # When JAX lets go of a batch depends on its threads, so the pool first meets its worst case.
     assert len(list(itertools.islice(batches, HELD))) == HELD
-    read(WARM_UP)
+    # So do the pinned buffers, of which uploads hold the most when the device is furthest behind.
+    with driver.patience(1 if BACKEND == "tensorflow" else 50):
+        read(WARM_UP)
     with driver.logged() as log:
         read(STEPS)
     calls = collections.Counter(call.kind for call in log)
