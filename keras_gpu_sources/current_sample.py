@@ -2,16 +2,22 @@
 
 import contextlib
 import dataclasses
-import itertools
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
 class SampleInProgress:
     seed: int  # the source's
     number: int  # counted over all passes
-    layer_calls: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+    _callers: list[Any] = dataclasses.field(default_factory=list)
+
+    def count_call(self, caller: Any) -> int:
+        """Note a call, and return how many `caller` made before it for this sample."""
+        earlier = sum(other is caller for other in self._callers)
+        self._callers.append(caller)
+        return earlier
 
 
 class _Current(threading.local):

@@ -8,9 +8,9 @@ import numpy as np
 from keras import ops
 
 from keras_gpu_sources import arguments
+from keras_gpu_sources.layers import seeds
 from keras_gpu_sources.layers.base import ImageLayer
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
 _SEED_STATE = "seed_state"
@@ -30,6 +30,8 @@ class RandomLayer(ImageLayer):
         self.generator = keras.random.SeedGenerator(
             None if self.seed is None else self.seed % 2**31
         )
+        self._class_salt = zlib.crc32(type(self).__name__.encode())
+        self._parent_process = seeds.parent_process()
 
     def start_draws(self, count: Scalar) -> tuple[Draws, Tensor | None]:
         """This call's random numbers, and which samples to change: None for all of them."""
@@ -38,10 +40,8 @@ class RandomLayer(ImageLayer):
             # Keras draws a chance from `factor` and then tosses a coin: one toss at the mean.
             low, high = (self.factor,) * 2 if isinstance(self.factor, int | float) else self.factor
             chance *= (low + high) / 2
-        # `SeedGenerator.next` would upload its increment at each call on torch.
-        state = self.generator.state.value * 1
-        self.generator.state.assign(state + native.cast(native.indices(2), state.dtype))
-        draws = Draws(state, zlib.crc32(type(self).__name__.encode()), count)
+        salt = self._class_salt + seeds.worker_salt(self._parent_process)
+        draws = Draws(seeds.next_state(self), salt, count)
         changed = draws.chance(chance)  # drawn even so, so that `p` moves no other draw
         return draws, None if chance == 1 else changed
 

@@ -54,6 +54,12 @@ class Primitives(Protocol):
     def replica(self) -> Scalar:
         """The number of this copy of the program. All copies hold the same seed."""
 
+    def advance(self, state: Any) -> Tensor:
+        """Read a variable `[seed, calls]` and add 1 to `calls`, as one step among threads."""
+
+    def at_each_call(self, make: Callable[[], Tensor]) -> Tensor | None:
+        """Two int32 from `make`, called anew at each run of compiled code. None in its loops."""
+
     def constant(self, values: Any, like: Tensor) -> Tensor:
         """A number or a NumPy array, with the dtype and on the device of `like`."""
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from keras_gpu_sources.ops.native import counter
 from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
 
 amax = jnp.max
@@ -65,6 +66,25 @@ def is_concrete(x: Any) -> bool:
 def replica() -> int:
     """One program sees the whole batch, however it is sharded."""
     return 0
+
+
+def advance(state: Any) -> Any:
+    return counter.advance(state, _step)
+
+
+def _step(state: Any) -> Any:
+    value = state.value * 1  # a copy, since a training step may donate the variable's buffer
+    state.assign(value + jnp.arange(2, dtype=value.dtype))
+    return value
+
+
+def at_each_call(make: Callable[[], Any]) -> Any:
+    if not is_concrete(indices(2) * 1):
+        raise RuntimeError(
+            "A layer under `jax.jit` in a `SampleSource`'s function would repeat its draws for "
+            "every sample. Call it outside the compiled function, or put it in the model."
+        )
+    return make()
 
 
 def cast(x: Any, dtype: Any) -> Any:

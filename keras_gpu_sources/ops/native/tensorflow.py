@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_gpu_sources.ops.native import counter
 from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
 
 amax = tf.reduce_max
@@ -65,6 +66,42 @@ def replica() -> Any:
     if context is None or context.num_replicas_in_sync == 1:
         return 0
     return context.replica_id_in_sync_group
+
+
+def advance(state: Any) -> Any:
+    if tf.executing_eagerly():
+        return counter.advance(state, _step)
+    if fuses() or tf.distribute.has_strategy():
+        return _step(state)  # XLA locks the variables that it writes, and a replica has its own
+    # `Dataset.map` runs one graph on many threads. The first read waits for this graph's earlier
+    # calls of the layer: they need the mutex, so holding it while waiting would deadlock.
+    with tf.control_dependencies([tf.identity(state.value)]):
+        lock = tf.raw_ops.MutexLock(mutex=tf.raw_ops.MutexV2(shared_name="keras_gpu_sources"))
+    with tf.control_dependencies([lock]):
+        value = _step(state)
+        written = tf.identity(state.value)
+    with tf.control_dependencies([written]):
+        released = tf.raw_ops.ConsumeMutexLock(mutex_lock=lock)
+    with tf.control_dependencies([released]):
+        return tf.identity(value)
+
+
+def _step(state: Any) -> Any:
+    value = state.value * 1
+    state.assign(value + tf.cast(indices(2), value.dtype))
+    return value
+
+
+def at_each_call(make: Callable[[], Any]) -> Any:
+    if tf.executing_eagerly():
+        return make()
+    graph = outer = tf.compat.v1.get_default_graph()
+    while hasattr(outer, "outer_graph"):
+        # These run many times for one call, with the values that they captured.
+        if type(outer).__name__ == "WhileBodyFuncGraph" or outer.name.startswith("Dataset_"):
+            return None
+        outer = outer.outer_graph
+    return graph.capture_call_time_value(make, tf.TensorSpec((2,), "int32"))
 
 
 def clip(x: Any, low: Any, high: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from keras_gpu_sources.ops.native import counter
 from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
 
 amax = torch.amax
@@ -58,6 +59,23 @@ def replica() -> int:
     return (
         distributed.get_rank() if distributed.is_available() and distributed.is_initialized() else 0
     )
+
+
+def advance(state: Any) -> Any:
+    # A lock would break the graph.
+    return _step(state) if torch.compiler.is_compiling() else counter.advance(state, _step)
+
+
+def _step(state: Any) -> Any:
+    # `SeedGenerator.next` would upload its increment at each call.
+    value = state.value * 1
+    state.assign(value + indices(2).to(value.dtype))
+    return value
+
+
+@torch.compiler.disable
+def at_each_call(make: Callable[[], Any]) -> Any:
+    return make()
 
 
 def cast(x: Any, dtype: Any) -> Any:

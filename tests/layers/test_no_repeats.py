@@ -1,0 +1,170 @@
+"""Draws never repeat: across threads, parallel calls of a graph, workers, samples and epochs."""
+
+import copy
+import multiprocessing
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import numpy as np
+import pytest
+
+import keras_gpu_sources as kgs
+from keras_gpu_sources import current_sample
+from tests.layers.helpers import BACKEND, RANDOM, make, noise, numpy
+
+on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="uses TensorFlow's graphs")
+GREY = np.full((4, 1, 1, 1), 128, "float32")
+
+
+def brightness(seed=7):
+    return kgs.layers.RandomBrightness(0.4, seed=seed)
+
+
+def outcomes(results):
+    return sorted(numpy(result).tobytes() for result in results)
+
+
+def in_turn(count):
+    layer = brightness()
+    expected = outcomes(layer(GREY) for _ in range(count))
+    assert len(set(expected)) == count
+    return expected
+
+
+def compile_function(function, **options):
+    if BACKEND == "tensorflow":
+        return sys.modules["tensorflow"].function(function, autograph=False, **options)
+    if BACKEND == "jax":
+        return sys.modules["jax"].jit(function)
+    return sys.modules["torch"].compile(function, backend="eager")
+
+
+@pytest.mark.parametrize(
+    "xla", [None, pytest.param(False, marks=on_tensorflow), pytest.param(True, marks=on_tensorflow)]
+)
+def test_threads_share_out_the_draws_of_one_thread(xla):
+    def new_function():
+        layer = brightness()
+        return layer if xla is None else compile_function(lambda x: layer(x), jit_compile=xla)
+
+    call, alone = new_function(), new_function()
+    expected = outcomes(alone(GREY) for _ in range(200))
+    assert len(set(expected)) == 200
+    first, interval = call(GREY), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(16) as pool:
+            results = list(pool.map(call, [GREY] * 199))
+    finally:
+        sys.setswitchinterval(interval)
+    assert outcomes([first, *results]) == expected
+
+
+@on_tensorflow
+def test_parallel_calls_of_dataset_map_over_two_epochs():
+    import tensorflow as tf
+
+    layer = brightness()
+    data = tf.data.Dataset.from_tensors(GREY).repeat(200)
+    data = data.map(lambda x: (layer(x), layer(x)), num_parallel_calls=16)
+    assert outcomes(x for _ in range(2) for pair in data for x in pair) == in_turn(800)
+
+
+def for_sample(function, number, seed=0, x=GREY):
+    with current_sample.making(seed, number):
+        return numpy(function(x))
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_every_layer_follows_the_sample_and_not_its_own_state(name):
+    layer, other, x = make(name, seed=None), make(name, seed=None), noise()
+    other(x)
+    first = for_sample(layer, 5, x=x)
+    np.testing.assert_array_equal(for_sample(other, 5, x=x), first)
+    assert not np.array_equal(for_sample(layer, 6, x=x), first)
+    assert not np.array_equal(for_sample(layer, 5, seed=1, x=x), first)
+    assert numpy(layer.generator.state)[1] == 0
+
+
+def test_within_a_sample_only_layers_with_one_seed_draw_alike():
+    first, twin = brightness(), brightness()
+    layers = [first, twin, first, brightness(8), brightness(None), brightness(None)]
+    results = for_sample(lambda x: [layer(x) for layer in layers], 0)
+    np.testing.assert_array_equal(results[0], results[1])
+    assert len(set(outcomes(results))) == 5
+
+
+@pytest.mark.parametrize("options", [{}, pytest.param({"jit_compile": True}, marks=on_tensorflow)])
+def test_code_compiled_for_one_sample_does_not_keep_its_draws(options):
+    layer = brightness()
+    function = compile_function(lambda x: layer(x, training=True), **options)
+    x = keras.ops.convert_to_tensor(GREY)
+    if BACKEND == "jax":
+        with pytest.raises(RuntimeError, match="would repeat its draws"):
+            for_sample(function, 0, x=x)
+        return
+    for number in range(3):
+        expected = for_sample(layer, number)
+        np.testing.assert_allclose(for_sample(function, number, x=x), expected, atol=1e-4)
+    np.testing.assert_allclose(numpy(function(x)), numpy(brightness()(x)), atol=1e-4)
+
+
+@on_tensorflow
+def test_a_loop_compiled_for_a_sample_warns_and_still_draws_anew():
+    import tensorflow as tf
+
+    layer = brightness()
+    for function in (
+        compile_function(lambda x: tf.map_fn(layer, x)),
+        lambda x: list(tf.data.Dataset.from_tensor_slices(x).map(lambda image: layer(image))),
+    ):
+        with pytest.warns(UserWarning, match="cannot follow the sample"):
+            assert len(set(outcomes(for_sample(function, 0)))) == len(GREY)
+
+
+UNSEEDED = brightness(None)  # each worker process makes its own, with another seed
+
+
+def brighten(item, rng):
+    return UNSEEDED(GREY)
+
+
+def two_epochs(**options):
+    source = kgs.SampleSource(brighten, items=range(32), batch_size=8, seed=3, **options)
+    return np.concatenate([numpy(keras.tree.flatten(x)[0]) for _ in range(2) for x in source])
+
+
+def test_a_source_gives_the_same_distinct_samples_with_any_workers():
+    expected = two_epochs(workers=1)
+    assert len(set(outcomes(expected))) == 64
+    np.testing.assert_array_equal(two_epochs(workers=4), expected)
+    np.testing.assert_array_equal(two_epochs(workers=2, use_multiprocessing=True), expected)
+
+
+def report(layer, queue):
+    queue.put([numpy(each(GREY)) for each in (layer, brightness())])
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="the other frameworks do not survive a fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_of_other_loaders_draw_their_own(method):
+    context, layer = multiprocessing.get_context(method), brightness()
+    queue = context.Queue()
+    workers = [context.Process(target=report, args=(layer, queue), daemon=True) for _ in range(2)]
+    for worker in workers:
+        worker.start()
+    inherited, made_there = zip(*(queue.get(timeout=120) for _ in workers), strict=True)
+    for worker in workers:
+        worker.join()
+    assert len(set(outcomes([*inherited, layer(GREY)]))) == 3
+    assert outcomes(made_there) == in_turn(1) * 2
+
+
+def test_copies_go_on_with_the_next_draws():
+    layer = brightness()
+    layer(GREY)
+    copies = [copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))]
+    assert outcomes(each(GREY) for each in copies) == outcomes([layer(GREY)]) * 2
