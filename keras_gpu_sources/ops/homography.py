@@ -82,7 +82,8 @@ class Homography:
         """The rows."""
         return (self.entries[i : i + 3] for i in (0, 3, 6))
 
-    def __matmul__(self, other: "Homography") -> "Homography":
+    def times(self, other: "Homography") -> "Homography":
+        """The matrix product. As `@` it would break the graph under `torch.compile`."""
         return Homography(tuple(_dot(row, other.entries[j::3]) for row in self for j in range(3)))
 
     def where(self, chosen: Tensor, other: "Homography") -> "Homography":
@@ -124,12 +125,16 @@ class Homography:
 
     def between_centers(self) -> "Homography":
         """The same map, in coordinates that put the first pixel's centre at 0."""
-        return Homography.affine(shift=(-0.5, -0.5)) @ self @ Homography.affine(shift=(0.5, 0.5))
+        return (
+            Homography.affine(shift=(-0.5, -0.5))
+            .times(self)
+            .times(Homography.affine(shift=(0.5, 0.5)))
+        )
 
     def normalized(self, span_y: int, span_x: int, height: int, width: int) -> "Homography":
         """The same map, into coordinates in which a centred span of the input is -1 to 1."""
         shift = (-width / span_x, -height / span_y)
-        return Homography.affine(xx=2 / span_x, yy=2 / span_y, shift=shift) @ self
+        return Homography.affine(xx=2 / span_x, yy=2 / span_y, shift=shift).times(self)
 
     def stacked(self, batch: Scalar) -> Tensor:
         """`(batch, 9)`."""

@@ -153,7 +153,7 @@ def move_by_layers(layers: Sequence[GeometricLayer], bundle: Bundle, training: b
             drawn = matrices.checked(layer.matrix(draws, height, width), layer, bundle)
             matrix = drawn if changed is None else drawn.where(changed, matrix)
             changes.append(None if isinstance(layer, CropLayer) else changed)
-        total = total @ matrix
+        total = total.times(matrix)
         # A subclass's own matrix need not keep that promise of ours.
         promised = layer.moves_whole_pixels(height, width) and configs.is_ours(type(layer).matrix)
         whole_pixels = whole_pixels and promised

@@ -67,6 +67,5 @@ class RandomPerspective(GeometricLayer):
         reach = self.scale / 4
         xs = [(corner + draws.uniform(-reach, reach)) * width for corner in (0, 1, 1, 0)]
         ys = [(corner + draws.uniform(-reach, reach)) * height for corner in (0, 0, 1, 1)]
-        return Homography.onto_quadrilateral(xs, ys) @ Homography.affine(
-            xx=1 / width, yy=1 / height
-        )
+        to_unit_square = Homography.affine(xx=1 / width, yy=1 / height)
+        return Homography.onto_quadrilateral(xs, ys).times(to_unit_square)
