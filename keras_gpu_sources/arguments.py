@@ -10,6 +10,18 @@ import numpy as np
 
 Range = tuple[float, float]
 
+# Far above real use. Beyond them a layer would seem to hang, or ask for more memory than exists.
+MAX_SIGMA = 500
+MAX_KERNEL_SIZE = 8 * MAX_SIGMA + 1  # four sigmas each way
+MAX_KERNEL_WEIGHTS = 2**20
+MAX_NUM_OPS = 100
+MAX_CROP_SIDE = 2**23  # float32 holds the centre of each pixel up to here
+MAX_CROP_PIXELS = 2**28
+MAX_DRAWS = 2**31 - 1  # in one call: they are numbered with int32
+
+_LARGEST_FLOAT32 = float(np.finfo("float32").max)
+_SHRINK = "For a wider filter, shrink the images first"
+
 
 def refuse(name: str, expected: str, value: Any, error: type[Exception] = ValueError) -> NoReturn:
     raise error(f"`{name}` must be {expected}. Received: {name}={value!r}")
@@ -116,11 +128,39 @@ def kernel_size(value: Any) -> tuple[int, int]:
     both = (value, value) if is_number(value) else value
     if not (is_pair(both) and all(size > 0 and size % 2 == 1 for size in both)):
         refuse("kernel_size", "a positive odd integer, or a `(height, width)` pair of them", value)
+    if max(both) > MAX_KERNEL_SIZE:
+        refuse("kernel_size", f"at most {MAX_KERNEL_SIZE}. {_SHRINK}", value)
     return int(both[0]), int(both[1])
+
+
+def check_reach(sigma: Any) -> None:
+    """For a blur whose kernel is as long as its sigmas ask."""
+    if np.max(sigma, initial=0) > MAX_SIGMA:
+        refuse("sigma", f"at most {MAX_SIGMA}. {_SHRINK}", float(np.max(sigma)))
+
+
+def check_kernel_shape(shape: tuple) -> None:
+    if max(shape) > MAX_KERNEL_SIZE or math.prod(shape) > MAX_KERNEL_WEIGHTS:
+        raise ValueError(
+            f"`kernel` must be at most {MAX_KERNEL_SIZE} long, with at most {MAX_KERNEL_WEIGHTS} "
+            f"weights. {_SHRINK}. Received: kernel.shape={tuple(shape)}"
+        )
 
 
 def fill_mode(value: Any) -> str:
     return choice("fill_mode", value, ("reflect", "mirror", "nearest", "wrap", "constant"))
+
+
+def fill_value(name: str, value: Any, dtype: str = "float32") -> float:
+    """A number to fill `dtype` images with. In floats, NaN can mark what is missing."""
+    if not isinstance(value, numbers.Real) or isinstance(value, bool):
+        refuse(name, "a number", value)
+    if not math.isfinite(value) and "float" not in dtype:
+        refuse(name, f"finite, since {dtype} has no NaN or infinity", value)
+    if _LARGEST_FLOAT32 < abs(value) < math.inf and dtype != "float64":
+        refuse(name, f"within float32's range, up to {_LARGEST_FLOAT32:.1e}", value)
+    # Always the same NaN, which then equals itself in a set or a compiler's cache.
+    return math.nan if math.isnan(value) else float(value)
 
 
 def interpolation(value: Any) -> str:
@@ -138,6 +178,7 @@ def filter_kernel(value: Any) -> np.ndarray:
         refuse("kernel", expected, value)
     if array.ndim != 2 or array.size == 0 or not np.isfinite(array).all():
         refuse("kernel", expected, value)
+    check_kernel_shape(array.shape)
     return array
 
 

@@ -1,5 +1,6 @@
 """A layer's input taken apart: images, and the targets that must follow them."""
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_gpu_sources.layers import data_dict
+from keras_gpu_sources.layers import data_dict, ragged
 from keras_gpu_sources.layers.data_dict import BOXES, KEYPOINTS, LABELS, MASKS, WEIGHTS
 from keras_gpu_sources.ops import boxes, tensors
 from keras_gpu_sources.ops.native import native
@@ -15,6 +16,9 @@ from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 
 def cast_images(images: Tensor, dtype: str) -> Tensor:
+    if dtype not in ("float32", "float64") and tensors.dtype_of(images) != dtype:
+        # Training goes by way of float32, and inference must round and clip as it does.
+        images = native.cast(images, "float32")
     if dtype == "uint8" and tensors.is_float(images):
         images = native.clip(ops.round(images), 0.0, 255.0)
     return native.cast(images, dtype)
@@ -31,6 +35,7 @@ class Bundle:
         self, inputs: Any, spatial_axes: int, data_format: str, dtype: str, box_format: str | None
     ) -> None:
         images = data_dict.images_of(inputs, spatial_axes)
+        self.given_dtype = tensors.dtype_of(images)
         self.batched = len(images.shape) == spatial_axes + 2
         images = tensors.to_batch(images, data_format, spatial_axes)
         self.images = native.cast(images, tensors.working_dtype(dtype))
@@ -50,6 +55,10 @@ class Bundle:
 
     def has(self, key: str) -> bool:
         return self._entries is not None and self._entries.get(key) is not None
+
+    def copy(self) -> "Bundle":
+        """A bundle of the same tensors, which updates to this one leave alone."""
+        return copy.copy(self)  # an update replaces the dict of entries
 
     def pack(self) -> Any:
         """The layer's output."""
@@ -86,7 +95,7 @@ class Bundle:
         """`function` sees a dict of dense tensors, each `(batch, n, ...)`."""
 
         def update(entry: Mapping) -> dict:
-            entry = {key: self._add_batch(BOXES, _dense(key, v)) for key, v in entry.items()}
+            entry = {key: self._add_batch(BOXES, ragged.dense(key, v)) for key, v in entry.items()}
             entry["boxes"] = _coordinates("boxes", entry["boxes"], 4)
             if tensors.dtype_of(entry["labels"]).startswith(("uint", "bool")):
                 raise ValueError(
@@ -101,7 +110,8 @@ class Bundle:
             return {key: v if self.batched else v[0] for key, v in function(entry).items()}
 
         if self._entries is not None and self.has(BOXES):
-            self._entries[BOXES] = data_dict.map_box_dicts(update, self._entries[BOXES])
+            updated = data_dict.map_box_dicts(update, self._entries[BOXES])
+            self._entries = {**self._entries, BOXES: updated}
 
     def update_boxes(self, function: Callable, output_size: Size) -> None:
         """`function` maps box edges in pixels to new ones, and says which are still in view."""
@@ -149,7 +159,8 @@ class Bundle:
             return result if self.batched else result[0]
 
         if self._entries is not None and self.has(key):
-            self._entries[key] = keras.tree.map_structure(update, self._entries[key])
+            updated = keras.tree.map_structure(update, self._entries[key])
+            self._entries = {**self._entries, key: updated}
 
     def _add_batch(self, key: str, leaf: Tensor) -> Tensor:
         leaf = leaf if self.batched else leaf[None]
@@ -173,14 +184,6 @@ class Bundle:
             )
         result = function(standard)
         return result[..., 0] if flat else tensors.from_batch(result, self._data_format, True)
-
-
-def _dense(key: str, value: Tensor) -> Tensor:
-    """Pad one of TensorFlow's ragged tensors, as Keras does."""
-    if hasattr(value, "ragged_rank"):
-        shape = [None] * (len(value.shape) - 1) + [4] if key == "boxes" else None
-        return value.to_tensor(default_value=-1 if key == "labels" else 0, shape=shape)
-    return value
 
 
 def _coordinates(name: str, value: Tensor, columns: int) -> Tensor:

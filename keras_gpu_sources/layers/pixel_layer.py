@@ -61,6 +61,7 @@ class PixelLayer(RandomLayer):
         raise NotImplementedError
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
+        self.warn_if_clipped(bundle.given_dtype)
         draws, changed = self.start_draws(bundle.count)
         images = bundle.images
         transform = self.transform if configs.is_ours(type(self).transform) else self._checked

@@ -1,5 +1,7 @@
 """Changes of colour and tone. Each amount is one number, or one for each sample."""
 
+import math
+
 import numpy as np
 from keras import ops
 
@@ -114,10 +116,14 @@ def stretch_contrast(images: Tensor, value_range: Range) -> Tensor:
 def equalize(images: Tensor, value_range: Range) -> Tensor:
     """Flatten the 8-bit histogram of each channel of each image. A flat one stays as it is."""
     batch, _, _, channels = ops.shape(images)
-    first_bin = native.reshape(native.indices(batch * channels) * _LEVELS, (batch, 1, 1, channels))
-    bins = first_bin + native.to_index(_to_levels(images, value_range))
-    counts = native.count(native.reshape(bins, (-1,)), batch * channels * _LEVELS)
-    running = ops.cumsum(native.reshape(counts, (batch * channels, _LEVELS)), axis=1)
+    # Each histogram has one more bin, for NaN, which is not counted and stays NaN.
+    rows, width = batch * channels, _LEVELS + 1
+    levels = _to_levels(images, value_range)
+    levels = native.where(levels < _LEVELS, levels, native.constant(_LEVELS, levels))
+    first_bin = native.reshape(native.indices(rows) * width, (batch, 1, 1, channels))
+    bins = first_bin + native.to_index(levels)
+    counts = native.count(native.reshape(bins, (-1,)), rows * width)
+    running = ops.cumsum(native.reshape(counts, (rows, width))[:, :_LEVELS], axis=1)
     darkest = native.amin(
         native.where(running > 0, running, running[:, -1:]), axis=1, keepdims=True
     )
@@ -125,6 +131,7 @@ def equalize(images: Tensor, value_range: Range) -> Tensor:
     # Halves go up, however the division was rounded.
     table = ops.floor((running - darkest) * (_LEVELS - 1) / _nonzero(brighter) + 0.5001)
     table = native.where(brighter > 0, table, tensors.positions(_LEVELS))
+    table = native.concatenate([table, table[:, :1] + math.nan], 1)
     levels = native.take(native.reshape(table, (-1,)), bins)
     return _from_levels(native.cast(levels, images.dtype), value_range)
 

@@ -79,6 +79,10 @@ class Draws:
 
     def _unit(self, sizes: tuple) -> Tensor:
         """`(batch, *sizes)` numbers, uniform in the open interval from 0 to 1."""
+        known = [size for size in (self._count, *sizes) if isinstance(size, int)]
+        if math.prod(known) > arguments.MAX_DRAWS:
+            expected = f"small enough for at most {arguments.MAX_DRAWS} numbers in the whole batch"
+            arguments.refuse("shape", expected, sizes)
         self._salt = (self._salt + _GOLDEN) % 2**32
         salt, replica = native.to_words(self._salt), native.to_words(native.replica())
         return _uniform(self._state, salt, replica, shape=(self._count, *sizes))

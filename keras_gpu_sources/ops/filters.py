@@ -1,5 +1,7 @@
 """Linear filters: the gaussian blur, and correlation with any kernel."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -59,6 +61,7 @@ def gaussian_blur(
         sigma = native.constant(sigma, batch) if isinstance(sigma, np.ndarray) else sigma
         taps = [gaussian_taps(sigma[:, axis], sizes[axis]) for axis in (0, 1)]
     elif isinstance(sigma, np.ndarray):
+        arguments.check_reach(sigma)
         taps = [native.constant(_truncated_taps(sigma[:, axis]), batch) for axis in (0, 1)]
     else:
         raise ValueError(
@@ -104,6 +107,8 @@ def filter2d(
         kernel = native.constant(arguments.filter_kernel(kernel), batch)
     elif len(kernel.shape) != 2 or not all(kernel.shape):
         arguments.refuse("kernel", "2-D, with a known `(height, width)`", kernel)
+    else:
+        arguments.check_kernel_shape(tuple(kernel.shape))
     kernel = ops.convert_to_tensor(kernel, tensors.dtype_of(batch))
     return _like(correlate(batch, kernel, **options), images, data_format)
 
@@ -121,7 +126,7 @@ def gaussian_taps(sigma: Tensor, size: int) -> Tensor:
 def _truncated_taps(sigma: np.ndarray) -> np.ndarray:
     """Like `gaussian_taps`, with each row cut off where SciPy would cut it."""
     radius = (_TRUNCATE * sigma[:, None] + 0.5).astype(int)
-    distance = np.arange(-radius.max(), radius.max() + 1)
+    distance = np.arange(-radius.max(initial=0), radius.max(initial=0) + 1)
     weights = np.exp(-0.5 * (distance / np.maximum(sigma[:, None], 1e-3)) ** 2)
     weights *= np.abs(distance) <= radius
     return weights / weights.sum(axis=1, keepdims=True)
@@ -133,6 +138,9 @@ def correlate_separable(
 ) -> Tensor:
     """Filter down and across with symmetric taps: `(batch, size)`, or `(1, size)` for all."""
     taps_y, taps_x = native.cast(taps_y, images.dtype), native.cast(taps_x, images.dtype)
+    if fill_mode == "constant" and not math.isfinite(fill_value):
+        blurred = correlate_separable(images, taps_y, taps_x, fill_mode=fill_mode)
+        return blurred + _where_reached(correlate_separable, images, (taps_y, taps_x), fill_value)
 
     def strips(x: Tensor, axis: int, radius: int) -> list[Tensor]:
         return borders.strips(x, axis, (radius, radius), fill_mode, fill_value)
@@ -171,6 +179,12 @@ def _separable_by_shifts(images: Tensor, taps_y: Tensor, taps_x: Tensor, fill: t
 @native.compiled
 def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: float = 0.0) -> Tensor:
     """Correlate each channel with a `(height, width)` kernel."""
+    if fill_mode == "constant" and not math.isfinite(fill_value):
+        return (
+            correlate(images, kernel, fill_mode=fill_mode)
+            + _where_reached(correlate, images, (kernel,), fill_value)
+            + _where_reached(correlate, images, (-kernel,), -fill_value)
+        )
     rows, columns = kernel.shape
     _, height, width, _ = ops.shape(images)
     padded = native.materialize(images)
@@ -178,7 +192,8 @@ def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: flo
         padded = borders.pad(padded, axis, (size // 2, (size - 1) // 2), fill_mode, fill_value)
 
     def by_convolution(x: Tensor) -> Tensor:
-        return native.correlate(x, kernel)
+        # Given an empty batch, TensorFlow with oneDNN returns the padded size.
+        return native.correlate(x, kernel)[:, :height, :width]
 
     def by_shifts(x: Tensor) -> Tensor:
         x = native.materialize(x)
@@ -204,6 +219,17 @@ def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: flo
     return by_shifts(padded)
 
 
+def _where_reached(function: Callable, images: Tensor, weights: tuple, fill_value: float) -> Tensor:
+    """The fill where a positive weight lies outside the image, and 0 elsewhere.
+
+    Padding with NaN or an infinity would let weights of 0 spread it too.
+    """
+    zeros = native.cast(ops.zeros_like(images[..., :1]), images.dtype)
+    positive = (native.cast(x > 0, images.dtype) for x in weights)
+    outside = function(zeros, *positive, fill_mode="constant", fill_value=1.0)
+    return tensors.fill_where(outside > 0.5, fill_value, zeros)
+
+
 def _sum_of_shifts(padded: Tensor, taps: Tensor, axis: int, length: Any, step: Any) -> Tensor:
     radius = taps.shape[1] // 2
     taps = native.materialize(taps)[:, :, None, None]
@@ -217,7 +243,7 @@ def _sum_of_shifts(padded: Tensor, taps: Tensor, axis: int, length: Any, step: A
 def _fill_options(fill_mode: Any, fill_value: Any) -> dict[str, Any]:
     return {
         "fill_mode": arguments.fill_mode(fill_mode),
-        "fill_value": arguments.number("fill_value", fill_value),
+        "fill_value": arguments.fill_value("fill_value", fill_value, "float64"),
     }
 
 
@@ -258,5 +284,5 @@ def _sigma_pairs(sigma: Any, batch: Any) -> Any:
     if isinstance(sigma, np.ndarray):
         if not np.all(np.isfinite(sigma) & (sigma >= 0)):
             arguments.refuse("sigma", "finite, and 0 or more", sigma)
-        return np.broadcast_to(sigma.astype("float64").reshape(rows, -1), (rows, 2))
+        return np.broadcast_to(sigma.astype("float64").reshape(rows, *shape[1:] or (1,)), (rows, 2))
     return sigma if len(shape) == 2 else ops.stack([ops.reshape(sigma, (-1,))] * 2, axis=1)

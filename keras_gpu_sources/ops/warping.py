@@ -1,6 +1,7 @@
 """Resampling: reading an image at computed positions."""
 
 import functools
+import math
 
 from keras import ops
 
@@ -37,7 +38,8 @@ def warp(
             fill_value=fill_value,
         )
 
-    if interpolation == "bilinear":
+    # The frameworks' kernels multiply the fill by a share of 0, which only a finite one survives.
+    if interpolation == "bilinear" and (fill_mode != "constant" or math.isfinite(fill_value)):
         return native.warp_bilinear(images, matrix, size, fill_mode, fill_value, by_gathers)
     return by_gathers(images)
 
@@ -92,7 +94,9 @@ def sample_at(
     if fill_mode == "constant":
         # The edge pixels were read in place of the fill, so they give up its share.
         inside = _share_inside(y, height) * _share_inside(x, width)
-        values = blend(values, fill_value, 1 - inside)
+        inside = native.cast(inside, images.dtype)[..., None]
+        fill = tensors.fill_where(inside == 1, 0.0, (1 - inside) * fill_value)
+        values = tensors.fill_where(inside == 0, 0.0, values) * inside + fill
     return native.materialize(values)
 
 

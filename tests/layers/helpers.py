@@ -178,6 +178,8 @@ VARIANTS = {
     "Pipeline": _merged,
     "constant warp": _variant("RandomRotation", fill_mode="constant", fill_value=3),
     "constant blur": _variant("GaussianBlur", kernel_size=5, fill_mode="constant", fill_value=3),
+    "NaN warp": _variant("RandomRotation", fill_mode="constant", fill_value=np.nan),
+    "NaN blur": _variant("GaussianBlur", fill_mode="constant", fill_value=np.nan),
     "coloured erasing": _variant("RandomErasing", fill_value=(1, 2, 3)),
     "large filter": _variant("Filter2D", kernel=np.full((10, 9), 1 / 90)),
     "grey filter": _variant("Filter2D", noise(BATCH, HEIGHT, WIDTH, 1)),

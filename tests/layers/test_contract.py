@@ -127,13 +127,13 @@ def test_one_image_is_a_batch_of_one_however_small(name):
 @pytest.mark.parametrize("name", EVERY)
 def test_other_channel_counts(name, channels):
     x = noise()[..., [0, 1, 2, 0][:channels]]
-    if name in RGB_ONLY:
+    if name in RGB_ONLY and (name, channels) != ("RandomGrayscale", 1):
         with pytest.raises(ValueError, match="3 channels"):
             make(name)(x)
         return
     result = numpy(make(name)(x))
     assert result.shape[-1] == channels
-    if name not in ("RandomErasing", "RandAugment"):  # their noise and desaturation see channels
+    if name not in ("RandomErasing", "RandAugment", "RandomGrayscale"):  # these see channels
         np.testing.assert_allclose(result[..., -1], numpy(make(name)(noise()))[..., 0], atol=1e-3)
 
 
@@ -161,7 +161,7 @@ def test_a_bad_value_of_any_argument_is_refused_under_its_name(name):
     if name == "RandomSlide":
         names |= {"fill_mode", "interpolation", "fill_value"}
     for argument in {*names, "bounding_box_format", "data_format"} - {"self", "kwargs", "name"}:
-        bad = ["nonsense", math.nan, (1, 2, "3")]
+        bad = ["nonsense", 1e39 if argument == "fill_value" else math.nan, (1, 2, "3")]
         if argument not in ("seed", "fill_value", "value_range"):
             bad += [-3, (-3, 0.5)]
         if "factor" in argument or argument in ("p", "scale"):

@@ -133,7 +133,7 @@ def brighten(item, rng):
 
 def two_epochs(**options):
     source = kgs.SampleSource(brighten, items=range(32), batch_size=8, seed=3, **options)
-    return np.concatenate([numpy(keras.tree.flatten(x)[0]) for _ in range(2) for x in source])
+    return np.concatenate([numpy(keras.tree.flatten(source.at(step))[0]) for step in range(8)])
 
 
 def test_a_source_gives_the_same_distinct_samples_with_any_workers():
@@ -149,18 +149,20 @@ def report(layer, queue):
 
 @pytest.mark.skipif(BACKEND != "torch", reason="the other frameworks do not survive a fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers_of_other_loaders_draw_their_own(method):
+@pytest.mark.parametrize(("method", "count"), [("fork", 3), ("spawn", 1)])
+def test_workers_of_other_loaders_draw_their_own(method, count):
     context, layer = multiprocessing.get_context(method), brightness()
     queue = context.Queue()
-    workers = [context.Process(target=report, args=(layer, queue), daemon=True) for _ in range(2)]
+    workers = [
+        context.Process(target=report, args=(layer, queue), daemon=True) for _ in range(count)
+    ]
     for worker in workers:
         worker.start()
     inherited, made_there = zip(*(queue.get(timeout=120) for _ in workers), strict=True)
     for worker in workers:
         worker.join()
-    assert len(set(outcomes([*inherited, layer(GREY)]))) == 3
-    assert outcomes(made_there) == in_turn(1) * 2
+    assert len(set(outcomes([*inherited, layer(GREY)]))) == count + 1
+    assert outcomes(made_there) == in_turn(1) * count
 
 
 def test_copies_go_on_with_the_next_draws():

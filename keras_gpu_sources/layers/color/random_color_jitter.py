@@ -31,6 +31,8 @@ class RandomColorJitter(PixelLayer):
         (4, 8, 8, 3)
     """
 
+    clips_to_value_range = True
+
     def __init__(
         self,
         value_range: Range = (0, 255),

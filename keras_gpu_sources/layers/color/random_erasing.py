@@ -55,7 +55,7 @@ class RandomErasing(PixelLayer):
         super().__init__(seed=seed, data_format=data_format, p=p, **kwargs)
         self.factor = arguments.range_from_zero("factor", factor)
         self.scale = arguments.range_from_zero("scale", scale)
-        self.fill_value = _checked_fill(fill_value)
+        self.fill_value = _checked_fill(fill_value, self.compute_dtype)
         self.value_range = arguments.value_range(value_range)
 
     def check_image_shape(self, shape: tuple) -> None:
@@ -75,7 +75,7 @@ class RandomErasing(PixelLayer):
         )
 
 
-def _checked_fill(value: Any) -> float | tuple[float, ...] | None:
+def _checked_fill(value: Any, dtype: str) -> float | tuple[float, ...] | None:
     if isinstance(value, tuple | list) and value:
-        return tuple(arguments.number("fill_value", channel) for channel in value)
-    return None if value is None else arguments.number("fill_value", value)
+        return tuple(arguments.fill_value("fill_value", channel, dtype) for channel in value)
+    return None if value is None else arguments.fill_value("fill_value", value, dtype)

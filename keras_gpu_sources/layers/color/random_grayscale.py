@@ -14,7 +14,7 @@ from keras_gpu_sources.ops.tensors import Tensor
 
 @register
 class RandomGrayscale(PixelLayer):
-    """Turns some RGB images grey. They keep their three channels.
+    """Turns some RGB images grey. They keep their three channels. One channel stays as it is.
 
     Args:
         factor: The chance that an image turns grey.
@@ -43,5 +43,11 @@ class RandomGrayscale(PixelLayer):
         super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
         self.factor = arguments.number("factor", factor, 0.0, 1.0)
 
+    def check_image_shape(self, shape: tuple) -> None:
+        if self.channels_in(shape) != 1:
+            super().check_image_shape(shape)
+
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
+        if images.shape[-1] == 1:
+            return images
         return color.luma(images) + ops.zeros((3,), images.dtype)

@@ -29,6 +29,7 @@ class RandomHue(PixelLayer):
         (4, 8, 8, 3)
     """
 
+    clips_to_value_range = True
     needs_rgb = True
 
     def __init__(

@@ -30,6 +30,7 @@ class RandomInvert(PixelLayer):
         (4, 8, 8, 3)
     """
 
+    clips_to_value_range = True
     factor_is_chance = True
 
     def __init__(

@@ -28,6 +28,8 @@ class RandomPosterization(PixelLayer):
         (4, 8, 8, 3)
     """
 
+    clips_to_value_range = True
+
     def __init__(
         self,
         factor: int | tuple[int, int],

@@ -30,6 +30,8 @@ class Solarization(PixelLayer):
         (4, 8, 8, 3)
     """
 
+    clips_to_value_range = True
+
     def __init__(
         self,
         addition_factor: float | Range = 0.0,

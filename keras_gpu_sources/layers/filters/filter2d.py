@@ -39,7 +39,7 @@ class Filter2D(ImageLayer):
         super().__init__(data_format=data_format, **kwargs)
         self.kernel = arguments.filter_kernel(kernel)
         self.fill_mode = arguments.fill_mode(fill_mode)
-        self.fill_value = arguments.number("fill_value", fill_value)
+        self.fill_value = arguments.fill_value("fill_value", fill_value, self.compute_dtype)
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
         bundle.images = filters.filter2d(

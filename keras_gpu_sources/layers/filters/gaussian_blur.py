@@ -42,8 +42,10 @@ class GaussianBlur(ImageLayer):
         super().__init__(data_format=data_format, **kwargs)
         self.sigma = arguments.pair("sigma", sigma, 0.0)
         self.kernel_size = None if kernel_size is None else arguments.kernel_size(kernel_size)
+        if kernel_size is None:
+            arguments.check_reach(self.sigma)
         self.fill_mode = arguments.fill_mode(fill_mode)
-        self.fill_value = arguments.number("fill_value", fill_value)
+        self.fill_value = arguments.fill_value("fill_value", fill_value, self.compute_dtype)
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
         bundle.images = filters.gaussian_blur(

@@ -7,9 +7,8 @@ from typing import Any
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
 from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.bundle import Bundle
 from keras_gpu_sources.layers.pixel_layer import PixelLayer
-from keras_gpu_sources.ops import filters, tensors
+from keras_gpu_sources.ops import filters
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
 
@@ -60,28 +59,20 @@ class RandomGaussianBlur(PixelLayer):
         self.sigma = arguments.range_from_zero("sigma", sigma, math.inf)
         self.value_range = arguments.value_range(value_range)
         self.fill_mode = arguments.fill_mode(fill_mode)
-        self.fill_value = arguments.number("fill_value", fill_value)
+        self.fill_value = arguments.fill_value("fill_value", fill_value, self.compute_dtype)
         # A size of 1 is the way to blur along one axis only.
         radius = min([size // 2 for size in self.kernel_size if size > 1], default=0)
         if self.sigma[1] > radius:
+            enough = min(2 * math.ceil(3 * self.sigma[1]) + 1, arguments.MAX_KERNEL_SIZE)
             warnings.warn(
                 f"kernel_size={kernel_size} cuts off a gaussian of sigma={self.sigma[1]:g}, which "
-                f"weakens the blur. Use kernel_size={2 * math.ceil(3 * self.sigma[1]) + 1}.",
+                f"weakens the blur. Use kernel_size={enough}.",
                 stacklevel=2,
             )
 
-    def transform(self, images: Tensor, draws: Draws, changed: Tensor | None = None) -> Tensor:
+    def transform(self, images: Tensor, draws: Draws) -> Tensor:
         sigma = draws.uniform(*self.sigma)
-        if changed is not None:
-            sigma = tensors.fill_where(~changed, 0.0, sigma)
         taps = [filters.gaussian_taps(sigma, size) for size in self.kernel_size]
         return filters.correlate_separable(
             images, *taps, fill_mode=self.fill_mode, fill_value=self.fill_value
         )
-
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
-        if type(self).transform is RandomGaussianBlur.transform:
-            # Sigma 0 is exactly the identity, which saves the pass that would pick the samples.
-            bundle.images = self.transform(bundle.images, *self.start_draws(bundle.count))
-        else:
-            super().update_bundle(bundle, training)

@@ -29,6 +29,8 @@ class RandomSharpness(PixelLayer):
         (4, 8, 8, 3)
     """
 
+    clips_to_value_range = True
+
     def __init__(
         self,
         factor: float | Range,

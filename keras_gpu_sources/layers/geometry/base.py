@@ -1,21 +1,20 @@
 """The bases of layers that move pixels, and how neighbours among them share one resample."""
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-from keras import ops
-
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers import configs
+from keras_gpu_sources.layers import configs, passing_over
 from keras_gpu_sources.layers.bundle import Bundle
 from keras_gpu_sources.layers.geometry import matrices
 from keras_gpu_sources.layers.geometry.moving import Fill, move_by_matrix
 from keras_gpu_sources.layers.random_layer import RandomLayer
-from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.ops import tensors, warping
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.native import native
-from keras_gpu_sources.ops.tensors import Scalar, Size
+from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 
 class ResamplingLayer(RandomLayer):
@@ -37,8 +36,8 @@ class ResamplingLayer(RandomLayer):
         super().__init__(**kwargs)
         self.fill_mode = arguments.fill_mode(fill_mode)
         self.interpolation = arguments.interpolation(interpolation)
-        self.fill_value = arguments.number("fill_value", fill_value)
-        self.mask_fill_value = arguments.number("mask_fill_value", mask_fill_value)
+        self.fill_value = arguments.fill_value("fill_value", fill_value, self.compute_dtype)
+        self.mask_fill_value = arguments.fill_value("mask_fill_value", mask_fill_value)
 
     @property
     def outside_fill(self) -> Fill | None:
@@ -115,8 +114,13 @@ class CropLayer(InsideLayer):
 
     def __init__(self, height: int, width: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.height = arguments.integer("height", height, 1)
-        self.width = arguments.integer("width", width, 1)
+        self.height = arguments.integer("height", height, 1, arguments.MAX_CROP_SIDE)
+        self.width = arguments.integer("width", width, 1, arguments.MAX_CROP_SIDE)
+        if self.height * self.width > arguments.MAX_CROP_PIXELS:
+            raise ValueError(
+                f"`height * width` must be at most {arguments.MAX_CROP_PIXELS}. "
+                f"Received: height={height}, width={width}"
+            )
 
     def changes_inputs(self, training: bool) -> bool:
         return True
@@ -142,30 +146,49 @@ def can_join(run: Sequence[GeometricLayer], layer: GeometricLayer) -> bool:
 
 def move_by_layers(layers: Sequence[GeometricLayer], bundle: Bundle, training: bool) -> None:
     """Multiply the layers' matrices, and resample once."""
-    total, size, whole_pixels = Homography(), bundle.size, True
-    changes = []
+    total, size = Homography(), bundle.size
+    changes: list[Tensor | None] = []  # for each layer, the samples that it changes
+    blends: list[Tensor | None] = []  # for each that may fall between pixels, those that it moves
     layers = [layer for layer in layers if layer.changes_inputs(training)]
     for layer in layers:
         height, width = map(tensors.as_float, size)
-        matrix = layer.resting_matrix(height, width)
+        matrix, changed = layer.resting_matrix(height, width), None
         if training:
             draws, changed = layer.start_draws(bundle.count)
             drawn = matrices.checked(layer.matrix(draws, height, width), layer, bundle)
             matrix = drawn if changed is None else drawn.where(changed, matrix)
-            changes.append(None if isinstance(layer, CropLayer) else changed)
+        changes.append(changed)
         total = total.times(matrix)
         # A subclass's own matrix need not keep that promise of ours.
-        promised = layer.moves_whole_pixels(height, width) and configs.is_ours(type(layer).matrix)
-        whole_pixels = whole_pixels and promised
+        if not (layer.moves_whole_pixels(height, width) and configs.is_ours(type(layer).matrix)):
+            blends.append(None if isinstance(layer, CropLayer) else changed)
         size = layer.size_after(size)
 
     fill = next((layer.outside_fill for layer in layers if layer.outside_fill), Fill("nearest"))
     interpolation = next(
         (layer.interpolation for layer in layers if layer.interpolation), "bilinear"
     )
-    before = bundle.images
-    move_by_matrix(bundle, total, size, fill, "nearest" if whole_pixels else interpolation)
-    exact = whole_pixels or native.fuses()
-    if changes and not exact and all(changed is not None for changed in changes):
-        # A framework's own resampling kernel rounds coordinates, even those of the identity.
-        bundle.images = tensors.select(ops.any(ops.stack(changes), axis=0), bundle.images, before)
+    changed, blended = _any_of(changes), _any_of(blends)
+    before = bundle if changed is None and blended is None else bundle.copy()
+    move_by_matrix(bundle, total, size, fill, interpolation if blends else "nearest")
+
+    if blended is not None and len(blends) < len(layers) and interpolation != "nearest":
+        # A sample that is only flipped or cropped is as exact as without the other layers.
+        exact = warping.warp(
+            before.images, total, size, interpolation="nearest", fill_mode="nearest", fill_value=0.0
+        )
+        bundle.images = tensors.select(blended, bundle.images, exact)
+    if changed is not None:
+        crops = any(isinstance(layer, CropLayer) for layer in layers)
+        if crops:
+            move_by_layers(layers, before, training=False)
+        passing_over.restore_targets(bundle, changed, before, maps=crops and bool(blends))
+        if blends:
+            bundle.images = tensors.select(changed, bundle.images, before.images)
+
+
+def _any_of(choices: list[Tensor | None]) -> Tensor | None:
+    """The samples that any choice holds. None stands for all samples, or for no choice made."""
+    if not choices or any(chosen is None for chosen in choices):
+        return None
+    return functools.reduce(operator.or_, choices)

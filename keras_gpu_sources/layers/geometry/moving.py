@@ -83,5 +83,5 @@ def _check_fits(value: float, dtype: str) -> None:
     if "float" in dtype:
         return
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    if value != int(value) or not low <= value <= high:
+    if not low <= value <= high or value != int(value):
         arguments.refuse("mask_fill_value", f"a value that {dtype} masks can hold", value)

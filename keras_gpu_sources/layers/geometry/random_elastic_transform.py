@@ -5,6 +5,7 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers import passing_over
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.bundle import Bundle
 from keras_gpu_sources.layers.geometry import moving
@@ -89,4 +90,8 @@ class RandomElasticTransform(ResamplingLayer):
 
         fill, interpolation = self.outside_fill, self.interpolation
         assert fill and interpolation
+        before = bundle.copy()
         moving.move(bundle, resample, forward, field, bundle.size, fill, interpolation, _PER_SIDE)
+        if changed is not None:
+            passing_over.restore_targets(bundle, changed, before)
+            bundle.images = tensors.select(changed, bundle.images, before.images)

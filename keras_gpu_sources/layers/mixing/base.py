@@ -76,7 +76,11 @@ class MixingLayer(RandomLayer):
         return specs
 
 
-def blend(x: Tensor, partner: Tensor, share: Tensor) -> Tensor:
-    """Each sample, with `share` of it replaced by its partner."""
+def blend(x: Tensor, partner: Tensor, share: Tensor, exact: bool = True) -> Tensor:
+    """Each sample, with `share` of it replaced by its partner.
+
+    `exact` costs a pass, and leaves a sample with no share as it is, whatever either one holds.
+    """
     x = native.cast(x, tensors.working_dtype(tensors.dtype_of(x)))
-    return x + (native.take(x, partner) - x) * tensors.per_sample(share, x)
+    mixed = x + (native.take(x, partner) - x) * tensors.per_sample(share, x)
+    return tensors.select(share > 0, mixed, x) if exact else mixed

@@ -56,9 +56,11 @@ class MixUp(MixingLayer):
         share = distributions.beta(draws, self.alpha)
         if changed is not None:
             share = tensors.fill_where(~changed, 0.0, share)
+        # A small alpha can draw a share of 0, and 0 times a partner's NaN would be NaN.
+        giver = native.where(share > 0, partner, native.indices(bundle.count))
 
         def mix(x: Tensor) -> Tensor:
-            return blend(x, partner, share)
+            return blend(x, giver, share, exact=changed is not None)
 
         def mix_masks(masks: Tensor) -> Tensor:
             if not tensors.is_float(masks) or masks.shape[-1] == 1:
@@ -74,6 +76,10 @@ class MixUp(MixingLayer):
             if changed is not None:
                 padding = native.constant(-1, others["labels"])
                 others["labels"] = tensors.select(changed, others["labels"], padding)
+                for key in [key for key, value in others.items() if tensors.is_float(value)]:
+                    # A loss that gives padding a weight of 0 would still feel a NaN in it.
+                    finite = tensors.fill_where(~keras.ops.isfinite(others[key]), 0.0, others[key])
+                    others[key] = tensors.select(changed, others[key], finite)
             return {key: native.concatenate([entry[key], others[key]], 1) for key in entry}
 
         self.mix_labels(bundle, partner, share)

@@ -165,6 +165,8 @@ def correlate(padded: Any, weights: Any) -> Any:
 def correlate_separable(images: Any, taps: tuple[Any, Any], strips: Strips, plain: Plain) -> Any:
     """The samples become channels of one image, which one depthwise convolution serves."""
     batch, height, width, channels = images.shape
+    if not batch:  # no channel to convolve
+        return images
     top, left = taps[0].shape[1] // 2, taps[1].shape[1] // 2
     rows, columns = slice(top, top + height), slice(left, left + width)
     # One buffer, filled in place: each large allocation costs about as much as a pass.
@@ -202,15 +204,20 @@ def warp_bilinear(
         *size
     )
     grid = torch.stack([x.expand(batch, *size), y.expand(batch, *size)], 1).permute(0, 2, 3, 1)
-    # `grid_sample` fills with zeros only, so the fill value is taken out and put back.
-    offset = fill if mode == "constant" else 0.0
     warped = functional.grid_sample(
-        (images - offset if offset else images).permute(0, 3, 1, 2),
+        images.permute(0, 3, 1, 2),
         grid.to(images.dtype),
         padding_mode=padding_mode,
         align_corners=align_corners,
     ).permute(0, 2, 3, 1)
-    return warped + offset if offset else warped
+    if mode != "constant" or not fill:
+        return warped
+    # `grid_sample` fills with zeros only. The fill's share is exactly 0 inside the image, so that
+    # a large fill costs the pixels there no digits.
+    across, down = (
+        (v.abs() * (-n / 2)).add_(n / 2 + 0.5).clamp_(0, 1) for v, n in ((x, width), (y, height))
+    )
+    return warped.add((1 - across * down)[..., None], alpha=fill)
 
 
 def _without_autocast(x: Any) -> Any:

@@ -1,0 +1,24 @@
+"""Under `torch.compile` a layer is one graph, and draws as it does outside."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from tests.layers.helpers import BACKEND, make, noise, numpy
+
+if BACKEND != "torch":
+    pytest.skip("needs torch", allow_module_level=True)
+
+import torch
+
+
+@pytest.mark.parametrize("name", ["RandomFlip", "RandomRotation", "RandomGaussianBlur"])
+def test_there_is_no_graph_break(name, monkeypatch):
+    # As in a program that uses torch alone.
+    monkeypatch.delitem(sys.modules, "tensorflow", raising=False)
+    torch.compiler.reset()
+    layer, twin, images = make(name), make(name), torch.from_numpy(noise())
+    whole = torch.compile(lambda x: layer(x, training=True), backend="eager", fullgraph=True)
+    for _ in range(2):
+        np.testing.assert_array_equal(numpy(whole(images)), numpy(twin(images)))
