@@ -157,7 +157,7 @@ def fill_value(name: str, value: Any, dtype: str = "float32") -> float:
         refuse(name, "a number", value)
     if not math.isfinite(value) and "float" not in dtype:
         refuse(name, f"finite, since {dtype} has no NaN or infinity", value)
-    if _LARGEST_FLOAT32 < abs(value) < math.inf and dtype != "float64":
+    if _LARGEST_FLOAT32 < math.fabs(value) < math.inf and dtype != "float64":
         refuse(name, f"within float32's range, up to {_LARGEST_FLOAT32:.1e}", value)
     # Always the same NaN, which then equals itself in a set or a compiler's cache.
     return math.nan if math.isnan(value) else float(value)

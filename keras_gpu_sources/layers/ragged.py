@@ -42,7 +42,8 @@ def _without_lists(entry: Any) -> Any:
 
 
 def _length(row: Any) -> int | None:
-    return len(row) if isinstance(row, list | tuple) or getattr(row, "shape", ()) else None
+    shape = (len(row),) if isinstance(row, list | tuple) else tuple(getattr(row, "shape", ()))
+    return shape[0] if shape else None
 
 
 def _padded(key: str, rows: list | tuple, padding: int) -> Tensor:

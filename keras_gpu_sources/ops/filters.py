@@ -56,8 +56,10 @@ def gaussian_blur(
     if kernel_size is None and ops.is_tensor(sigma) and native.is_concrete(sigma):
         sigma = ops.convert_to_numpy(sigma)
     sigma = _sigma_pairs(sigma, batch.shape[0])
+    # Weights of 0 would spread a NaN, so what is known to stay as it is goes round them.
+    blurs = sigma > 0 if isinstance(sigma, np.ndarray) else np.ones((1, 2), bool)
     if kernel_size is not None:
-        sizes = arguments.kernel_size(kernel_size)
+        sizes = np.where(blurs.any(axis=0), arguments.kernel_size(kernel_size), 1).tolist()
         sigma = native.constant(sigma, batch) if isinstance(sigma, np.ndarray) else sigma
         taps = [gaussian_taps(sigma[:, axis], sizes[axis]) for axis in (0, 1)]
     elif isinstance(sigma, np.ndarray):
@@ -69,7 +71,10 @@ def gaussian_blur(
             "before values are known. Use `2 * ceil(4 * largest_sigma) + 1`. "
             "Received: kernel_size=None"
         )
-    return _like(correlate_separable(batch, *taps, **options), images, data_format)
+    result = correlate_separable(batch, *taps, **options)
+    if blurs.any() and not blurs.any(axis=1).all():
+        result = tensors.select(native.constant(blurs.any(axis=1), batch) > 0, result, batch)
+    return _like(result, images, data_format)
 
 
 @native.entry_point

@@ -86,6 +86,15 @@ def test_a_merged_warp_that_passes_over_leaves_the_flip_and_the_crop_exact():
     assert_alike(numpy(result), numpy(expected), passed_over(make("RandomRotation", p=0.5)))
 
 
+def test_a_sigma_of_0_spreads_no_nan():
+    images = noise()[:2]
+    images[:, 4, 5] = NAN
+    each = numpy(kgs.ops.gaussian_blur(images, np.array([0.0, 0.5])))
+    assert bits(each, 0) == bits(images, 0) and np.isnan(each[1]).sum() == 5 * 5 * 3
+    across = numpy(kgs.layers.GaussianBlur((0, 1), kernel_size=3)(images))
+    assert np.argwhere(np.isnan(across[0, ..., 0])).tolist() == [[4, 4], [4, 5], [4, 6]]
+
+
 @pytest.mark.parametrize(("given", "policy"), [("int32", "uint8"), ("float64", "mixed_float16")])
 def test_training_and_inference_convert_alike(given, policy):
     # Just above a tie of float16, which float32 rounds onto it; and too large for uint8.

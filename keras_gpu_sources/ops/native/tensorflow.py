@@ -71,7 +71,7 @@ def replica() -> Any:
 def advance(state: Any) -> Any:
     if tf.executing_eagerly():
         return counter.advance(state, _step)
-    if fuses() or tf.distribute.has_strategy():
+    if fuses() or tf.is_tensor(replica()):
         return _step(state)  # XLA locks the variables that it writes, and a replica has its own
     # `Dataset.map` runs one graph on many threads. The first read waits for this graph's earlier
     # calls of the layer: they need the mutex, so holding it while waiting would deadlock.
