@@ -108,6 +108,8 @@ def indices(count: Any) -> Any:
 
 
 def take(x: Any, index: Any, axis: int = 0) -> Any:
+    if not index.size:  # `jnp.take` would drop the axes of `index`
+        return jnp.zeros((*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]), x.dtype)
     return jnp.take(x, index, axis=axis, mode="clip")
 
 
