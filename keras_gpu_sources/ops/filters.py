@@ -55,11 +55,12 @@ def gaussian_blur(
     batch = _as_working_batch(images, data_format)
     if kernel_size is None and ops.is_tensor(sigma) and native.is_concrete(sigma):
         sigma = ops.convert_to_numpy(sigma)
-    sigma = _sigma_pairs(sigma, batch.shape[0])
+    given, sigma = sigma, _sigma_pairs(sigma, batch.shape[0])
     # Weights of 0 would spread a NaN, so what is known to stay as it is goes round them.
-    blurs = sigma > 0 if isinstance(sigma, np.ndarray) else np.ones((1, 2), bool)
+    blurs = _which_blur(given, sigma)
     if kernel_size is not None:
-        sizes = np.where(blurs.any(axis=0), arguments.kernel_size(kernel_size), 1).tolist()
+        asked = arguments.kernel_size(kernel_size)
+        sizes = [asked[axis] if any(row[axis] for row in blurs) else 1 for axis in (0, 1)]
         sigma = native.constant(sigma, batch) if isinstance(sigma, np.ndarray) else sigma
         taps = [gaussian_taps(sigma[:, axis], sizes[axis]) for axis in (0, 1)]
     elif isinstance(sigma, np.ndarray):
@@ -72,8 +73,9 @@ def gaussian_blur(
             "Received: kernel_size=None"
         )
     result = correlate_separable(batch, *taps, **options)
-    if blurs.any() and not blurs.any(axis=1).all():
-        result = tensors.select(native.constant(blurs.any(axis=1), batch) > 0, result, batch)
+    changed = [any(row) for row in blurs]
+    if any(changed) and not all(changed):
+        result = tensors.select(native.constant(np.array(changed), batch) > 0, result, batch)
     return _like(result, images, data_format)
 
 
@@ -269,6 +271,14 @@ def _as_working_batch(images: Tensor, data_format: str) -> Tensor:
 def _like(batch: Tensor, images: Tensor, data_format: str) -> Tensor:
     result = tensors.from_batch(batch, data_format, batched=len(images.shape) == 4)
     return native.cast(result, images.dtype) if tensors.is_float(images) else result
+
+
+def _which_blur(given: Any, pairs: Any) -> list:
+    """Whether each sigma may be above 0. NumPy would break the graph under `torch.compile`."""
+    if not isinstance(pairs, np.ndarray):
+        return [[True, True]]
+    rows = pairs.tolist() if isinstance(given, np.ndarray) else [arguments.pair("sigma", given, 0)]
+    return [[value > 0 for value in row] for row in rows]
 
 
 def _sigma_pairs(sigma: Any, batch: Any) -> Any:

@@ -13,12 +13,20 @@ if BACKEND != "torch":
 import torch
 
 
-@pytest.mark.parametrize("name", ["RandomFlip", "RandomRotation", "RandomGaussianBlur"])
-def test_there_is_no_graph_break(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("RandomFlip", {}),
+        ("RandomRotation", {"p": 0.5}),
+        ("RandomGaussianBlur", {}),
+        ("GaussianBlur", {"kernel_size": 3}),
+    ],
+)
+def test_there_is_no_graph_break(name, options, monkeypatch):
     # As in a program that uses torch alone.
     monkeypatch.delitem(sys.modules, "tensorflow", raising=False)
     torch.compiler.reset()
-    layer, twin, images = make(name), make(name), torch.from_numpy(noise())
+    layer, twin, images = make(name, **options), make(name, **options), torch.from_numpy(noise())
     whole = torch.compile(lambda x: layer(x, training=True), backend="eager", fullgraph=True)
     for _ in range(2):
         np.testing.assert_array_equal(numpy(whole(images)), numpy(twin(images)))
