@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import pickle
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -20,6 +21,25 @@ GREY = np.full((4, 1, 1, 1), 128, "float32")
 
 def brightness(seed=7):
     return kgs.layers.RandomBrightness(0.4, seed=seed)
+
+
+def slow_to_write(layer):
+    """Pause between the read of the seed state and its write, so that any race shows."""
+    state = layer.generator.state
+    assign = state.assign
+
+    def pause(value):
+        time.sleep(0.001)
+        return value
+
+    def assign_later(value):
+        if BACKEND != "tensorflow":
+            return assign(pause(value))
+        tf = sys.modules["tensorflow"]
+        return assign(tf.reshape(tf.numpy_function(pause, [value], value.dtype), (2,)))
+
+    state.assign = assign_later
+    return layer
 
 
 def outcomes(results):
@@ -46,7 +66,7 @@ def compile_function(function, **options):
 )
 def test_threads_share_out_the_draws_of_one_thread(xla):
     def new_function():
-        layer = brightness()
+        layer = brightness() if xla else slow_to_write(brightness())
         return layer if xla is None else compile_function(lambda x: layer(x), jit_compile=xla)
 
     call, alone = new_function(), new_function()
@@ -66,7 +86,7 @@ def test_threads_share_out_the_draws_of_one_thread(xla):
 def test_parallel_calls_of_dataset_map_over_two_epochs():
     import tensorflow as tf
 
-    layer = brightness()
+    layer = slow_to_write(brightness())
     data = tf.data.Dataset.from_tensors(GREY).repeat(200)
     data = data.map(lambda x: (layer(x), layer(x)), num_parallel_calls=16)
     assert outcomes(x for _ in range(2) for pair in data for x in pair) == in_turn(800)
