@@ -1,5 +1,6 @@
 """The base of layers that draw: the seed, `p`, and saving both."""
 
+import warnings
 import zlib
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_gpu_sources import arguments
+from keras_gpu_sources.layers import ragged, seeds
 from keras_gpu_sources.layers.base import ImageLayer
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.native import native
@@ -21,6 +23,7 @@ class RandomLayer(ImageLayer):
 
     follows_training = True
     factor_is_chance = False  # whether `factor` is a chance of a change, or a range of them
+    clips_to_value_range = False
 
     def __init__(self, *, seed: int | None = None, p: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -30,6 +33,26 @@ class RandomLayer(ImageLayer):
         self.generator = keras.random.SeedGenerator(
             None if self.seed is None else self.seed % 2**31
         )
+        self._class_salt = zlib.crc32(type(self).__name__.encode())
+        self._parent_process = seeds.parent_process()
+
+    @native.entry_point
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(ragged.with_dense_boxes(inputs), *args, **kwargs)
+
+    def warn_if_clipped(self, dtype: str) -> None:
+        """Judged by the images' dtype, since reading their values would make the host wait."""
+        if not (self.clips_to_value_range and "int" in dtype):
+            return
+        # A range beyond 8 bits was chosen for the data, as (0, 4095) is for 12 bits in uint16.
+        high, largest = self.value_range[1], np.iinfo(dtype).max
+        if high <= 255 and high < largest:
+            warnings.warn(
+                f"`{self.name}` clips to value_range={tuple(self.value_range)}, but {dtype} images "
+                f"can hold up to {largest}. Give the layer the images' `value_range`. If they lie "
+                "within this one, cast them to uint8 or float32.",
+                stacklevel=2,
+            )
 
     def start_draws(self, count: Scalar) -> tuple[Draws, Tensor | None]:
         """This call's random numbers, and which samples to change: None for all of them."""
@@ -38,10 +61,8 @@ class RandomLayer(ImageLayer):
             # Keras draws a chance from `factor` and then tosses a coin: one toss at the mean.
             low, high = (self.factor,) * 2 if isinstance(self.factor, int | float) else self.factor
             chance *= (low + high) / 2
-        # `SeedGenerator.next` would upload its increment at each call on torch.
-        state = self.generator.state.value * 1
-        self.generator.state.assign(state + native.cast(native.indices(2), state.dtype))
-        draws = Draws(state, zlib.crc32(type(self).__name__.encode()), count)
+        salt = self._class_salt + seeds.worker_salt(self._parent_process)
+        draws = Draws(seeds.next_state(self), salt, count)
         changed = draws.chance(chance)  # drawn even so, so that `p` moves no other draw
         return draws, None if chance == 1 else changed
 

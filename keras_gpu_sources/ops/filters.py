@@ -1,5 +1,7 @@
 """Linear filters: the gaussian blur, and correlation with any kernel."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -53,12 +55,16 @@ def gaussian_blur(
     batch = _as_working_batch(images, data_format)
     if kernel_size is None and ops.is_tensor(sigma) and native.is_concrete(sigma):
         sigma = ops.convert_to_numpy(sigma)
-    sigma = _sigma_pairs(sigma, batch.shape[0])
+    given, sigma = sigma, _sigma_pairs(sigma, batch.shape[0])
+    # Weights of 0 would spread a NaN, so what is known to stay as it is goes round them.
+    blurs = _which_blur(given, sigma)
     if kernel_size is not None:
-        sizes = arguments.kernel_size(kernel_size)
+        asked = arguments.kernel_size(kernel_size)
+        sizes = [asked[axis] if any(row[axis] for row in blurs) else 1 for axis in (0, 1)]
         sigma = native.constant(sigma, batch) if isinstance(sigma, np.ndarray) else sigma
         taps = [gaussian_taps(sigma[:, axis], sizes[axis]) for axis in (0, 1)]
     elif isinstance(sigma, np.ndarray):
+        arguments.check_reach(sigma)
         taps = [native.constant(_truncated_taps(sigma[:, axis]), batch) for axis in (0, 1)]
     else:
         raise ValueError(
@@ -66,7 +72,11 @@ def gaussian_blur(
             "before values are known. Use `2 * ceil(4 * largest_sigma) + 1`. "
             "Received: kernel_size=None"
         )
-    return _like(correlate_separable(batch, *taps, **options), images, data_format)
+    result = correlate_separable(batch, *taps, **options)
+    changed = [any(row) for row in blurs]
+    if any(changed) and not all(changed):
+        result = tensors.select(native.constant(np.array(changed), batch) > 0, result, batch)
+    return _like(result, images, data_format)
 
 
 @native.entry_point
@@ -104,6 +114,8 @@ def filter2d(
         kernel = native.constant(arguments.filter_kernel(kernel), batch)
     elif len(kernel.shape) != 2 or not all(kernel.shape):
         arguments.refuse("kernel", "2-D, with a known `(height, width)`", kernel)
+    else:
+        arguments.check_kernel_shape(tuple(kernel.shape))
     kernel = ops.convert_to_tensor(kernel, tensors.dtype_of(batch))
     return _like(correlate(batch, kernel, **options), images, data_format)
 
@@ -121,7 +133,7 @@ def gaussian_taps(sigma: Tensor, size: int) -> Tensor:
 def _truncated_taps(sigma: np.ndarray) -> np.ndarray:
     """Like `gaussian_taps`, with each row cut off where SciPy would cut it."""
     radius = (_TRUNCATE * sigma[:, None] + 0.5).astype(int)
-    distance = np.arange(-radius.max(), radius.max() + 1)
+    distance = np.arange(-radius.max(initial=0), radius.max(initial=0) + 1)
     weights = np.exp(-0.5 * (distance / np.maximum(sigma[:, None], 1e-3)) ** 2)
     weights *= np.abs(distance) <= radius
     return weights / weights.sum(axis=1, keepdims=True)
@@ -133,6 +145,9 @@ def correlate_separable(
 ) -> Tensor:
     """Filter down and across with symmetric taps: `(batch, size)`, or `(1, size)` for all."""
     taps_y, taps_x = native.cast(taps_y, images.dtype), native.cast(taps_x, images.dtype)
+    if fill_mode == "constant" and not math.isfinite(fill_value):
+        blurred = correlate_separable(images, taps_y, taps_x, fill_mode=fill_mode)
+        return blurred + _where_reached(correlate_separable, images, (taps_y, taps_x), fill_value)
 
     def strips(x: Tensor, axis: int, radius: int) -> list[Tensor]:
         return borders.strips(x, axis, (radius, radius), fill_mode, fill_value)
@@ -171,6 +186,12 @@ def _separable_by_shifts(images: Tensor, taps_y: Tensor, taps_x: Tensor, fill: t
 @native.compiled
 def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: float = 0.0) -> Tensor:
     """Correlate each channel with a `(height, width)` kernel."""
+    if fill_mode == "constant" and not math.isfinite(fill_value):
+        return (
+            correlate(images, kernel, fill_mode=fill_mode)
+            + _where_reached(correlate, images, (kernel,), fill_value)
+            + _where_reached(correlate, images, (-kernel,), -fill_value)
+        )
     rows, columns = kernel.shape
     _, height, width, _ = ops.shape(images)
     padded = native.materialize(images)
@@ -178,7 +199,8 @@ def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: flo
         padded = borders.pad(padded, axis, (size // 2, (size - 1) // 2), fill_mode, fill_value)
 
     def by_convolution(x: Tensor) -> Tensor:
-        return native.correlate(x, kernel)
+        # Given an empty batch, TensorFlow with oneDNN returns the padded size.
+        return native.correlate(x, kernel)[:, :height, :width]
 
     def by_shifts(x: Tensor) -> Tensor:
         x = native.materialize(x)
@@ -204,6 +226,17 @@ def correlate(images: Tensor, kernel: Tensor, *, fill_mode: str, fill_value: flo
     return by_shifts(padded)
 
 
+def _where_reached(function: Callable, images: Tensor, weights: tuple, fill_value: float) -> Tensor:
+    """The fill where a positive weight lies outside the image, and 0 elsewhere.
+
+    Padding with NaN or an infinity would let weights of 0 spread it too.
+    """
+    zeros = native.cast(ops.zeros_like(images[..., :1]), images.dtype)
+    positive = (native.cast(x > 0, images.dtype) for x in weights)
+    outside = function(zeros, *positive, fill_mode="constant", fill_value=1.0)
+    return tensors.fill_where(outside > 0.5, fill_value, zeros)
+
+
 def _sum_of_shifts(padded: Tensor, taps: Tensor, axis: int, length: Any, step: Any) -> Tensor:
     radius = taps.shape[1] // 2
     taps = native.materialize(taps)[:, :, None, None]
@@ -217,7 +250,7 @@ def _sum_of_shifts(padded: Tensor, taps: Tensor, axis: int, length: Any, step: A
 def _fill_options(fill_mode: Any, fill_value: Any) -> dict[str, Any]:
     return {
         "fill_mode": arguments.fill_mode(fill_mode),
-        "fill_value": arguments.number("fill_value", fill_value),
+        "fill_value": arguments.fill_value("fill_value", fill_value, "float64"),
     }
 
 
@@ -240,6 +273,14 @@ def _like(batch: Tensor, images: Tensor, data_format: str) -> Tensor:
     return native.cast(result, images.dtype) if tensors.is_float(images) else result
 
 
+def _which_blur(given: Any, pairs: Any) -> list:
+    """Whether each sigma may be above 0. NumPy would break the graph under `torch.compile`."""
+    if not isinstance(pairs, np.ndarray):
+        return [[True, True]]
+    rows = pairs.tolist() if isinstance(given, np.ndarray) else [arguments.pair("sigma", given, 0)]
+    return [[value > 0 for value in row] for row in rows]
+
+
 def _sigma_pairs(sigma: Any, batch: Any) -> Any:
     """`sigma` as `(1, 2)` or `(batch, 2)`: a NumPy array if its values are known."""
     if isinstance(sigma, keras.Variable) or ops.is_tensor(sigma):
@@ -258,5 +299,5 @@ def _sigma_pairs(sigma: Any, batch: Any) -> Any:
     if isinstance(sigma, np.ndarray):
         if not np.all(np.isfinite(sigma) & (sigma >= 0)):
             arguments.refuse("sigma", "finite, and 0 or more", sigma)
-        return np.broadcast_to(sigma.astype("float64").reshape(rows, -1), (rows, 2))
+        return np.broadcast_to(sigma.astype("float64").reshape(rows, *shape[1:] or (1,)), (rows, 2))
     return sigma if len(shape) == 2 else ops.stack([ops.reshape(sigma, (-1,))] * 2, axis=1)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from keras_gpu_sources.ops.native import counter
 from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
 
 amax = torch.amax
@@ -58,6 +59,23 @@ def replica() -> int:
     return (
         distributed.get_rank() if distributed.is_available() and distributed.is_initialized() else 0
     )
+
+
+def advance(state: Any) -> Any:
+    # A lock would break the graph.
+    return _step(state) if torch.compiler.is_compiling() else counter.advance(state, _step)
+
+
+def _step(state: Any) -> Any:
+    # `SeedGenerator.next` would upload its increment at each call.
+    value = state.value * 1
+    state.assign(value + indices(2).to(value.dtype))
+    return value
+
+
+@torch.compiler.disable
+def at_each_call(make: Callable[[], Any]) -> Any:
+    return make()
 
 
 def cast(x: Any, dtype: Any) -> Any:
@@ -147,6 +165,8 @@ def correlate(padded: Any, weights: Any) -> Any:
 def correlate_separable(images: Any, taps: tuple[Any, Any], strips: Strips, plain: Plain) -> Any:
     """The samples become channels of one image, which one depthwise convolution serves."""
     batch, height, width, channels = images.shape
+    if not batch:  # no channel to convolve
+        return images
     top, left = taps[0].shape[1] // 2, taps[1].shape[1] // 2
     rows, columns = slice(top, top + height), slice(left, left + width)
     # One buffer, filled in place: each large allocation costs about as much as a pass.
@@ -184,15 +204,20 @@ def warp_bilinear(
         *size
     )
     grid = torch.stack([x.expand(batch, *size), y.expand(batch, *size)], 1).permute(0, 2, 3, 1)
-    # `grid_sample` fills with zeros only, so the fill value is taken out and put back.
-    offset = fill if mode == "constant" else 0.0
     warped = functional.grid_sample(
-        (images - offset if offset else images).permute(0, 3, 1, 2),
+        images.permute(0, 3, 1, 2),
         grid.to(images.dtype),
         padding_mode=padding_mode,
         align_corners=align_corners,
     ).permute(0, 2, 3, 1)
-    return warped + offset if offset else warped
+    if mode != "constant" or not fill:
+        return warped
+    # `grid_sample` fills with zeros only. The fill's share is exactly 0 inside the image, so that
+    # a large fill costs the pixels there no digits.
+    across, down = (
+        (v.abs() * (-n / 2)).add_(n / 2 + 0.5).clamp_(0, 1) for v, n in ((x, width), (y, height))
+    )
+    return warped.add((1 - across * down)[..., None], alpha=fill)
 
 
 def _without_autocast(x: Any) -> Any:
