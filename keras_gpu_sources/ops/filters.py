@@ -155,6 +155,11 @@ def correlate_separable(
     def by_shifts(x: Tensor) -> Tensor:
         return _separable_by_shifts(x, taps_y, taps_x, (fill_mode, fill_value))
 
+    if taps_y.shape[0] == 1 and not native.fuses() and not tensors.is_known(images.shape[0]):
+        # The native way folds the batch into the channels. To export, their number must be fixed.
+        for kernel in (taps_y[0, :, None], taps_x):
+            images = correlate(images, kernel, fill_mode=fill_mode, fill_value=fill_value)
+        return images
     return native.correlate_separable(images, (taps_y, taps_x), strips, by_shifts)
 
 

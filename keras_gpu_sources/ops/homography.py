@@ -70,6 +70,17 @@ class Homography:
         return _dot(m[:3], _adjugate(m)[::3]) != 0
 
     @property
+    def is_one_window(self) -> bool:
+        """Whether it only scales and shifts, and all samples alike, as a crop does at inference."""
+        is_shared = all(is_known(entry) or len(entry.shape) == 0 for entry in self.entries)
+        return (
+            is_shared
+            and self.is_affine
+            and _equals(self.entries[1], 0)
+            and _equals(self.entries[3], 0)
+        )
+
+    @property
     def whole_shift(self) -> tuple[int, int] | None:
         """`(x, y)` if this is known to shift every sample by those whole pixels."""
         xx, xy, x, yx, yy, y = self.entries[:6]

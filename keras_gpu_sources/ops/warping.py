@@ -38,10 +38,29 @@ def warp(
             fill_value=fill_value,
         )
 
+    if fill_mode == "nearest" and matrix.is_one_window:
+        return _resize_window(images, matrix, size, interpolation)
     # The frameworks' kernels multiply the fill by a share of 0, which only a finite one survives.
     if interpolation == "bilinear" and (fill_mode != "constant" or math.isfinite(fill_value)):
         return native.warp_bilinear(images, matrix, size, fill_mode, fill_value, by_gathers)
     return by_gathers(images)
+
+
+def _resize_window(images: Tensor, matrix: Homography, size: Size, interpolation: str) -> Tensor:
+    """Rows and then columns. Unlike the frameworks' own warps, this exports to any runtime."""
+    zoom_x, _, left, _, zoom_y, top = matrix.entries[:6]
+    for axis, zoom, start in ((1, zoom_y, top), (2, zoom_x, left)):
+        centers = (tensors.positions(size[axis - 1]) + 0.5) * zoom + start
+        length = ops.shape(images)[axis]
+        if interpolation == "nearest":
+            index = borders.fold(ops.floor(centers), length, "nearest")
+            images = native.take(images, native.to_index(index), axis)
+            continue
+        first, step, share = _neighbors(centers - 0.5, length, "nearest")
+        before, after = (native.take(images, index, axis) for index in (first, first + step))
+        share = native.reshape(native.cast(share, images.dtype), (-1,) + (1,) * (3 - axis))
+        images = before + (after - before) * share
+    return images
 
 
 @native.compiled

@@ -1,5 +1,6 @@
 """Image primitives for JAX, where XLA compiles everything."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from keras_gpu_sources.keras_internals import exporting
 from keras_gpu_sources.ops.native import counter
 from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
 
@@ -29,9 +31,16 @@ def entry_point(function: Callable) -> Callable:
 def compiled(function: Callable) -> Callable:
     """Under `jit`, so that eager calls fuse too."""
     parameters = inspect.signature(function).parameters.values()
-    return jax.jit(
+    jitted = jax.jit(
         function, static_argnames=[p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
     )
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # `jit` may have kept a trace that chooses by device, for which ONNX has no operation.
+        return (function if exporting.by_jax2onnx() else jitted)(*args, **kwargs)
+
+    return call
 
 
 def fuses() -> bool:
@@ -39,11 +48,17 @@ def fuses() -> bool:
 
 
 def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
+    if exporting.by_jax2onnx():
+        return on_cpu(x)
     return jax.lax.platform_dependent(x, cpu=on_cpu, default=elsewhere)
 
 
 def materialize(x: Any) -> Any:
-    return by_device(_through_a_call, jax.lax.optimization_barrier, x)
+    return (
+        x
+        if exporting.by_jax2onnx()
+        else by_device(_through_a_call, jax.lax.optimization_barrier, x)
+    )
 
 
 def _through_a_call(x: Any) -> Any:

@@ -204,7 +204,8 @@ def matmul(a: Any, b: Any) -> Any:
 
 
 def correlate(padded: Any, weights: Any) -> Any:
-    weights = tf.tile(weights[:, :, None, None], (1, 1, tf.shape(padded)[-1], 1))
+    channels = padded.shape[-1] or tf.shape(padded)[-1]  # a number if it can be, for an export
+    weights = tf.tile(weights[:, :, None, None], (1, 1, channels, 1))
     return _depthwise(padded, weights)
 
 

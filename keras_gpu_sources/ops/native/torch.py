@@ -158,7 +158,8 @@ def matmul(a: Any, b: Any) -> Any:
 
 
 def correlate(padded: Any, weights: Any) -> Any:
-    weights = weights.expand(padded.shape[-1], 1, -1, -1)
+    # Under `torch.jit.trace` sizes are tensors, and ONNX needs the kernel's as numbers.
+    weights = weights.expand(int(padded.shape[-1]), 1, *map(int, weights.shape))
     return _depthwise(padded.permute(0, 3, 1, 2), weights).permute(0, 2, 3, 1)
 
 
