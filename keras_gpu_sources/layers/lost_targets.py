@@ -1,41 +1,123 @@
 """Errors for a layer in a Pipeline that would change the images and leave targets behind."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
 
-from keras_gpu_sources.keras_internals import layer_kinds
+from keras_gpu_sources.keras_internals import image_layers, layer_kinds
+from keras_gpu_sources.keras_internals.image_layers import Kind
 from keras_gpu_sources.layers import data_dict
 from keras_gpu_sources.layers.geometry.base import ResamplingLayer
 from keras_gpu_sources.layers.mixing.base import MixingLayer
+from keras_gpu_sources.layers.mixing.cut_mix import CutMix
 from keras_gpu_sources.layers.rand_augment import RandAugment
 from keras_gpu_sources.ops import tensors
 
-# Keras's layers that mix or move pixels. They pass keypoints and weights through untouched.
-_KERAS_MIXING = ("CutMix", "MixUp", "Mosaic")
-_KERAS_MOVING = frozenset(
-    "CenterCrop RandAugment RandomCrop RandomElasticTransform RandomFlip RandomPerspective "  # noqa: SIM905
-    "RandomRotation RandomShear RandomTranslation RandomZoom Resizing".split()
-)
 _TRIAL_SIDE = 256  # stands in for a height or a width that is not known while tracing
 
 
-def check_dict_layer(layer: keras.Layer, inputs: Mapping) -> None:
-    for name in filter(None, map(_keras_name, layer_kinds.sublayers(layer))):
-        follow = _following(inputs, mixed=name in _KERAS_MIXING)
-        if data_dict.KEYPOINTS in follow or data_dict.WEIGHTS in follow:
+def check_dict_layer(layer: keras.Layer, inputs: Mapping, box_format: str | None) -> None:
+    """For a layer that is about to get the dict, and is or holds image layers of Keras."""
+    for inner, kind in _keras_movers(layer):
+        # What the outermost layer's own `call` does is seen from its result.
+        lost = [] if inner is layer and "call" in kind.own else unknown_to_keras(inputs, kind)
+        if lost:
             raise ValueError(
-                f"`keras.layers.{name}` would change the images but not their keypoints or sample "
+                f"{_title(inner, kind)} would change the images but not their keypoints or sample "
                 f"weights. Use a layer from `kgs.layers`. Received: keys={list(inputs)}"
             )
+        fault = _known_fault(inner, kind, inputs, inner.bounding_box_format or box_format)
+        if fault and inner is layer:
+            raise ValueError(fault)
+        if fault:  # the layer around it may give it other entries than these
+            warnings.warn(f"Inside `{layer.name}`: {fault}", stacklevel=2)
+
+
+def check_dict_result(layer: keras.Layer, inputs: Mapping, result: Any, data_format: str) -> None:
+    """For a layer of unknown kind that was given the dict, and returned `result`."""
+    points = inputs.get(data_dict.KEYPOINTS)
+    if points is None or not isinstance(result, Mapping) or data_dict.IMAGES not in result:
+        return
+    at = tensors.spatial_slice(data_format)
+    before, after = (tuple(entries[data_dict.IMAGES].shape[at]) for entries in (inputs, result))
+    if result.get(data_dict.KEYPOINTS) is points and not tensors.agree(before, after):
+        warnings.warn(
+            f"`{layer.name}` changed the images' size from {before} to {after}, and left the "
+            "keypoints as they were. Unless they still fit, use a layer from `kgs.layers`.",
+            stacklevel=2,
+        )
+
+
+def unknown_to_keras(inputs: Mapping, kind: Kind) -> list[str]:
+    """The keys of what must follow the images, and which Keras's layers pass through."""
+    follow = _following(inputs, kind.mixes)
+    return [key for key in follow if key in (data_dict.KEYPOINTS, data_dict.WEIGHTS)]
+
+
+def _known_fault(layer: Any, kind: Kind, inputs: Mapping, box_format: str | None) -> str | None:
+    """What would go wrong with the targets that Keras's layers do take, if anything."""
+    size = tuple(data_dict.images_of(inputs).shape[tensors.spatial_slice(layer.data_format)])
+    follow, wrong = _following(inputs, mixed=False), []
+    if data_dict.BOXES in follow and image_layers.misplaces_boxes(layer, kind, box_format, size):
+        wrong += [] if "transform_bounding_boxes" in kind.own else [data_dict.BOXES]
+    if data_dict.MASKS in follow and image_layers.spoils_masks(kind):
+        wrong += [] if "transform_segmentation_masks" in kind.own else [data_dict.MASKS]
+    if wrong:
+        return (
+            f"{_title(layer, kind)} would not move {wrong} as it moves these images, on Keras "
+            f"{keras.__version__}. Use a layer from `kgs.layers`. Received: keys={list(inputs)}, "
+            f"bounding_box_format={box_format!r}"
+        )
+    if _shifts_pixels(kind) and "transform_labels" not in kind.own and None not in size:
+        for leaf in keras.tree.flatten(inputs.get(data_dict.LABELS)):
+            shape = tuple(getattr(leaf, "shape", ()))
+            if len(shape) >= 3 and size in (shape[-2:], shape[-3:-1]):
+                return (
+                    "These labels have the height and width of the images, but "
+                    f'{_title(layer, kind)} does not move labels. Give them as "{data_dict.MASKS}" '
+                    f'(in `Augmented`, `targets="{data_dict.MASKS}"`). '
+                    f"Received: labels.shape={shape}"
+                )
+    return None
+
+
+def check_unnamed_labels(layer: keras.Layer, x: Any, y: Any) -> None:
+    """For a `y` that counts as labels only by default, and may be pictures of another size."""
+    shapes = [tuple(getattr(leaf, "shape", ())) for leaf in keras.tree.flatten(y)]
+    shapes = [shape for shape in shapes if len(shape) >= 3]
+    if not shapes or not any(map(_leaves_labels_behind, layer_kinds.sublayers(layer))):
+        return
+    images = data_dict.images_of(x)
+    if len(images.shape) != 4:
+        return
+    at = tensors.spatial_slice(layer_kinds.setting([layer], "data_format"))
+    height, width = images.shape[at]
+    for shape in shapes:
+        rows, columns = size = shape[at] if len(shape) == 4 else shape[-2:]
+        if 1 in size or size == (height, width):  # the layers themselves refuse the second
+            continue
+        known = all(map(tensors.is_known, (*size, height, width)))
+        to_scale = known and rows * width == columns * height
+        message = (
+            "What is `y`? It looks like pictures, but by default it counts as labels, which stay "
+            f'while the images move. If that is right, say `targets="{data_dict.LABELS}"`. To move '
+            f'it, say `targets="{data_dict.MASKS}"`, give `x` and `y` one size, and resize in the '
+            f"model. Received: x.shape={tuple(images.shape)}, y.shape={shape}"
+        )
+        if to_scale and (len(shape) == 4 or rows > height):
+            raise ValueError(message)
+        if to_scale or len(shape) == 4:
+            warnings.warn(message, stacklevel=2)
 
 
 def check_images_layer(layer: keras.Layer, inputs: Mapping, result: Any, data_format: str) -> None:
     """For a layer that was given the images alone, and returned `result`."""
     for inner in layer_kinds.sublayers(layer):
-        mixes = isinstance(inner, MixingLayer) or _keras_name(inner) in _KERAS_MIXING
-        moves = isinstance(inner, ResamplingLayer | RandAugment) or _keras_name(inner)
+        kind = image_layers.kind_of(inner)
+        mixes = isinstance(inner, MixingLayer) or (kind is not None and kind.mixes)
+        moves = isinstance(inner, ResamplingLayer | RandAugment) or (kind and kind.moves)
         if (mixes or moves) and (follow := _following(inputs, mixes)):
             raise ValueError(
                 f"`{layer.name}` takes the images alone, so its `{type(inner).__name__}` would "
@@ -58,11 +140,27 @@ def check_images_layer(layer: keras.Layer, inputs: Mapping, result: Any, data_fo
             )
 
 
-def _keras_name(layer: keras.Layer) -> str | None:
-    """The class's name, if it is one of Keras's that mix or move pixels."""
-    name = type(layer).__name__
-    changes = name in _KERAS_MOVING or name in _KERAS_MIXING
-    return name if changes and layer_kinds.is_keras_image_layer(layer) else None
+def _keras_movers(layer: keras.Layer) -> Iterator[tuple[Any, Kind]]:
+    for inner in layer_kinds.sublayers(layer):
+        kind = image_layers.kind_of(inner)
+        if kind is not None and kind.moves:
+            yield inner, kind
+
+
+def _shifts_pixels(kind: Kind) -> bool:
+    """A picture given as a label still fits its image after a resize, or after both are mixed."""
+    return kind.moves and kind.name not in ("Resizing", "MixUp")
+
+
+def _leaves_labels_behind(layer: keras.Layer) -> bool:
+    if kind := image_layers.kind_of(layer):
+        return _shifts_pixels(kind) and "transform_labels" not in kind.own
+    return isinstance(layer, ResamplingLayer | RandAugment | CutMix)
+
+
+def _title(layer: keras.Layer, kind: Kind) -> str:
+    name, stock = type(layer).__name__, f"`keras.layers.{kind.name}`"
+    return stock if name == kind.name else f"`{name}`, a {stock},"
 
 
 def _following(inputs: Mapping, mixed: bool) -> list[str]:

@@ -10,8 +10,8 @@ from typing import Any
 import keras
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.keras_internals import layer_kinds
-from keras_gpu_sources.layers import data_dict, lost_targets
+from keras_gpu_sources.keras_internals import eager_build, image_layers, layer_kinds
+from keras_gpu_sources.layers import data_dict, keras_image_layers, lost_targets
 from keras_gpu_sources.layers.base import Layer
 
 _VALUE_LAYERS = (keras.layers.Rescaling, keras.layers.Normalization, keras.layers.GaussianNoise)
@@ -31,14 +31,31 @@ def call(
     """Call `layer` in the form that it takes. Its `neighbors` tell the layout of the images."""
     takes_training = "training" in inspect.signature(layer.call).parameters
     options = {"training": training} if takes_training and training is not None else {}
+
+    def run(given: Any) -> Any:
+        if not layer.built:
+            eager_build.build(layer, given)
+        return layer(given, **options)
+
     if not isinstance(inputs, Mapping):
-        return layer(inputs, **options)
+        return run(inputs)
+
+    def layout() -> str:
+        return arguments.data_format(layer_kinds.setting([layer, *neighbors], "data_format"))
+
+    def run_on_copy(entries: Mapping) -> Any:
+        # Keras's layers write into the dict that they are given.
+        return run(keras.tree.map_structure(lambda x: x, entries))
 
     def with_dict(entries: Mapping) -> Any:
-        lost_targets.check_dict_layer(layer, entries)
+        lost_targets.check_dict_layer(layer, entries, box_format)
         with _lent(box_format if entries.get(data_dict.BOXES) is not None else None, layer):
-            # Keras's layers write into the dict that they are given.
-            return layer(keras.tree.map_structure(lambda x: x, entries), **options)
+            if kind := image_layers.kind_of(layer):
+                return keras_image_layers.call(layer, kind, entries, run_on_copy)
+            result = run_on_copy(entries)
+        if entries.get(data_dict.KEYPOINTS) is not None:
+            lost_targets.check_dict_result(layer, entries, result, layout())
+        return result
 
     def with_images() -> Any:
         # A stack that was built for a tensor may still hold layers that must get the targets.
@@ -47,9 +64,8 @@ def call(
             for member in layer.layers:
                 entries = call(member, entries, training, box_format, neighbors)
             return entries
-        result = layer(data_dict.images_of(inputs), **options)
-        layout = arguments.data_format(layer_kinds.setting([layer, *neighbors], "data_format"))
-        lost_targets.check_images_layer(layer, inputs, result, layout)
+        result = run(data_dict.images_of(inputs))
+        lost_targets.check_images_layer(layer, inputs, result, layout())
         return data_dict.with_images(inputs, result)
 
     takes_dict = _takes_dict(layer)
@@ -97,6 +113,8 @@ def _takes_dict(layer: keras.Layer) -> bool | None:
     if isinstance(layer, keras.Model) and isinstance(getattr(layer, "input_shape", None), tuple):
         return False
     if type(layer) in _STACKS:
+        if any(map(image_layers.kind_of, layer_kinds.sublayers(layer))):
+            return False  # so that each of Keras's image layers is called by itself
         return next((found for found in map(_takes_dict, layer.layers) if not found), True)
     return False if layer_kinds.is_keras_tensor_layer(layer) else None
 
