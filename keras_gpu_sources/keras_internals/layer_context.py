@@ -14,11 +14,25 @@ from typing import Any
 import keras
 from keras.src.backend.common import global_state
 
+from keras_gpu_sources.keras_internals.errors import KerasChangedError
+
 _LAYER_MODULE = keras.Layer.__module__
 _CALL_NAMES = ("call", "tf__call")  # AutoGraph renames what it rewrites
-_STEP_NAMES = ("train_step", "tf__train_step")
+_TRAIN_NAMES = ("train_step", "tf__train_step")
+_STEP_NAMES = (*_TRAIN_NAMES, "test_step", "tf__test_step", "predict_step", "tf__predict_step")
 # Building a model writes `keras.layers.Pipeline`'s default, `training=True`, into its graph.
 _RECORDS_PIPELINE_DEFAULT = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The step of `fit`, `evaluate` or `predict` that is running. Outside one, `model` is None."""
+
+    model: Any = None
+    trains: bool = False
+
+
+_NO_STEP = Step()
 
 
 @dataclass(frozen=True)
@@ -27,7 +41,7 @@ class CallContext:
 
     training: bool | None  # what the nearest caller gave, if any did
     outermost: Any  # the layer or model that was called first
-    in_train_step: bool
+    step: Step
 
 
 @dataclass
@@ -40,17 +54,22 @@ class _Call:
 
 def read(layer: Any, training: Any) -> CallContext:
     """Describe the running call of `layer`, to whose `call` Keras passed `training`."""
-    calls, in_train_step = _enclosing_calls(None if _dynamo_is_tracing() else sys._getframe(1))
+    calls, step = _enclosing_calls(None if _dynamo_is_tracing() else sys._getframe(1))
 
-    entry = getattr(global_state.get_global_attribute("current_call_ctx"), "entry_layer", layer)
+    entry = entry_layer(default=layer)
     if not any(call.layer is entry for call in calls):
         # `torch.compile` has hidden the frames, which leaves Keras's own record.
-        return CallContext(None if training is None else bool(training), entry, in_train_step)
+        return CallContext(None if training is None else bool(training), entry, step)
 
     for call, outer in zip(calls, [*calls[1:], None], strict=True):
         if call.given is not None and not _is_handed_down(call, outer):
-            return CallContext(bool(call.given), calls[-1].layer, in_train_step)
-    return CallContext(None, calls[-1].layer, in_train_step)
+            return CallContext(bool(call.given), calls[-1].layer, step)
+    return CallContext(None, calls[-1].layer, step)
+
+
+def entry_layer(default: Any = None) -> Any:
+    """The outermost layer whose `__call__` is running, by Keras's own record."""
+    return getattr(global_state.get_global_attribute("current_call_ctx"), "entry_layer", default)
 
 
 def _is_handed_down(call: _Call, outer: _Call | None) -> bool:
@@ -63,8 +82,8 @@ def _is_handed_down(call: _Call, outer: _Call | None) -> bool:
     return outer.passes_on is call.given
 
 
-def _enclosing_calls(frame: FrameType | None) -> tuple[list[_Call], bool]:
-    """The layer calls on the stack, innermost first, and whether a `train_step` is among them."""
+def _enclosing_calls(frame: FrameType | None) -> tuple[list[_Call], Step]:
+    """The layer calls on the stack, innermost first, and the step that made them."""
     calls: list[_Call] = []
     for outer in _outwards(frame):
         name = outer.f_code.co_name
@@ -73,13 +92,13 @@ def _enclosing_calls(frame: FrameType | None) -> tuple[list[_Call], bool]:
         if not (dispatches or name in _CALL_NAMES or name in _STEP_NAMES):
             continue
         variables = outer.f_locals
-        layer = variables.get("self")
+        layer = variables.get(outer.f_code.co_varnames[0]) if outer.f_code.co_argcount else None
         if not isinstance(layer, keras.Layer):
             continue
         if name in _STEP_NAMES:
-            return calls, True
+            return calls, Step(layer, name in _TRAIN_NAMES)
         if name == "__call__" and "call_spec" not in variables and _is_under_dynamo(outer):
-            return [], False  # it rewrote the function, and dropped its variables
+            return [], _NO_STEP  # it rewrote the function, and dropped its variables
         if not calls or calls[-1].layer is not layer or calls[-1].dispatched:
             calls.append(_Call(layer))
         call = calls[-1]
@@ -89,7 +108,7 @@ def _enclosing_calls(frame: FrameType | None) -> tuple[list[_Call], bool]:
             call.given = variables.get("training")
             if module.startswith("keras.src."):
                 call.passes_on = call.given
-    return calls, False
+    return calls, _NO_STEP
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -103,9 +122,8 @@ def _given_training(function: str, variables: Any) -> Any:
         return variables["call_spec"].user_arguments_dict.get("training")
     if function == "stateless_call" and "kwargs" in variables:
         return variables["kwargs"].get("training")
-    raise RuntimeError(
-        f"keras_gpu_sources cannot tell whether a layer is training on Keras {keras.__version__}, "
-        f"because `Layer.{function}` has changed. Upgrade keras_gpu_sources or use an older Keras."
+    raise KerasChangedError(
+        f"`Layer.{function}` has changed, so it cannot tell whether a layer is training"
     )
 
 

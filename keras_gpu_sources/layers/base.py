@@ -9,7 +9,7 @@ import keras
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.keras_internals import layer_context, layer_kinds
-from keras_gpu_sources.layers import configs, data_dict
+from keras_gpu_sources.layers import batch_axis, configs, data_dict, keras_hooks
 from keras_gpu_sources.layers.bundle import Bundle, cast_images
 from keras_gpu_sources.ops import boxes, tensors
 from keras_gpu_sources.ops.native import native
@@ -22,6 +22,11 @@ class Layer(keras.layers.Layer):
     """A layer that takes images, or a dict of images and targets."""
 
     follows_training = True  # whether it does something else at inference
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        layer = super().__new__(cls, *args, **kwargs)
+        layer._construction = configs.Construction(args, kwargs)
+        return layer
 
     def __init__(self, *, bounding_box_format: str | None = None, **kwargs: Any) -> None:
         # Keras's autocast would round boxes and keypoints to half precision along with the images.
@@ -67,11 +72,6 @@ class ImageLayer(Layer):
     needs_rgb = False
     spatial_axes = 2
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        layer = super().__new__(cls, *args, **kwargs)
-        layer._construction = configs.Construction(args, kwargs)
-        return layer
-
     def __init__(self, *, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.data_format = arguments.data_format(data_format)
@@ -79,6 +79,7 @@ class ImageLayer(Layer):
         if "float" not in self.compute_dtype and self.compute_dtype != "uint8":
             arguments.refuse("dtype", "a float dtype or uint8", self.compute_dtype)
         self.built = type(self).build is keras.layers.Layer.build
+        keras_hooks.warn_if_ignored(type(self))
 
     def call_resolved(self, inputs: Any, training: bool, box_format: str | None) -> Any:
         images = data_dict.images_of(inputs, self.spatial_axes)
@@ -91,7 +92,10 @@ class ImageLayer(Layer):
 
     def make_bundle(self, inputs: Any, box_format: str | None) -> Bundle:
         box_format = self.bounding_box_format or box_format
-        return Bundle(inputs, self.spatial_axes, self.data_format, self.compute_dtype, box_format)
+        bundle = Bundle(inputs, self.spatial_axes, self.data_format, self.compute_dtype, box_format)
+        if not bundle.batched:
+            batch_axis.check_running(self, data_dict.images_of(inputs, self.spatial_axes).shape)
+        return bundle
 
     def changes_inputs(self, training: bool) -> bool:
         return training or not self.follows_training
@@ -117,6 +121,8 @@ class ImageLayer(Layer):
     def compute_output_spec(self, inputs: Any, training: bool | None = None) -> Any:
         images = data_dict.images_of(inputs, self.spatial_axes)
         self.check_image_shape(images.shape)
+        if len(images.shape) == self.spatial_axes + 1:
+            batch_axis.check_symbolic(self, images.shape)
 
         def resized(x: Tensor, data_format: str) -> tuple:
             shape, at = list(x.shape), tensors.spatial_slice(data_format, self.spatial_axes)
@@ -150,9 +156,11 @@ def _is_training(layer: keras.Layer, training: Any) -> bool:
     context = layer_context.read(layer, training)
     if context.training is not None:
         return context.training
+    if context.outermost is context.step.model and not context.step.trains:
+        return False
     if context.outermost is layer or not layer_kinds.has_weights(context.outermost):
         return True
-    if context.in_train_step:
+    if context.step.trains:
         warnings.warn(
             f"`{layer.name}` is not augmenting, because `{context.outermost.name}` was called in "
             "a training step with no `training` argument. Declare `call(self, inputs, "

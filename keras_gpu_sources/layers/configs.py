@@ -30,6 +30,11 @@ def of_layer(layer: Any, by_keras: dict[str, Any], construction: Construction) -
         names = inspect.signature(base.__init__).parameters.keys() - {"self", "kwargs"}
         for name in names & vars(layer).keys():
             config[name] = _plain(getattr(layer, name))
+    return of_subclass(cls, config, construction)
+
+
+def of_subclass(cls: Any, config: dict[str, Any], construction: Construction) -> dict[str, Any]:
+    """`config`, which suits our constructor, made to suit that of `cls`."""
     # As in Keras, a class with a `get_config` of its own adds its arguments itself.
     if not is_ours(cls.__init__) and is_ours(cls.get_config):
         config = _for_own_constructor(cls, config, construction)

@@ -1,14 +1,18 @@
 """Layers in order, with neighbouring geometric ones merged into one resample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers import other_layers
+from keras_gpu_sources.layers import configs, data_dict, other_layers
 from keras_gpu_sources.layers.base import Layer, register
+from keras_gpu_sources.layers.bundle import cast_images
 from keras_gpu_sources.layers.geometry.base import GeometricLayer, can_join, move_by_layers
+
+# Every config holds a dtype, so this key tells one that the user gave from Keras's default.
+_CASTS = "casts_images"
 
 
 @register
@@ -24,6 +28,7 @@ class Pipeline(Layer):
             alone, and must keep their size if there are masks, boxes or keypoints.
         name: The layer's name.
         bounding_box_format: The format for every layer in the pipeline.
+        dtype: If given, the images come out in its compute dtype. The layers keep their own.
 
     Example:
         >>> augment = kgs.layers.Pipeline(
@@ -41,6 +46,7 @@ class Pipeline(Layer):
         bounding_box_format: str | None = None,
         **kwargs: Any,
     ) -> None:
+        casts = kwargs.pop(_CASTS, kwargs.get("dtype") is not None)
         super().__init__(name=name, bounding_box_format=bounding_box_format, **kwargs)
         if not isinstance(layers, list | tuple) or not all(
             isinstance(x, keras.Layer) for x in layers
@@ -53,6 +59,7 @@ class Pipeline(Layer):
             )
         self.bounding_box_format = next(iter(formats), None)
         self._members = list(layers)
+        self._casts = casts
         self.built = all(layer.built for layer in layers)
 
     @property
@@ -71,7 +78,15 @@ class Pipeline(Layer):
                 inputs = first.call_resolved(inputs, training, box_format)
             else:
                 inputs = other_layers.call(first, inputs, training, box_format, self._members)
-        return inputs
+        return self._cast(inputs) if self._casts else inputs
+
+    def _cast(self, outputs: Any) -> Any:
+        images = outputs[data_dict.IMAGES] if isinstance(outputs, Mapping) else outputs
+        if keras.backend.is_keras_tensor(images):
+            images = keras.KerasTensor(images.shape, self.compute_dtype)
+        else:
+            images = cast_images(images, self.compute_dtype)
+        return data_dict.with_images(outputs, images)
 
     def _stages(self) -> list[list[Any]]:
         """The layers, with those that share a resample in one list."""
@@ -94,11 +109,19 @@ class Pipeline(Layer):
                 inputs = layer.compute_output_spec(inputs)
             else:
                 inputs = other_layers.call(layer, inputs, None, box_format, self._members)
-        return inputs
+        return self._cast(inputs) if self._casts else inputs
 
     def get_config(self) -> dict[str, Any]:
         layers = [keras.saving.serialize_keras_object(layer) for layer in self._members]
-        return {**super().get_config(), "layers": layers}
+        config = {**super().get_config(), "layers": layers}
+        config = configs.of_subclass(type(self), config, self._construction)
+        return {**config, _CASTS: True} if self._casts else config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        pipeline = super().from_config({k: v for k, v in config.items() if k != _CASTS})
+        pipeline._casts = config.get(_CASTS, False)  # noqa: SLF001 (a subclass may not take it)
+        return pipeline
 
 
 def _runs_directly(layer: keras.Layer) -> bool:

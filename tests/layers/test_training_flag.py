@@ -180,3 +180,56 @@ def test_keras_still_keeps_its_call_context_where_it_is_looked_for():
     assert layer_kinds.is_keras_image_layer(keras.layers.RandomFlip())
     assert layer_kinds.is_keras_tensor_layer(keras.layers.ZeroPadding2D())
     assert len(layer_kinds.seed_states(keras.layers.Dropout(0.5))) == 1
+
+
+class Weightless(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.augment = marker()
+
+    def call(self, x):
+        return self.augment(x)
+
+
+def test_predict_and_evaluate_do_not_augment_in_a_model_with_no_weights():
+    model = Weightless()
+    model.compile(loss="mae")
+    assert not augments(model.predict(X, verbose=0))
+    assert not augments(model.predict_on_batch(X))
+    assert model.evaluate(X, X, verbose=0) == 0
+    assert augments(model(X))
+
+
+class OwnStep(keras.Model):
+    """Reports the mean of what its encoder gives."""
+
+    def __init__(self, encoder):
+        super().__init__()
+        self.encoder = encoder
+
+    def call(self, x):
+        return self.encoder(x)
+
+    def train_step(self, *args):
+        x = args[-1][0]
+        if BACKEND != "jax":
+            return {"mean": keras.ops.mean(self.encoder(x))}
+        variables = self.trainable_variables + self.non_trainable_variables
+        with keras.StatelessScope(zip(variables, [*args[0][0], *args[0][1]], strict=True)):
+            return {"mean": keras.ops.mean(self.encoder(x))}, args[0]
+
+
+def functional():
+    images = keras.Input(X.shape[1:])
+    return keras.Model(images, dense()(marker()(images)))
+
+
+@pytest.mark.parametrize(
+    "build", [WITH_WEIGHTS["sequential"], WITH_WEIGHTS["subclass"], functional]
+)
+def test_an_own_train_step_that_passes_no_training_gets_the_warning(build):
+    model = OwnStep(build())
+    model(X)
+    model.compile("sgd", "mae")
+    with pytest.warns(UserWarning, match="is not augmenting"):
+        assert model.fit(X, X, verbose=0).history["mean"] == [0]
