@@ -8,11 +8,12 @@ from typing import Any
 
 import keras
 
-from keras_gpu_sources import arguments
-from keras_gpu_sources.keras_internals import layer_kinds
-from keras_gpu_sources.layers import data_dict
+from keras_gpu_sources import arguments, losses
+from keras_gpu_sources.keras_internals import eager_build, layer_kinds
+from keras_gpu_sources.layers import batch_axis, configs, data_dict, lost_targets
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.mixing.base import MixingLayer
+from keras_gpu_sources.layers.pipeline import Pipeline
 from keras_gpu_sources.layers.targets import Targets, as_pipeline
 
 # Keras calls these on the outer model only, so an inner model's versions would be ignored.
@@ -25,7 +26,19 @@ class _Step(threading.local):
     model: Any = None
 
 
+class _Loading(threading.local):
+    """Whether this thread is reading a saved model, which must open whatever it holds."""
+
+    active = False
+
+
+class _Default(str):
+    """Equal to the string that it holds, but told apart from one that the user wrote."""
+
+
 _step = _Step()
+_loading = _Loading()
+_UNSAID = _Default(data_dict.LABELS)
 
 
 @register
@@ -53,8 +66,13 @@ class Augmented(keras.Model):
         >>> _ = trainer.fit(np.ones((4, 8, 8, 3)), np.ones((4, 8, 8, 1)), verbose=0)
     """
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        model = super().__new__(cls, *args, **kwargs)
+        model._construction = configs.Construction(args, kwargs)
+        return model
+
     def __init__(
-        self, model: keras.Model, augment: Any, targets: Any = "labels", **kwargs: Any
+        self, model: keras.Model, augment: Any, targets: Any = _UNSAID, **kwargs: Any
     ) -> None:
         _check_model(model)
         # The model's policy decides whether `compile` scales the loss.
@@ -62,7 +80,9 @@ class Augmented(keras.Model):
         super().__init__(**{**kwargs, "autocast": False})
         self.model = model
         self.augment = as_pipeline(augment)
-        self._targets = Targets(targets)
+        _check_preprocessor(model, self.augment)
+        self._targets_unsaid = targets is _UNSAID
+        self._targets = Targets(data_dict.LABELS if self._targets_unsaid else targets)
         self.built = model.built and self.augment.built
 
     @property
@@ -83,6 +103,8 @@ class Augmented(keras.Model):
                     stacklevel=2,
                 )
             inputs, _, _ = self._targets.augment(self.augment, inputs, None, None, training=False)
+        if not self.model.built:
+            eager_build.build(self.model, inputs)
         return self.model(inputs, **({} if training is None else {"training": training}))
 
     def train_step(self, *args: Any) -> Any:
@@ -111,15 +133,15 @@ class Augmented(keras.Model):
 
     def _refuse_sparse_loss(self) -> None:
         """Class numbers that came as floats look like regression targets to MixUp."""
-        loss = getattr(self, "loss", None)
-        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
-        if name.lower().replace("_", "") != "sparsecategoricalcrossentropy":
+        given = keras.tree.flatten(getattr(self, "loss", None))
+        loss = next(filter(losses.is_sparse_crossentropy, given), None)
+        if loss is None:
             return
         mixes = any(isinstance(x, MixingLayer) for x in layer_kinds.sublayers(self.augment))
         if mixes and self.targets == data_dict.LABELS:
             raise ValueError(
                 "Mixed labels are not class numbers. Use one-hot labels with "
-                f'"categorical_crossentropy". Received: loss={name}'
+                f'"categorical_crossentropy". Received: loss={losses.name_of(loss)}'
             )
 
     def _as_in_a_step(self, x: Any, y: Any, weights: Any) -> tuple:
@@ -132,7 +154,10 @@ class Augmented(keras.Model):
 
         def augmented(data: Any) -> tuple:
             x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
-            return self._targets.augment(self.augment, x, y, weights, training=training)
+            if training and self._targets_unsaid:
+                lost_targets.check_unnamed_labels(self.augment, x, y)
+            with batch_axis.given_a_batch(self.augment):
+                return self._targets.augment(self.augment, x, y, weights, training=training)
 
         if keras.config.backend() != "jax":
             with self._in_step():
@@ -155,11 +180,47 @@ class Augmented(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         parts = {"model": self.model, "augment": self.augment, "targets": self.targets}
-        return {**super().get_config(), **keras.saving.serialize_keras_object(parts)}
+        config = {**super().get_config(), **parts}
+        config = configs.of_subclass(type(self), config, self._construction)
+        return keras.saving.serialize_keras_object(config)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Augmented":
-        return cls(**keras.saving.deserialize_keras_object(dict(config), custom_objects))
+        config = keras.saving.deserialize_keras_object(dict(config), custom_objects)
+        previous, _loading.active = _loading.active, True
+        try:
+            return cls(**config)
+        finally:
+            _loading.active = previous
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras makes room for the optimizer's state only in a built model. One made of built parts
+        # is saved with no shape to build from, and Keras may build its parts after `__init__`.
+        self.built = self.built or (self.model.built and _is_built(self.augment))
+        super().compile_from_config(config)
+
+
+def _is_built(layer: keras.Layer) -> bool:
+    return layer.built or (isinstance(layer, Pipeline) and all(map(_is_built, layer.layers)))
+
+
+def _check_preprocessor(model: keras.Model, augment: Pipeline) -> None:
+    """A KerasHub task applies its preprocessor in its own `fit`, which is never called here."""
+    preprocessor = getattr(model, "preprocessor", None)
+    if preprocessor is None or type(model).fit is keras.Model.fit:
+        return
+    parts = (preprocessor, getattr(preprocessor, "image_converter", None))
+    if any(layer is part for layer in layer_kinds.sublayers(augment) for part in parts):
+        return
+    message = (
+        f"`Augmented` would skip the `preprocessor` of `{type(model).__name__}`, which only its "
+        "own `fit`, `evaluate` and `predict` apply. End `augment` with `model.preprocessor."
+        "image_converter`, or set `model.preprocessor = None` if the images are ready. "
+        f"Received: model={model.name}"
+    )
+    if not _loading.active:
+        raise ValueError(message)
+    warnings.warn(message, stacklevel=2)
 
 
 def _check_model(model: Any) -> None:

@@ -1,0 +1,180 @@
+"""What `Augmented` and a `Pipeline` make of layers, models and data that could go wrong unseen."""
+
+import warnings
+
+import keras
+import numpy as np
+import pytest
+
+import keras_gpu_sources as kgs
+from tests.layers.helpers import dtype, noise, numpy
+
+pytestmark = pytest.mark.colab
+
+layers = keras.layers
+GREY = np.full((4, 6, 6, 3), 180, "float32")
+
+
+@pytest.fixture
+def no_warnings():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        yield
+
+
+def first_loss(model, x, y):
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    return model.fit(x, y, verbose=0).history["loss"][0]
+
+
+def mean(*front):
+    one = layers.Dense(1, kernel_initializer=keras.initializers.Constant(1 / 3))
+    return keras.Sequential([*front, layers.GlobalAveragePooling2D(), one])
+
+
+def normalization():
+    return layers.Normalization(mean=[120.0] * 3, variance=[3600.0] * 3)
+
+
+class KeepsATensor(keras.Layer):
+    def build(self, input_shape):
+        self.scale = keras.ops.ones(input_shape[-1:]) / 180
+
+    def call(self, x):
+        return x * self.scale
+
+
+FLIP = kgs.layers.RandomFlip
+NORMALIZING = {
+    "stock": lambda: mean(keras.Input((6, 6, 3)), normalization()),
+    "augmented": lambda: kgs.Augmented(mean(), [FLIP(), normalization()]),
+    "in a stack": lambda: kgs.Augmented(mean(), keras.Sequential([normalization()])),
+    "in the model": lambda: kgs.Augmented(mean(normalization()), FLIP()),
+    "own": lambda: kgs.Augmented(mean(), KeepsATensor()),
+    "pipeline": lambda: mean(keras.Input((6, 6, 3)), kgs.layers.Pipeline([normalization()])),
+}
+
+
+@pytest.mark.parametrize("name", NORMALIZING)
+def test_a_tensor_that_a_build_keeps_outlives_the_trace(name):
+    """(180 - 120) / 60 is 1, and the target is 0."""
+    model = NORMALIZING[name]()
+    assert first_loss(model, GREY, np.zeros((4, 1))) == pytest.approx(1)
+    np.testing.assert_allclose(numpy(model(GREY)), 1, 1e-5)
+
+
+def test_normalization_in_a_pipeline_by_itself():
+    np.testing.assert_allclose(numpy(kgs.layers.Pipeline([normalization()])(GREY)), 1, 1e-5)
+
+
+def enlarger():
+    return keras.Sequential([keras.Input((6, 6, 3)), layers.UpSampling2D(), layers.Dense(3)])
+
+
+@pytest.mark.parametrize("flip", [FLIP, layers.RandomFlip])
+def test_super_resolution_is_asked_what_y_is(flip):
+    with pytest.raises(ValueError, match="What is `y`"):
+        first_loss(kgs.Augmented(enlarger(), flip()), GREY, noise(4, 12, 12, 3))
+
+
+@pytest.mark.once
+def test_pictures_that_are_not_to_scale_get_a_warning():
+    model = keras.Sequential([layers.Conv2D(1, (3, 1))])
+    with pytest.warns(UserWarning, match="What is `y`"):
+        first_loss(kgs.Augmented(model, FLIP()), GREY, noise(4, 4, 6, 1))
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    "arguments", [lambda: (FLIP(), "labels"), lambda: (kgs.layers.RandomBrightness(0.1),)]
+)
+def test_pictures_may_stay_if_that_is_said_or_nothing_moves(arguments, no_warnings):
+    assert first_loss(kgs.Augmented(enlarger(), *arguments()), GREY, noise(4, 12, 12, 3)) > 0
+
+
+class Task(keras.Sequential):
+    """Applies its preprocessor in `fit`, as a KerasHub task does."""
+
+    preprocessor = None
+
+    def fit(self, x, *args, **kwargs):
+        return super().fit(self.preprocessor(x), *args, **kwargs)
+
+
+@pytest.mark.once
+def test_a_task_whose_preprocessor_would_be_skipped_is_refused_but_its_file_opens(monkeypatch):
+    task, scale = Task(mean().layers), layers.Rescaling(1 / 180)
+    config = kgs.Augmented(task, FLIP()).get_config()
+    monkeypatch.setattr(Task, "preprocessor", scale)
+    with pytest.raises(ValueError, match="would skip the `preprocessor` of `Task`"):
+        kgs.Augmented(task, FLIP())
+    model = kgs.Augmented(task, [FLIP(), scale])
+    assert first_loss(model, GREY, np.zeros((4, 1))) == pytest.approx(1)
+    with pytest.warns(UserWarning, match="would skip the `preprocessor`"):
+        kgs.Augmented.from_config(config, {"Task": Task})
+
+
+SIGNALS = noise(8, 32, 1)
+MIX_ROWS = {
+    "blur": lambda: kgs.layers.GaussianBlur(1.0),
+    "shift": lambda: kgs.layers.RandomTranslation(0.2, 0.2),
+    "merged": lambda: kgs.layers.Pipeline([FLIP(), kgs.layers.RandomZoom(0.2)]),
+}
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("name", MIX_ROWS)
+def test_an_input_with_no_channel_axis_is_refused(name):
+    with pytest.raises(ValueError, match="take this batch for one image"):
+        MIX_ROWS[name]()(keras.Input((32, 1)))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: keras.Sequential([keras.Input((32, 1), batch_size=8), x, layers.Dense(1)]),
+        lambda x: keras.Sequential([keras.Input((None, 1)), x, layers.Dense(1)]),
+        lambda x: kgs.Augmented(keras.Sequential([layers.Dense(1)]), [layers.Rescaling(2), x]),
+    ],
+)
+@pytest.mark.parametrize("name", ["blur", "merged"])
+def test_a_batch_with_no_channel_axis_is_refused_in_fit(name, build):
+    with pytest.raises(ValueError, match="take this batch for one image"):
+        first_loss(build(MIX_ROWS[name]()), SIGNALS, SIGNALS[:, :1])
+
+
+@pytest.mark.once
+def test_a_layer_that_keeps_the_samples_apart_only_warns():
+    along_time = [kgs.layers.GaussianBlur((0, 1)), kgs.layers.RandomTranslation(0, 0.2)]
+    for layer in (*along_time, FLIP("horizontal"), kgs.layers.RandomBrightness(0.1)):
+        with pytest.warns(UserWarning, match="take this batch for one image"):
+            layer(keras.Input((32, 1)))
+
+
+def test_one_image_still_passes_through_a_stack(no_warnings):
+    assert keras.Sequential([MIX_ROWS["blur"]()])(GREY[0]).shape == (6, 6, 3)
+
+
+@pytest.mark.once
+def test_a_pipeline_that_is_given_a_dtype_returns_it_after_reloading_too():
+    for options, expected in (({"dtype": "mixed_float16"}, "float16"), ({}, "uint8")):
+        pipeline = kgs.layers.Pipeline([FLIP(dtype="uint8")], **options)
+        for layer in (pipeline, kgs.layers.Pipeline.from_config(pipeline.get_config())):
+            result = layer({"images": GREY, "keypoints": noise(4, 1, 2)})
+            assert (dtype(result["images"]), dtype(result["keypoints"])) == (expected, "float32")
+            assert layer(keras.Input((6, 6, 3))).dtype == expected
+
+
+@pytest.mark.once
+def test_a_method_of_keras_that_would_be_ignored_gets_a_warning(no_warnings):
+    class Ported(kgs.layers.RandomFlip):
+        def transform_images(self, images, transformation=None, training=True):
+            return images
+
+    class Helped(Ported):
+        def call(self, inputs, training=None):
+            return self.transform_images(super().call(inputs, training))
+
+    Helped()
+    with pytest.warns(UserWarning, match=r"`Ported` defines \['transform_images'\]"):
+        Ported()
