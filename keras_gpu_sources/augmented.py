@@ -210,7 +210,9 @@ def _check_preprocessor(model: keras.Model, augment: Pipeline) -> None:
     if preprocessor is None or type(model).fit is keras.Model.fit:
         return
     parts = (preprocessor, getattr(preprocessor, "image_converter", None))
-    if any(layer is part for layer in layer_kinds.sublayers(augment) for part in parts):
+    # By name, since a reloaded model holds two copies of a layer that was shared.
+    applied = {(type(layer), layer.name) for layer in layer_kinds.sublayers(augment)}
+    if any((type(part), getattr(part, "name", None)) in applied for part in parts):
         return
     message = (
         f"`Augmented` would skip the `preprocessor` of `{type(model).__name__}`, which only its "

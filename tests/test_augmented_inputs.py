@@ -102,7 +102,9 @@ class Task(keras.Sequential):
 
 
 @pytest.mark.once
-def test_a_task_whose_preprocessor_would_be_skipped_is_refused_but_its_file_opens(monkeypatch):
+def test_a_task_whose_preprocessor_would_be_skipped_is_refused_but_its_file_opens(
+    monkeypatch, no_warnings
+):
     task, scale = Task(mean().layers), layers.Rescaling(1 / 180)
     config = kgs.Augmented(task, FLIP()).get_config()
     monkeypatch.setattr(Task, "preprocessor", scale)
@@ -110,6 +112,7 @@ def test_a_task_whose_preprocessor_would_be_skipped_is_refused_but_its_file_open
         kgs.Augmented(task, FLIP())
     model = kgs.Augmented(task, [FLIP(), scale])
     assert first_loss(model, GREY, np.zeros((4, 1))) == pytest.approx(1)
+    kgs.Augmented.from_config(model.get_config(), {"Task": Task})
     with pytest.warns(UserWarning, match="would skip the `preprocessor`"):
         kgs.Augmented.from_config(config, {"Task": Task})
 
