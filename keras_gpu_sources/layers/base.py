@@ -9,7 +9,7 @@ import keras
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.keras_internals import layer_context, layer_kinds
-from keras_gpu_sources.layers import batch_axis, configs, data_dict, keras_hooks
+from keras_gpu_sources.layers import batch_axis, configs, data_dict, keras_hooks, ragged
 from keras_gpu_sources.layers.bundle import Bundle, cast_images
 from keras_gpu_sources.ops import boxes, tensors
 from keras_gpu_sources.ops.native import native
@@ -43,7 +43,7 @@ class Layer(keras.layers.Layer):
                 "in `tf.data`'s `map`, which needs TensorFlow operations. Put it in the model, or "
                 "in `kgs.Augmented` to move targets too, or set KERAS_BACKEND=tensorflow."
             )
-        return super().__call__(inputs, *args, **kwargs)
+        return super().__call__(ragged.with_dense_boxes(inputs), *args, **kwargs)
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         training = self.follows_training and _is_training(self, training)
@@ -172,4 +172,7 @@ def _is_training(layer: keras.Layer, training: Any) -> bool:
 
 def _is_in_tf_data(inputs: Any) -> bool:
     tf = sys.modules.get("tensorflow")
-    return tf is not None and any(map(tf.is_symbolic_tensor, keras.tree.flatten(inputs)))
+    # `torch.compile` can trace the first test, and so never meets the second.
+    return tf is not None and any(
+        isinstance(x, tf.Tensor) and tf.is_symbolic_tensor(x) for x in keras.tree.flatten(inputs)
+    )

@@ -1,5 +1,6 @@
 """Layers in order, with neighbouring geometric ones merged into one resample."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from keras_gpu_sources.layers import configs, data_dict, other_layers
 from keras_gpu_sources.layers.base import Layer, register
 from keras_gpu_sources.layers.bundle import cast_images
 from keras_gpu_sources.layers.geometry.base import GeometricLayer, can_join, move_by_layers
+from keras_gpu_sources.layers.random_layer import RandomLayer
+from keras_gpu_sources.ops import tensors
 
 # Every config holds a dtype, so this key tells one that the user gave from Keras's default.
 _CASTS = "casts_images"
@@ -68,6 +71,8 @@ class Pipeline(Layer):
 
     def call_resolved(self, inputs: Any, training: bool, box_format: str | None) -> Any:
         box_format = self.bounding_box_format or box_format
+        if training:
+            self._warn_if_clipped(inputs)
         for stage in self._stages():
             first = stage[0]
             if len(stage) > 1 and any(layer.changes_inputs(training) for layer in stage):
@@ -79,6 +84,16 @@ class Pipeline(Layer):
             else:
                 inputs = other_layers.call(first, inputs, training, box_format, self._members)
         return self._cast(inputs) if self._casts else inputs
+
+    def _warn_if_clipped(self, inputs: Any) -> None:
+        """The first layer makes the images floats, so the later ones cannot tell what they were."""
+        images = inputs.get(data_dict.IMAGES) if isinstance(inputs, Mapping) else inputs
+        if not keras.ops.is_tensor(images) or tensors.is_float(images):
+            return
+        # A layer of another kind may rescale them.
+        for layer in list(itertools.takewhile(_runs_directly, self._members))[1:]:
+            if isinstance(layer, RandomLayer):
+                layer.warn_if_clipped(tensors.dtype_of(images))
 
     def _cast(self, outputs: Any) -> Any:
         images = outputs[data_dict.IMAGES] if isinstance(outputs, Mapping) else outputs

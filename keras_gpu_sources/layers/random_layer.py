@@ -9,10 +9,9 @@ import numpy as np
 from keras import ops
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers import ragged, seeds
+from keras_gpu_sources.layers import seeds
 from keras_gpu_sources.layers.base import ImageLayer
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
 _SEED_STATE = "seed_state"
@@ -35,10 +34,6 @@ class RandomLayer(ImageLayer):
         )
         self._class_salt = zlib.crc32(type(self).__name__.encode())
         self._parent_process = seeds.parent_process()
-
-    @native.entry_point
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().__call__(ragged.with_dense_boxes(inputs), *args, **kwargs)
 
     def warn_if_clipped(self, dtype: str) -> None:
         """Judged by the images' dtype, since reading their values would make the host wait."""

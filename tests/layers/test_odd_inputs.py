@@ -103,6 +103,15 @@ def test_a_layer_warns_of_wide_integers_if_and_only_if_it_clips_them(name):
         assert warnings_of(make(name, value_range=(0, 1)), noise().astype("uint8"))[1]
 
 
+def test_a_pipeline_warns_of_wide_integers_for_a_later_layer():
+    def warns(first):
+        pipeline = kgs.layers.Pipeline([first, make("RandomBrightness")])
+        return bool(warnings_of(pipeline, (noise() + 1000).astype("uint16"))[1])
+
+    assert warns(make("RandomFlip"))
+    assert not warns(keras.layers.Rescaling(1 / 256))
+
+
 def test_grayscale_leaves_one_channel_alone():
     images = noise()[..., :1]
     np.testing.assert_array_equal(numpy(make("RandomGrayscale", factor=1)(images)), images)
@@ -147,9 +156,9 @@ def shifted(boxes, labels, images, wrap=lambda layer: layer):
     return numpy(wrap(layer)(data)["bounding_boxes"])
 
 
-@pytest.mark.parametrize("form", ["lists", "arrays", "arrays in a pipeline"])
+@pytest.mark.parametrize("form", ["lists", "arrays", "lists in a pipeline", "arrays in a pipeline"])
 def test_ragged_boxes_are_padded(form):
-    rows = [x if form == "lists" else [np.array(row) for row in x] for x in (BOXES, LABELS)]
+    rows = [x if "lists" in form else [np.array(row) for row in x] for x in (BOXES, LABELS)]
     wrap = (lambda layer: kgs.layers.Pipeline([layer])) if "pipeline" in form else lambda x: x
     result = shifted(*rows, noise()[:3], wrap)
     none = [0, 0, 0, 0]

@@ -1,7 +1,5 @@
 """Under `torch.compile` a layer is one graph, and draws as it does outside."""
 
-import sys
-
 import numpy as np
 import pytest
 
@@ -22,9 +20,7 @@ import torch
         ("GaussianBlur", {"kernel_size": 3}),
     ],
 )
-def test_there_is_no_graph_break(name, options, monkeypatch):
-    # As in a program that uses torch alone.
-    monkeypatch.delitem(sys.modules, "tensorflow", raising=False)
+def test_there_is_no_graph_break(name, options):
     torch.compiler.reset()
     layer, twin, images = make(name, **options), make(name, **options), torch.from_numpy(noise())
     whole = torch.compile(lambda x: layer(x, training=True), backend="eager", fullgraph=True)
