@@ -31,6 +31,9 @@ class Resident(DirectDataset):
     def _batches_for(self, call: Any) -> Iterator[Any]:
         return itertools.repeat(self._batch, self._steps)
 
+    def _may_run_steps(self) -> bool:
+        return False
+
     def _epoch_trained(self, call: Any) -> None:
         pass
 

@@ -97,7 +97,6 @@ def test_beside_a_wheel(run_cell, tmp_path, wheel):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.colab
 @pytest.mark.once
 @pytest.mark.parametrize("kind", ["wheel", "zip"])
 def test_colab_asks_for_an_upload(run_cell, tmp_path, wheel, kind):

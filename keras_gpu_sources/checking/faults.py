@@ -10,6 +10,7 @@ from keras_gpu_sources.checking import values
 from keras_gpu_sources.checking.report import CheckError, OutputSummary, Report
 from keras_gpu_sources.checking.runs import Run, Watcher
 from keras_gpu_sources.checking.watched_batch import MARKS
+from keras_gpu_sources.feed import compiled
 from keras_gpu_sources.feed.feed import Feed, ReadOptions
 from keras_gpu_sources.sources.device_source import DeviceSource
 from keras_gpu_sources.sources.source import Source, feed_of
@@ -22,7 +23,7 @@ def check(source: Source, *, replay: bool = True) -> Report:
 
     It finds batches that `fit` would refuse, cells that were never written, NaN and infinity, a
     step that differs when it is made again, steps that are all the same, indices out of bounds,
-    and kernels that would not compile for a GPU.
+    kernels that would not compile for a GPU, and a compiled=True routine that cannot be traced.
 
     Args:
         source: Any of this package's sources.
@@ -65,6 +66,8 @@ def check(source: Source, *, replay: bool = True) -> Report:
             f"All steps are the same, in `{'`, `'.join(constant)}`. Draw random numbers from "
             "`batch.new_key()`, `batch.rng_states()` or `batch.seed`, not from a fixed seed."
         )
+    if not faults and feed.traceable is not None and compiled.HAS_LOOP:
+        faults += _when_traced(feed)
     if faults:
         raise CheckError(_listed(faults))
     if not replay:
@@ -106,6 +109,17 @@ def _refusal_by_replicas(feed: Feed, step: int) -> str | None:
     except ValueError as error:
         return f"`fit` would refuse this source under the active distribution. {error}"
     return None
+
+
+def _when_traced(feed: Feed) -> list[str]:
+    """What `fit` does first with compiled=True: it traces the routine, and compares the batches."""
+    from keras_gpu_sources.feed.compiled.tracing import Tracer
+
+    try:
+        Tracer(feed, feed.placement()).begin(feed.current_pass().start)
+    except Exception as error:
+        return [f"`fit` would refuse this source, whose routine it traces. {error}"]
+    return []
 
 
 def _time(feed: Feed, first_step: int) -> tuple[float, str]:

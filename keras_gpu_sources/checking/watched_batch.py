@@ -11,7 +11,7 @@ from keras_gpu_sources.devices.base import Array, is_on_gpu
 from keras_gpu_sources.feed.batch import Batch, ShapeLike, as_dtype, as_shape
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels import cuda_target, offline, pitfalls, versions
-from keras_gpu_sources.kernels.launch import is_numba_kernel, launch, shape_of
+from keras_gpu_sources.kernels.launch import is_numba_kernel, launch, name_of, shape_of
 from keras_gpu_sources.kernels.shapes import MAX_THREADS
 
 # One for each run. Repeated to any width they are huge numbers, which no routine makes by chance.
@@ -58,7 +58,7 @@ class WatchedBatch(Batch):
         return device.view(raw, (device.address_of(raw) or 0) + _GUARD_BYTES, shape, dtype)
 
     def launch(self, kernel: Any, *args: Any, **shape: Any) -> None:
-        name = kernel.py_func.__name__ if is_numba_kernel(kernel) else kernel.name
+        name = name_of(kernel)
         is_new = id(kernel) not in self._log.seen
         self._log.seen[id(kernel)] = kernel
         if is_new and is_numba_kernel(kernel):

@@ -137,20 +137,20 @@ class Batch:
     def uniform(self, shape: ShapeLike) -> Array:
         """A float32 array of uniform numbers in (0, 1). `shape[0]` must be `size`."""
         array = self._empty_rows(shape)
-        fills.fill_uniform(array, self.new_key(), self.stream)
+        fills.fill_uniform(array, self.new_key(), self._launch_threads)
         return array
 
     def normal(self, shape: ShapeLike) -> Array:
         """A float32 array of standard normal numbers. `shape[0]` must be `size`."""
         array = self._empty_rows(shape)
-        fills.fill_normal(array, self.new_key(), self.stream)
+        fills.fill_normal(array, self.new_key(), self._launch_threads)
         return array
 
     def rng_states(self, per_row: int = 1) -> Array:
         """`size * per_row` states for `numba.cuda.random`, fixed by seed, step and row."""
         per_row = limits.size("per_row", per_row, _MOST_STATES_PER_ROW, "a state takes 16 bytes")
         states = self.empty(self.size * per_row, fills.RNG_STATE_DTYPE)
-        fills.fill_rng_states(states, self.new_key(), per_row, self.stream)
+        fills.fill_rng_states(states, self.new_key(), per_row, self._launch_threads)
         return states
 
     def resident(self, array: np.ndarray) -> Array:
@@ -159,6 +159,9 @@ class Batch:
         The source makes `array` read-only, since a change would not reach the device.
         """
         return self._residents.get(array, self._workspace.device, self.step)
+
+    def _launch_threads(self, kernel: Any, args: tuple[Any, ...], rows: int) -> None:
+        launch(kernel, args, rows=rows, stream=self.stream)
 
     def _empty_rows(self, shape: ShapeLike) -> Array:
         if as_shape(shape)[:1] != (self.size,):

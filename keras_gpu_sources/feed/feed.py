@@ -2,17 +2,22 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from keras_gpu_sources.devices import forks
+from keras_gpu_sources.devices.base import Array, DeviceName
 from keras_gpu_sources.devices.finalisers import after_release
+from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.placement import Devices
 from keras_gpu_sources.feed.prefetch import prefetched
+from keras_gpu_sources.feed.residents import Residents
 from keras_gpu_sources.feed.runner import OutputHook, Part, Routine
 from keras_gpu_sources.feed.schedule import Around, Hooks, HooksWithin
 from keras_gpu_sources.feed.state import FeedState, Meter
-from keras_gpu_sources.handover.base import Placement
+from keras_gpu_sources.handover.base import Placement, Tensor
 
 
 class ReadOptions(NamedTuple):
@@ -32,6 +37,7 @@ class Recipe(NamedTuple):
     batch_size: int
     origin: Any
     hooks: Hooks
+    traceable: Callable[[Batch], Any] | None = None  # the routine, if it is to run in the step
 
 
 class Feed:
@@ -42,6 +48,15 @@ class Feed:
         self.batch_size, self.num_batches = recipe.batch_size, state.num_batches
         self.seed, self.prefetch, self.origin = state.seed, state.prefetch, recipe.origin
         self.meter = state.meter  # of training alone
+        self.traceable = recipe.traceable
+
+    @property
+    def programs(self) -> dict[Any, Any]:
+        return self._state.programs
+
+    @property
+    def residents(self) -> Residents:
+        return self._state.runner.residents
 
     def whole_placement(self) -> Placement:
         """The whole batch on one device, whatever distribution is active."""
@@ -64,12 +79,28 @@ class Feed:
     def move_to(self, step: int) -> None:
         self._state.schedule.move_to(step)
 
-    def make(self, step: int, **options: Any) -> Part:
-        """Makes a whole step and leaves it on its device. `options` are `RoutineRunner.run`'s."""
-        placement, rows = self.whole_placement(), self._recipe.rows_at(step)
+    def make(self, step: int, placement: Placement | None = None, **options: Any) -> Part:
+        """Makes a step on one device, and leaves it there. `options` are `RoutineRunner.run`'s."""
+        placement, rows = placement or self.whole_placement(), self._recipe.rows_at(step)
         with self._recipe.routine_for(range(step, step + 1), ReadOptions(placement, 0)) as routine:
             (part,) = self._state.runner.run(routine, placement, step, rows, **options)
         return part
+
+    def resident_tensor(
+        self, array: np.ndarray, name: DeviceName, step: int, view: Callable[[Array], Array]
+    ) -> Tensor:
+        """`view` of the device's copy of `array`. On a GPU the tensor shares its memory."""
+        devices, tensors = self._devices(), self.residents.tensors
+        device = devices.open(name)
+        with device.activate():
+            copy = self.residents.get(array, device, step)
+            if id(copy) not in tensors:
+                held = view(copy)
+                if name.kind == "cpu":  # a framework takes only aligned memory
+                    held = device.view(*device.allocate(held.nbytes), held.shape, held.dtype)
+                    device.copy(held, view(copy))
+                (tensors[id(copy)],) = devices.handover.import_arrays([held], device.finish(), name)
+        return tensors[id(copy)]
 
     def read(self, steps: range, options: ReadOptions, meter: Meter | None = None) -> Generator:
         """Yields `steps`, which lie in one pass, as tensors. It does not move the source."""
@@ -121,12 +152,23 @@ class Feed:
         around_hooks: Around = contextlib.nullcontext,
     ) -> Generator:
         """Yields `count` unseen steps in order, moving the source and firing its hooks."""
-        schedule, hooks = self._state.schedule, HooksWithin(self._recipe.hooks, around_hooks)
         # One pass at a time, so that nothing is made ahead of a pass's hooks.
-        for steps in schedule.training_runs(hooks, count, not_before):
+        for steps in self.training_runs(count, not_before, around_hooks):
             for step, batch in enumerate(self.read(steps, options, self.meter), steps.start):
-                schedule.note_read(step)
+                self._state.schedule.note_read(step)
                 yield batch
+
+    def training_runs(
+        self, count: int, not_before: int, around_hooks: Around = contextlib.nullcontext
+    ) -> Iterator[range]:
+        """The steps of `train`, in a range for each pass. Whoever makes them calls `note_made`."""
+        hooks = HooksWithin(self._recipe.hooks, around_hooks)
+        return self._state.schedule.training_runs(hooks, count, not_before)
+
+    def note_made(self, steps: range, seconds_waited: float) -> None:
+        self._state.schedule.note_read(steps.start, len(steps))
+        self.meter.rows += len(steps) * self.rows_at(steps.start)
+        self.meter.seconds_waited += seconds_waited
 
     def note_trained(self, count: int) -> None:
         """Notes that the model has now trained on `count` of the steps that `train` yields."""

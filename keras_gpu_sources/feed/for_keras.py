@@ -6,14 +6,16 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import keras
+
 from keras_gpu_sources.devices.base import Array, Device
-from keras_gpu_sources.feed import outputs
+from keras_gpu_sources.feed import compiled, outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.feed import Feed, ReadOptions
 from keras_gpu_sources.feed.fit_rules import FitRules
 from keras_gpu_sources.feed.schedule import Around
 from keras_gpu_sources.handover.base import active_handover
-from keras_gpu_sources.keras_internals import jax_state
+from keras_gpu_sources.keras_internals import jax_state, own_function
 from keras_gpu_sources.keras_internals.adapter import epoch_length
 from keras_gpu_sources.keras_internals.errors import KerasChangedError
 from keras_gpu_sources.keras_internals.keras_call import DataArguments, KerasCall
@@ -22,6 +24,8 @@ from keras_gpu_sources.keras_internals.keras_call import DataArguments, KerasCal
 def batches(feed: Feed, call: KerasCall, validation: Feed | None) -> Iterator[Any]:
     """The batches for one of Keras's iterators. `validation` is of `fit`'s validation source."""
     _check_arguments(feed, call, validation)
+    if _runs_in_step(feed, call):
+        raise KerasChangedError("it no longer runs its steps within `catch_stop_iteration`")
     is_training, steps = call.method == "fit", feed.current_pass()
     placement, on_outputs = feed.placement(call.model, is_training), _OutputsForKeras(call)
     if call.is_building:
@@ -40,6 +44,42 @@ def batches(feed: Feed, call: KerasCall, validation: Feed | None) -> Iterator[An
         yield from _beside_the_model(feed, call, options, on_outputs)
 
 
+def executions(
+    feed: Feed, call: KerasCall, validation: Feed | None
+) -> own_function.Executions | None:
+    """What takes the place of `batches` if the routine can run in the model's compiled step."""
+    if not _runs_in_step(feed, call):
+        if feed.traceable and own_function.can_take_over(call) and _is_eager(call.model):
+            warnings.warn(
+                "This model runs eagerly, so the source's compiled=True gains nothing. Compile the "
+                "model without `run_eagerly=True`, and on JAX without `jit_compile=False`.",
+                stacklevel=2,
+            )
+        return None
+    from keras_gpu_sources.feed.compiled.executions import Executions
+    from keras_gpu_sources.feed.compiled.tracing import Tracer
+
+    _check_arguments(feed, call, validation)
+    own_function.require_stock_function(call)
+    is_training, on_outputs = call.method == "fit", _OutputsForKeras(call)
+    placement = feed.placement(call.model, is_training)
+    tracer = Tracer(feed, placement, on_outputs, on_outputs.extend)
+    if is_training:
+        runs = feed.training_runs(*_training_span(feed, call))
+    else:
+        runs = iter([feed.current_pass()[: call.steps_run]])
+    return Executions(feed, call, placement, runs, tracer, on_outputs.rules)
+
+
+def _runs_in_step(feed: Feed, call: KerasCall) -> bool:
+    can_trace = feed.traceable is not None and compiled.HAS_LOOP
+    return can_trace and own_function.can_take_over(call) and not _is_eager(call.model)
+
+
+def _is_eager(model: Any) -> bool:
+    return model.run_eagerly or (keras.config.backend() == "jax" and not model.jit_compile)
+
+
 def note_epoch_trained(feed: Feed, call: KerasCall) -> None:
     lent: Around = contextlib.nullcontext
     if jax_state.takes_variables(call):
@@ -53,13 +93,17 @@ def _stream(
 ) -> Iterator[Any]:
     if call.method != "fit":
         return feed.read(feed.current_pass()[: call.steps_run], options)
+    return feed.train(options, *_training_span(feed, call), around_hooks)
+
+
+def _training_span(feed: Feed, call: KerasCall) -> tuple[int, int]:
+    """How many steps this iterator is owed, and the step before which it must not start."""
     if length := epoch_length(feed.num_batches, call.data.steps):
         count = length  # an epoch is a pass, and Keras makes an iterator for each
     else:
         length = call.steps_run or 0
         count = length * len(call.epochs)
-    not_before = length * call.epoch if call.epoch == call.epochs.start else 0
-    return feed.train(options, count, not_before, around_hooks)
+    return count, length * call.epoch if call.epoch == call.epochs.start else 0
 
 
 def _lending_the_model(stream: Iterator[Any], variables: jax_state.Variables) -> Iterator[Any]:
@@ -137,7 +181,7 @@ class _OutputsForKeras:
     """Checks each batch against what this call needs, and adds the weights of `class_weight`."""
 
     def __init__(self, call: KerasCall) -> None:
-        self._rules = FitRules(
+        self.rules = FitRules(
             needs_targets=_needs_targets(call), needs_rows=call.method != "predict"
         )
         self.after_first: Callable[[], None] | None = None  # called on the routine's thread
@@ -153,7 +197,11 @@ class _OutputsForKeras:
         if self.after_first is not None:
             after_first, self.after_first = self.after_first, None
             after_first()
-        self._rules.require(arrays, structure, batch.step)
+        self.rules.require(arrays, structure, batch.step)
         if self._class_weights is None:
             return arrays, structure
         return self._class_weights.add_to(batch, device, structure.unflatten(arrays))
+
+    def extend(self, batch: Batch, data: Any) -> Any:
+        """The same for a traced batch, whose checks come when the trace is done."""
+        return data if self._class_weights is None else self._class_weights.add_traced(batch, data)

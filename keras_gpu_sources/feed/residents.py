@@ -20,6 +20,14 @@ class _Resident(NamedTuple):
     step: int
 
 
+def require_constant(array: object) -> None:
+    if not isinstance(array, np.ndarray) or array.dtype.hasobject:
+        raise TypeError(
+            "`batch.resident` takes a numeric NumPy array that is made once, outside the routine. "
+            f"Received: {type(array)}"
+        )
+
+
 class Residents:
     """The arrays that one source's routine has passed to `batch.resident`."""
 
@@ -29,16 +37,13 @@ class Residents:
         # Every copy is kept, since a routine may hold no more than its address.
         self._all: list[_Resident] = []
         self._has_warned = False
+        self.tensors: dict[int, object] = {}  # for compiled steps, by the id of the copy
 
     def get(self, array: np.ndarray, device: Device, step: int) -> Array:
         key = (id(array), device.name)
         resident = self._by_id.get(key)
         if resident is None or resident.original() is not array:  # an id can pass to another
-            if not isinstance(array, np.ndarray) or array.dtype.hasobject:
-                raise TypeError(
-                    "`batch.resident` takes a numeric NumPy array that is made once, outside the "
-                    f"routine. Received: {type(array)}"
-                )
+            require_constant(array)
             # A copy on the CPU too: a write through another view must not show on one device only.
             resident = _Resident(weakref.ref(array), device.keep(array.copy()), step)
             array.flags.writeable = False

@@ -39,7 +39,7 @@ class RoutineRunner:
 
     def __init__(self, devices: Devices, seed: int, num_batches: int | None) -> None:
         self._devices, self._seed, self._num_batches = devices, seed, num_batches
-        self._residents = Residents()
+        self.residents = Residents()
         self._signature: outputs.Signature | None = None
         self._handover_dtypes: dict[tuple[np.dtype, DeviceName], np.dtype] = {}
         # A routine with state must never run twice at once, whoever is reading the source.
@@ -71,7 +71,7 @@ class RoutineRunner:
             for replica in placement.replicas:
                 device = self._devices.open(replica.device)
                 workspace, own_rows = Workspace(device), placement.rows(replica, rows)
-                batch = batch_class(workspace, self._residents, own_rows, self._seed, step, epoch)
+                batch = batch_class(workspace, self.residents, own_rows, self._seed, step, epoch)
                 try:
                     with device.activate():
                         parts.append(self._part(routine, batch, workspace, placement, on_outputs))

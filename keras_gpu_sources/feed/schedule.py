@@ -66,11 +66,11 @@ class Schedule:
                 self._end_pass(hooks)
                 step = self._first_step
 
-    def note_read(self, step: int) -> None:
+    def note_read(self, step: int, count: int = 1) -> None:
         if self._num_batches is None:
-            self._first_step = step + 1
+            self._first_step = step + count
         elif self._unread is not None:
-            self._unread -= 1
+            self._unread -= count
 
     def note_trained(self, hooks: Hooks, count: int) -> None:
         if self._num_batches is None:

@@ -47,7 +47,7 @@ class FeedState(Unshared):
     and workers are released when the source is dropped, not at some later garbage collection.
     """
 
-    _started = ("devices", "runner", "_forks")
+    _started = ("devices", "runner", "programs", "_forks")
 
     def __init__(
         self,
@@ -72,6 +72,7 @@ class FeedState(Unshared):
     def _start(self) -> None:
         self.devices = Devices(*self._device_options)
         self.runner = RoutineRunner(self.devices, self.seed, self.num_batches)
+        self.programs: dict[Any, Any] = {}  # with compiled=True, the latest ones
         self._forks = forks.depth
 
     def follow_fork(self) -> None:

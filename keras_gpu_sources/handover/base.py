@@ -1,5 +1,6 @@
 """What a source needs from a framework: its devices, an import, and a fence."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -73,6 +74,10 @@ class Handover(ABC):
     @abstractmethod
     def copy(self, tensor: Tensor) -> Tensor:
         """A copy on the same device, in the framework's own memory."""
+
+    @abstractmethod
+    def computing_on(self, device: DeviceName) -> contextlib.AbstractContextManager[Any]:
+        """A context in which `keras.ops` makes its tensors on `device`."""
 
     def check_variable(self, variable: keras.Variable, model: keras.Model) -> None:  # noqa: B027
         """Raises or warns if a batch cannot reach the model's step through `variable`."""

@@ -164,3 +164,6 @@ class JaxHandover(Handover):
 
     def copy(self, tensor: Tensor) -> Tensor:
         return jax.numpy.copy(tensor)
+
+    def computing_on(self, device: DeviceName) -> Any:
+        return jax.default_device(_devices()[device])

@@ -38,7 +38,7 @@ class EagerDataset(tf.distribute.DistributedDataset):
             raise RuntimeError("The source's routine ran out of data.") from error
 
 
-def _cuda_numbers() -> list[int]:
+def cuda_numbers() -> list[int]:
     """CUDA's number for each of TensorFlow's GPU:0, GPU:1 and so on."""
     numbers = []
     for gpu in tf.config.get_visible_devices("GPU"):
@@ -54,7 +54,7 @@ def _device_name(name: str) -> DeviceName:
         return DeviceName("cpu", number)
     if spec.device_type != "GPU":
         raise unsupported_device("TensorFlow", name)
-    _require_same_number(number, _cuda_numbers()[number])
+    _require_same_number(number, cuda_numbers()[number])
     return DeviceName("cuda", number)
 
 
@@ -81,7 +81,7 @@ class TensorFlowHandover(Handover):
             return _device_name(tf.add(0.0, 0.0).device)
 
     def require(self, device: DeviceName) -> None:
-        cpus, gpus = len(tf.config.list_logical_devices("CPU")), _cuda_numbers()
+        cpus, gpus = len(tf.config.list_logical_devices("CPU")), cuda_numbers()
         known = [DeviceName("cpu", n) for n in range(cpus)] + [DeviceName("cuda", n) for n in gpus]
         if device not in known:
             raise missing_device("TensorFlow", device, known)
@@ -154,3 +154,6 @@ class TensorFlowHandover(Handover):
             if tensor.dtype == tf.bool:
                 return tf.logical_or(tensor, tensor)
             return tf.bitcast(tf.raw_ops.DeepCopy(x=tf.bitcast(tensor, tf.uint8)), tensor.dtype)
+
+    def computing_on(self, device: DeviceName) -> Any:
+        return tf.device(f"{'GPU' if device.kind == 'cuda' else 'CPU'}:{device.number}")

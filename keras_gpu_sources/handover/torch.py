@@ -60,3 +60,6 @@ class TorchHandover(Handover):
 
     def copy(self, tensor: Tensor) -> Tensor:
         return tensor.clone()
+
+    def computing_on(self, device: DeviceName) -> Any:
+        return keras.device(str(device))

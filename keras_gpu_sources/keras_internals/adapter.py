@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import keras
 
-from keras_gpu_sources.keras_internals import jax_state, keras_call
+from keras_gpu_sources.keras_internals import jax_state, keras_call, own_function
 from keras_gpu_sources.keras_internals.errors import KerasChangedError
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
 
@@ -42,6 +42,13 @@ class DirectDataset(keras.utils.PyDataset, DataAdapter):
         """The batches for one of Keras's iterators."""
         raise NotImplementedError
 
+    def _executions_for(self, call: KerasCall) -> own_function.Executions | None:
+        """What runs the steps of that iterator itself, if anything does."""
+        raise NotImplementedError
+
+    def _may_run_steps(self) -> bool:
+        raise NotImplementedError
+
     def _epoch_trained(self, call: KerasCall) -> None:
         """Called when `fit` has run the last step of an epoch."""
         raise NotImplementedError
@@ -54,6 +61,8 @@ class DirectDataset(keras.utils.PyDataset, DataAdapter):
             if name in _SHARED_NAMES and keras_call.is_epoch_iterator(frame := sys._getframe(1)):
                 if name == "num_batches":
                     keras_call.drop_negative_steps(frame)
+                    if self._may_run_steps():
+                        own_function.take_over(frame)
                     return epoch_length(self.num_batches, keras_call.training_steps_given(frame))
                 if name == "on_epoch_end" and keras_call.is_end_of_epoch(frame):
                     return self.__end_of_keras_epoch

@@ -1,5 +1,6 @@
 """Kernels that fill a whole array with random numbers, or with states for `numba.cuda.random`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,45 +9,47 @@ from keras_gpu_sources import random
 from keras_gpu_sources.kernels import philox
 from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.kernels.keys import Key
-from keras_gpu_sources.kernels.launch import launch
 
 # The same as `numba.cuda.random.xoroshiro128p_dtype`.
 RNG_STATE_DTYPE = np.dtype([("s0", np.uint64), ("s1", np.uint64)], align=True)
 
+# Called as `launch(kernel, args, rows=threads)`.
+Launch = Callable[..., None]
+
 _state_words = philox.sampler(philox.Function.RNG_STATE, 4)
 
 
-def fill_uniform(out: Any, key: Key, stream: Any) -> None:
+def fill_uniform(out: Any, key: Key, launch: Launch) -> None:
     """Sets cell `4 * d + k` of each row to `random.uniform4(key, row, d)[k]`.
 
     `out` is a C-contiguous float32 array of any rank, whose first axis is the rows.
     """
-    _fill(_uniform_kernel, out, key, stream)
+    _fill(_uniform_kernel, out, key, launch)
 
 
-def fill_normal(out: Any, key: Key, stream: Any) -> None:
+def fill_normal(out: Any, key: Key, launch: Launch) -> None:
     """Like `fill_uniform`, from `random.normal4`."""
-    _fill(_normal_kernel, out, key, stream)
+    _fill(_normal_kernel, out, key, launch)
 
 
-def fill_rng_states(out: Any, key: Key, per_row: int, stream: Any) -> None:
+def fill_rng_states(out: Any, key: Key, per_row: int, launch: Launch) -> None:
     """Seeds `per_row` xoroshiro128+ states for each row, in a 1-D array of `RNG_STATE_DTYPE`.
 
     Each state is 128 bits of Philox, which puts it at a random place in a period of 2**128.
     Numba's own seeding jumps from one state to the next, so it is serial and runs on the host.
     """
     if out.size:
-        launch(_states_kernel, (out, key, per_row), rows=out.size, stream=stream)
+        launch(_states_kernel, (out, key, per_row), rows=out.size)
 
 
-def _fill(kernel: Any, out: Any, key: Key, stream: Any) -> None:
+def _fill(kernel: Any, out: Any, key: Key, launch: Launch) -> None:
     if out.dtype != np.float32 or not out.flags.c_contiguous:
         raise ValueError(f"`out` must be a C-contiguous float32 array. Received: {out.dtype}")
     if out.size:
         table = out.reshape(out.shape[0], -1)
         # One thread for four cells, so that long rows and short rows are equally parallel.
         draws = (table.shape[1] + 3) // 4
-        launch(kernel, (table, key, draws), rows=table.shape[0] * draws, stream=stream)
+        launch(kernel, (table, key, draws), rows=table.shape[0] * draws)
 
 
 def _make_kernel(sample4: Any) -> Any:

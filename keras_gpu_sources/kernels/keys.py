@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+KEY_DTYPE = np.dtype([("bits", np.uint64), ("offset", np.uint64)])  # as in memory
+_KEY = b"kgs.key"
+
 
 class Key(NamedTuple):
     """Names one stream of random numbers. Pass it to a kernel like any other argument."""
@@ -19,7 +22,16 @@ def make_key(seed: int, step: int, index: int, offset: int) -> Key:
     """Returns the key of call `index` within `step`, for a shard whose first row is `offset`."""
     if not 0 <= offset < 2**44:
         raise ValueError(f"The first row must be in [0, 2**44). Received: offset={offset}")
-    return Key(np.uint64(_digest(b"kgs.key", seed, step, index)), np.uint64(offset))
+    return Key(np.uint64(_digest(_KEY, seed, step, index)), np.uint64(offset))
+
+
+def bits_of(seed: int, steps: range, index: int) -> np.ndarray:
+    """The `bits` of `make_key` for many steps, in a fraction of the time."""
+    pack, blake2b = struct.Struct("<3Q").pack, hashlib.blake2b
+    digests = [
+        blake2b(pack(seed, step, index), digest_size=8, person=_KEY).digest() for step in steps
+    ]
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def make_seed(seed: int, step: int, offset: int) -> int:

@@ -77,6 +77,10 @@ def _launch_numba(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream
         numba_gpu.launch(kernel, args, shape, stream)
 
 
+def name_of(kernel: Any) -> str:
+    return kernel.py_func.__name__ if is_numba_kernel(kernel) else kernel.name
+
+
 def is_numba_kernel(kernel: Any) -> bool:
     """False for a CUDA C kernel. Anything that is neither is an error."""
     home = type(kernel).__module__

@@ -22,7 +22,7 @@ def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) 
     name = kernel.py_func.__name__
     launch_checks.check_count(name, kernel.py_func.__code__.co_argcount, args)
     device = cupy.cuda.runtime.getDevice()
-    _introduce(device)
+    introduce(device)
     views = [_convert(name, arg, device) for arg in args]
     call = _configure(kernel, shape.grid, shape.block, shape.shared_memory, device, stream.ptr)
     compiled, signature = _signatures.setdefault(kernel, set()), _signature(views)
@@ -34,7 +34,7 @@ def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) 
 
 
 @functools.cache
-def _introduce(device: int) -> None:
+def introduce(device: int) -> None:
     """Has Numba adopt the current device's context.
 
     numba-cuda 0.22 fails at that on any thread that has not made a `Device` of its own.

@@ -22,13 +22,14 @@ from keras_gpu_sources.kernels.shapes import LaunchShape
 # CHUNK units of work by adding to NEXT atomically, until it reaches TOTAL. A TOTAL of 0 stops it
 # after the unit that it is on.
 NEXT, TOTAL, CHUNK, SHARED_BYTES, BLOCK, GRID = 0, 1, 2, 3, 4, 7
+PLAN_WORDS = 10
 
 # A task works on a plan with the GIL released, and returns how many units it did.
 Task = Callable[[np.ndarray], int]
 
 # Below this, waking another thread costs more than it saves.
-_WORTH_SHARING_SECONDS = 200e-6
-_CHUNKS_PER_CORE = 16
+WORTH_SHARING_SECONDS = 200e-6
+CHUNKS_PER_CORE = 16
 # The main thread cannot hear Ctrl-C in native code. So it first times a small share of a launch,
 # and leaves one that will take longer than this to the helpers.
 _LONG_SECONDS, _TRIAL_SHARE = 0.2, 256
@@ -53,7 +54,7 @@ class Scheduler:
     def __init__(self, whole_blocks: bool) -> None:
         # Threads that never meet can be split anywhere, so even one block uses every core.
         self._whole_blocks = whole_blocks
-        self._seconds_per_unit = _WORTH_SHARING_SECONDS
+        self._seconds_per_unit = WORTH_SHARING_SECONDS
 
     def run(self, task: Task, shape: LaunchShape) -> None:
         """Returns when every unit is done, and no other thread holds `task`."""
@@ -63,8 +64,8 @@ class Scheduler:
         else:
             total, busy = shape.blocks * shape.threads_per_block, shape.busy_threads
         cores = min(cores, total)
-        alone = cores == 1 or self._seconds_per_unit * busy < _WORTH_SHARING_SECONDS
-        chunk = total if alone else max(1, busy // (cores * _CHUNKS_PER_CORE))
+        alone = cores == 1 or self._seconds_per_unit * busy < WORTH_SHARING_SECONDS
+        chunk = total if alone else max(1, busy // (cores * CHUNKS_PER_CORE))
         plan = np.array((0, total, chunk, shape.shared_memory, *shape.block, *shape.grid), np.int64)
         thread = threading.current_thread()
         _plans[thread] = plan
@@ -97,7 +98,7 @@ def _run_interruptibly(task: Task, plan: np.ndarray, busy: int, cores: int, alon
         return _Job(task, plan).run(cores - 1, trial, long * cores)
     if (seconds := _timed(task, trial)) < long:
         return seconds + _timed(task, plan)
-    plan[CHUNK] = max(1, busy // (cores * _CHUNKS_PER_CORE))
+    plan[CHUNK] = max(1, busy // (cores * CHUNKS_PER_CORE))
     return seconds + _Job(task, plan).run(cores, only_wait=True)
 
 

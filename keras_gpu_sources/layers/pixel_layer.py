@@ -56,7 +56,8 @@ class PixelLayer(RandomLayer):
 
         Args:
             images: `(batch, height, width, channels)` in float32.
-            draws: Random numbers for each sample: `uniform`, `normal`, `integers` and `chance`.
+            draws: Random numbers for each sample: `uniform`, `normal`, `integers` and `chance`,
+                and a `key` for a kernel.
         """
         raise NotImplementedError
 

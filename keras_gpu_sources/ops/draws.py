@@ -4,6 +4,7 @@ The frameworks' own generators would do for one backend, but they differ from ea
 XLA, torch's reads its seed on the host at each call, and TensorFlow's beta has no XLA kernel.
 """
 
+import dataclasses
 import math
 import numbers
 from typing import Any
@@ -77,15 +78,28 @@ class Draws:
         p = _parameter("p", p, unit)
         return unit < (arguments.number("p", p, 0.0, 1.0) if tensors.is_known(p) else p)
 
+    def key(self) -> "KeyTensor":
+        """A key for `kgs.random`, to pass to a kernel through `kgs.ops.launch`."""
+        return KeyTensor(_key(self._state, *self._next_salts()))
+
+    def _next_salts(self) -> tuple[Any, Any]:
+        self._salt = (self._salt + _GOLDEN) % 2**32
+        return native.to_words(self._salt), native.to_words(native.replica())
+
     def _unit(self, sizes: tuple) -> Tensor:
         """`(batch, *sizes)` numbers, uniform in the open interval from 0 to 1."""
         known = [size for size in (self._count, *sizes) if isinstance(size, int)]
         if math.prod(known) > arguments.MAX_DRAWS:
             expected = f"small enough for at most {arguments.MAX_DRAWS} numbers in the whole batch"
             arguments.refuse("shape", expected, sizes)
-        self._salt = (self._salt + _GOLDEN) % 2**32
-        salt, replica = native.to_words(self._salt), native.to_words(native.replica())
-        return _uniform(self._state, salt, replica, shape=(self._count, *sizes))
+        return _uniform(self._state, *self._next_salts(), shape=(self._count, *sizes))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class KeyTensor:
+    """A key for `kgs.random` that is on the device, as four 32-bit words."""
+
+    words: Tensor
 
 
 def _parameter(name: str, value: Any, like: Tensor) -> Scalar:
@@ -114,6 +128,14 @@ def _uniform(state: Tensor, salt: Any, replica: Any, *, shape: tuple) -> Tensor:
     words = _mix(_mix(counter + key[0]) ^ (key[1] + replica))
     unit = (native.cast(native.shift_right(words, 32 - _BITS), "float32") + 0.5) * 2.0**-_BITS
     return native.reshape(unit, shape)
+
+
+@native.compiled
+def _key(state: Tensor, salt: Any, replica: Any) -> Tensor:
+    bits = _mix(native.to_words(state) * native.to_words(_ODD) + salt)
+    # The replica joins the seed's word. In the call count's, it could equal another call's key.
+    first = (bits + replica)[:1]
+    return native.concatenate([first, bits[1:], bits ^ bits], 0)  # and a row offset of 0
 
 
 def _mix(words: Tensor) -> Tensor:

@@ -1,11 +1,13 @@
 """A source whose batches a routine writes straight into device memory."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.compiled.on_device import run_on_device
 from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.feed.runner import Routine
 from keras_gpu_sources.sources.passes import Passes
@@ -35,6 +37,9 @@ class DeviceSource(Source):
         prefetch: How many batches are made ahead. With 0 the routine runs on the caller's thread.
         isolated_stream: A promise that the routine uses `batch.stream` and no other stream, not
             even the default one. It lets generation overlap training on torch.
+        compiled: Whether to trace the routine and run it inside the model's compiled step, with no
+            Python between the steps of an execution. The batches are the same. The routine may
+            use kernels and `keras.ops`, but not NumPy, CuPy or state of its own.
     """
 
     def __init__(
@@ -47,12 +52,13 @@ class DeviceSource(Source):
         device: str = "auto",
         prefetch: int = 2,
         isolated_stream: bool = False,
+        compiled: bool = False,
     ) -> None:
         if routine is not None:
             arguments.function("routine", routine, "routine(batch)")
         elif type(self).generate is DeviceSource.generate:
             raise TypeError("Pass a `routine`, or define `generate(self, batch)` in a subclass.")
-        self.__routine = routine
+        self.__routine, self.__is_compiled = routine, arguments.flag("compiled", compiled)
         passes, origin = Passes(batch_size, num_batches), (type(self), routine)
         isolated = arguments.flag("isolated_stream", isolated_stream)
         super().__init__(passes, seed, device, prefetch, isolated_stream=isolated, origin=origin)
@@ -74,4 +80,9 @@ class DeviceSource(Source):
 
     def _routine_for(self, steps: range, options: ReadOptions) -> contextlib.nullcontext[Routine]:
         generate = self.generate
+        if self.__is_compiled:
+            return contextlib.nullcontext(functools.partial(run_on_device, generate))
         return contextlib.nullcontext(lambda batch, device: generate(batch))
+
+    def _traceable(self) -> Callable[[Batch], Any] | None:
+        return self.generate if self.__is_compiled else None

@@ -2,18 +2,20 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from keras_gpu_sources.arguments import whole_number
 from keras_gpu_sources.devices.base import DeviceName
-from keras_gpu_sources.feed import for_keras, limits
+from keras_gpu_sources.feed import compiled, for_keras, limits
+from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.feed import Feed, ReadOptions, Recipe
 from keras_gpu_sources.feed.runner import Routine
 from keras_gpu_sources.feed.schedule import LAST_STEP
 from keras_gpu_sources.feed.state import FeedState, Unshared
 from keras_gpu_sources.keras_internals.adapter import DirectDataset
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
+from keras_gpu_sources.keras_internals.own_function import Executions
 from keras_gpu_sources.sources.passes import Passes
 
 _MOST_PREFETCHED = 4096
@@ -65,6 +67,10 @@ class Source(DirectDataset):
     ) -> contextlib.AbstractContextManager[Routine]:
         """The routine that makes `steps`, which it is then given in order."""
         raise NotImplementedError
+
+    def _traceable(self) -> Callable[[Batch], Any] | None:
+        """The routine, if it is to run inside the model's compiled step."""
+        return None
 
     @property
     def batch_size(self) -> int:
@@ -149,15 +155,27 @@ class Source(DirectDataset):
 
     def __kgs_feed__(self) -> Feed:
         rows_at = self.__passes.rows_at if self.__passes.count else lambda step: self._batch_size
-        recipe = Recipe(self._routine_for, rows_at, self._batch_size, self.__origin, hooks=self)
+        traceable = self._traceable()
+        recipe = Recipe(
+            self._routine_for, rows_at, self._batch_size, self.__origin, self, traceable
+        )
         return Feed(recipe, self.__state)
 
     def _batches_for(self, call: KerasCall) -> Iterator[Any]:
-        validation = feed_of(call.validation_x) if isinstance(call.validation_x, Source) else None
-        return for_keras.batches(feed_of(self), call, validation)
+        return for_keras.batches(feed_of(self), call, _validation_feed(call))
+
+    def _executions_for(self, call: KerasCall) -> Executions | None:
+        return for_keras.executions(feed_of(self), call, _validation_feed(call))
+
+    def _may_run_steps(self) -> bool:
+        return self._traceable() is not None and compiled.HAS_LOOP
 
     def _epoch_trained(self, call: KerasCall) -> None:
         for_keras.note_epoch_trained(feed_of(self), call)
+
+
+def _validation_feed(call: KerasCall) -> Feed | None:
+    return feed_of(call.validation_x) if isinstance(call.validation_x, Source) else None
 
 
 def feed_of(source: Any) -> Feed:

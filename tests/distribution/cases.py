@@ -22,6 +22,25 @@ def every_kind_of_draw(batch):
     return np.hstack([out, batch.uniform((batch.size, 3)), batch.normal((batch.size, 5))])
 
 
+TARGETS = np.linspace(-1, 1, 8, dtype="float32")
+
+
+@cuda.jit
+def look_up(x, y, key, table, offset):
+    i = cuda.grid(1)
+    if i < x.shape[0]:
+        for j in range(3):
+            x[i, j] = kgs.random.normal(key, i, j)
+        y[i, 0] = x[i, 0] + table[offset + i]
+
+
+def table_rows(batch):
+    """It can be traced, and each row depends on its place in the global batch."""
+    x, y = batch.empty((batch.size, 3)), batch.empty((batch.size, 1))
+    batch.launch(look_up, x, y, batch.new_key(), batch.resident(TARGETS), batch.offset)
+    return x, y
+
+
 def logged_regression(log):
     def routine(batch):
         log.add((batch.offset, batch.size))

@@ -9,9 +9,13 @@ import os
 import sys
 
 import keras
+import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
+from keras_gpu_sources.kernels.keys import make_key
+from keras_gpu_sources.kernels.launch import launch
+from tests.distribution import cases
 from tests.sources.helpers import BACKEND, assert_trained_on, linear, regression, rows_of
 
 rank, addresses = int(sys.argv[1]), [f"127.0.0.1:{port}" for port in sys.argv[2:]]
@@ -62,6 +66,15 @@ model.fit(kgs.DeviceSource(routine, batch_size=8, num_batches=3), epochs=2, verb
 assert_trained_on(model, [rows_of(step)[:2] for step in range(6)])
 size = 4 // local_replicas
 assert shares == {(offset, size) for offset in range(4 * rank, 4 * rank + 4, size)}, shares
+
+options = {"batch_size": 8, "num_batches": 3, "seed": 1}
+model.fit(kgs.DeviceSource(cases.table_rows, compiled=True, **options), verbose=0)
+batches = [rows_of(step)[:2] for step in range(6)]
+for step in range(3):
+    x, y = np.empty((8, 3), "float32"), np.empty((8, 1), "float32")
+    launch(cases.look_up, (x, y, make_key(1, step, 0, 0), cases.TARGETS, 0), rows=8)
+    batches.append((x, y))
+assert_trained_on(model, batches)
 
 with pytest.raises(ValueError, match="same `seed`"):
     model.fit(kgs.ArraySource(rows_of(0), batch_size=8, shuffle=True), verbose=0)

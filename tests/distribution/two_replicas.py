@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.distribution.cases import every_kind_of_draw, local_parts, logged_regression
+from tests.distribution.cases import every_kind_of_draw, local_parts, logged_regression, table_rows
 from tests.sources.helpers import (
     BACKEND,
     assert_trained_on,
@@ -75,6 +75,31 @@ def test_replicas_train_like_one_device(mode):
     assert history["val_loss"][1] == pytest.approx(np.mean((x @ kernel + bias - y) ** 2), rel=1e-4)
     assert shares == {(0, 4), (4, 4)}
     assert source.device == "cpu:1,cpu:2"
+
+
+@pytest.mark.parametrize("each", [1, 3])
+def test_a_compiled_routine_makes_only_its_replicas_rows(each):
+    sizes, is_compiled = set(), [True, False]
+
+    def train(compiled):
+        def routine(batch):
+            sizes.add(batch.size)
+            return table_rows(batch)
+
+        source = kgs.DeviceSource(routine, batch_size=8, num_batches=4, seed=1, compiled=compiled)
+        with scope():
+            model = linear(steps_per_execution=each)
+        with calling():
+            model.fit(source, epochs=2, verbose=0)
+            return [*model.get_weights(), model.evaluate(source, verbose=0)], source
+
+    (ours, source), (control, _) = map(train, is_compiled)
+    assert sizes == {4}
+    for got, expected in zip(ours, control, strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-6)
+    whole = host([source.at(step) for step in range(8)])
+    for got, expected in zip(ours, descend(whole), strict=False):
+        np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
 def test_the_global_batch_does_not_depend_on_the_replicas():

@@ -1,5 +1,6 @@
 """A kernel gives on a GPU what it gives on the CPU."""
 
+import functools
 import gc
 import math
 import re
@@ -70,8 +71,8 @@ def test_random_numbers_have_the_same_bits(cupy, stream, kernel):
 @pytest.mark.parametrize("fill", [fills.fill_uniform, fills.fill_normal])
 def test_fills_have_the_same_bits(cupy, stream, fill):
     on_gpu, on_cpu = cupy.empty((50, 3, 7), np.float32), np.empty((50, 3, 7), np.float32)
-    fill(on_gpu, KEY, stream)
-    fill(on_cpu, KEY, None)
+    fill(on_gpu, KEY, functools.partial(launch, stream=stream))
+    fill(on_cpu, KEY, launch)
     np.testing.assert_array_equal(on_gpu.get(), on_cpu)
 
 
@@ -85,7 +86,7 @@ def test_numbas_generator_gives_the_same_numbers(cupy, stream):
 
     def run(xp, stream):
         states, out = xp.empty(60, fills.RNG_STATE_DTYPE), xp.empty((60, 2), np.float32)
-        fills.fill_rng_states(states, KEY, 2, stream)
+        fills.fill_rng_states(states, KEY, 2, functools.partial(launch, stream=stream))
         launch(draw, (out, states), rows=60, stream=stream)
         return out
 

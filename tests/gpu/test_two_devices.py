@@ -67,11 +67,14 @@ def test_an_array_source_gives_each_gpu_its_rows(model, scope):
     np.testing.assert_array_equal(joined_halves(source, scope), whole)
 
 
-@pytest.mark.parametrize("kind", regression.KINDS)
-def test_two_replicas_train_as_numpy_does(scope, kind):
-    source, weights = regression.source_of(kind, labels=True), {1: 2.0}
+@pytest.mark.parametrize(
+    ("kind", "compiled"), [*((kind, False) for kind in regression.KINDS), ("device", True)]
+)
+def test_two_replicas_train_as_numpy_does(scope, kind, compiled):
+    options = {"compiled": True} if compiled else {}
+    source, weights = regression.source_of(kind, labels=True, **options), {1: 2.0}
     with regression.full_precision(), scope():
-        model = regression.dense(labels=True)
+        model = regression.dense(labels=True, steps_per_execution=8 if compiled else 1)
         model.fit(source, epochs=regression.EPOCHS, class_weight=weights, verbose=0)
     assert source.device == "cuda:0,cuda:1"
     regression.assert_trained_as_by_numpy(model, regression.batches_of(kind, labels=True), weights)

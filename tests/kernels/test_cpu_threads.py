@@ -31,7 +31,7 @@ def three_cores(monkeypatch):
 
 @pytest.fixture
 def always_shared(monkeypatch):
-    monkeypatch.setattr(workers, "_WORTH_SHARING_SECONDS", 0)
+    monkeypatch.setattr(workers, "WORTH_SHARING_SECONDS", 0)
 
 
 @cuda.jit
@@ -58,7 +58,7 @@ sizes = st.tuples(*[st.integers(1, 7)] * 3)
 def test_every_thread_runs_exactly_once(grid, block, shared):
     visits = np.zeros(np.multiply(grid, block), np.int32)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(workers, "_WORTH_SHARING_SECONDS", 0 if shared else 1e9)
+        patch.setattr(workers, "WORTH_SHARING_SECONDS", 0 if shared else 1e9)
         launch(count_visits, (visits,), rows=1, grid=grid, block=block)
     assert (visits == 1).all()
 
@@ -158,7 +158,7 @@ def all_meet():
     launch(meet, (np.zeros(1, np.int32), 2, met), rows=2)
     return met.all()
 
-workers._WORTH_SHARING_SECONDS = 0
+workers.WORTH_SHARING_SECONDS = 0
 assert all_meet() and not {"keras", "cupy"} & set(sys.modules)
 if os.fork() == 0:
     os._exit(0 if all_meet() else 1)

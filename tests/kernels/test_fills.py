@@ -19,7 +19,7 @@ KEY = make_key(1, 2, 3, offset=10)
 @pytest.mark.parametrize("name", ["uniform", "normal"])
 def test_a_cell_depends_on_its_row_and_place_only(name, shape):
     out = np.full(shape, np.nan, np.float32)
-    getattr(fills, f"fill_{name}")(out, KEY, None)
+    getattr(fills, f"fill_{name}")(out, KEY, launch)
     sample4 = getattr(kgs.random, f"{name}4")
     expected = [
         [sample4(KEY, row, place // 4)[place % 4] for place in range(out[0].size)]
@@ -30,12 +30,12 @@ def test_a_cell_depends_on_its_row_and_place_only(name, shape):
 
 def test_a_strided_array_is_refused():
     with pytest.raises(ValueError, match="C-contiguous float32"):
-        fills.fill_normal(np.empty((4, 3, 2), np.float32).T, KEY, None)
+        fills.fill_normal(np.empty((4, 3, 2), np.float32).T, KEY, launch)
 
 
 def test_states_are_fixed_by_the_global_row():
     states = np.empty(4 * 3, fills.RNG_STATE_DTYPE)
-    fills.fill_rng_states(states, KEY, 3, None)
+    fills.fill_rng_states(states, KEY, 3, launch)
     whole = make_key(1, 2, 3, offset=0)
     expected = [reference.words("rng_state", whole, 10 + i // 3, i % 3) for i in range(12)]
     np.testing.assert_array_equal(states.view("<u4").reshape(-1, 4), expected)
@@ -51,7 +51,7 @@ def test_states_drive_numbas_generator():
 
     assert xoroshiro128p_dtype == fills.RNG_STATE_DTYPE
     states, out = np.empty(20_000, fills.RNG_STATE_DTYPE), np.empty((20_000, 2), np.float32)
-    fills.fill_rng_states(states, KEY, 1, None)
+    fills.fill_rng_states(states, KEY, 1, launch)
     launch(draw, (out, states), rows=len(out))
     assert stats.kstest(out.ravel(), "norm").pvalue > 1e-3
     assert stats.pearsonr(out[:, 0], out[:, 1]).pvalue > 1e-3

@@ -26,15 +26,16 @@ class Program:
         library = host_compiler.load(kernel)
         library.kgs_parameters.restype = ctypes.POINTER(ctypes.c_uint)
         codes = itertools.takewhile(bool, library.kgs_parameters())
-        self._parameters = [parameters.Parameter.decode(code) for code in codes]
+        self.parameters = [parameters.Parameter.decode(code) for code in codes]
         self._name = kernel.name
-        self._run = library.kgs_run
-        self._run.argtypes = [ctypes.c_void_p] * 3
-        self._run.restype = ctypes.c_int64
-        self._scheduler = workers.Scheduler(whole_blocks=host_compiler.is_cooperative(kernel))
+        self.function = library.kgs_run
+        self.function.argtypes = [ctypes.c_void_p] * 3
+        self.function.restype = ctypes.c_int64
+        self.is_cooperative = host_compiler.is_cooperative(kernel)
+        self._scheduler = workers.Scheduler(whole_blocks=self.is_cooperative)
 
     def launch(self, args: tuple[Any, ...], shape: LaunchShape) -> None:
-        values = parameters.convert(self._name, self._parameters, parameters.host_buffers(args))
+        values = parameters.convert(self._name, self.parameters, parameters.host_buffers(args))
         cells = [ctypes.create_string_buffer(value.tobytes()) for value in values]
         self._scheduler.run(functools.partial(self._work, cells, args), shape)
 
@@ -42,7 +43,7 @@ class Program:
         # `args` is here to keep the arrays alive, should Ctrl-C take the caller away.
         addresses = (ctypes.c_void_p * len(cells))(*map(ctypes.addressof, cells))
         report = _Report()
-        done = self._run(plan.ctypes.data, addresses, ctypes.byref(report))
+        done = self.function(plan.ctypes.data, addresses, ctypes.byref(report))
         if report.failed_condition:
             raise AssertionError(
                 f"Kernel `{self._name}`, thread {tuple(report.thread)} of block "

@@ -16,7 +16,7 @@ from keras_gpu_sources.kernels.shapes import LaunchShape
 
 def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) -> None:
     described = [_describe(kernel.name, arg) for arg in args]
-    function, declared = _prepare(kernel)
+    function, declared = prepare(kernel)
     if declared is None:
         values = parameters.convert_undeclared(kernel.name, described)
     else:
@@ -27,7 +27,7 @@ def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) 
 
 
 @functools.lru_cache(maxsize=256)
-def _prepare(kernel: Any) -> tuple[Any, list[parameters.Parameter] | None]:
+def prepare(kernel: Any) -> tuple[Any, list[parameters.Parameter] | None]:
     """Returns the `RawKernel` to launch, and its parameters if they can be read."""
     source = source_of(kernel)
     if source is None:

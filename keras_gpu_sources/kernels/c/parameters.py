@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_gpu_sources.kernels import launch_checks
-from keras_gpu_sources.kernels.keys import Key
+from keras_gpu_sources.kernels.keys import KEY_DTYPE, Key
 
 INCLUDE = pathlib.Path(__file__).parent.parent / "include"
-_KEY = np.dtype([("bits", np.uint64), ("offset", np.uint64)])
 
 
 class Parameter(NamedTuple):
@@ -26,10 +25,12 @@ class Parameter(NamedTuple):
     is_pointer: bool
     itemsize: int
     size: int
+    is_const: bool = False  # of what a pointer points to
 
     @classmethod
     def decode(cls, code: int) -> "Parameter":
-        return cls(chr(code & 0x7F), bool(code & 0x80), code >> 8 & 0xFF, code >> 16)
+        kind, itemsize = chr(code & 0x7F), code >> 8 & 0x7F
+        return cls(kind, bool(code & 0x80), itemsize, code >> 16, bool(code & 0x8000))
 
     @property
     def dtype(self) -> np.dtype:
@@ -71,15 +72,17 @@ def convert(kernel: str, parameters: Sequence[Parameter], args: Sequence[Any]) -
     An array must already have been described as a `Buffer`.
     """
     launch_checks.check_count(kernel, len(parameters), tuple(args))
-    values = []
-    for place, (parameter, value) in enumerate(zip(parameters, args, strict=True), start=1):
-        try:
-            values.append((_pointer if parameter.is_pointer else _value)(parameter, value))
-        except (TypeError, ValueError, OverflowError) as error:
-            raise type(error)(
-                f"Argument {place} of kernel `{kernel}` is declared as {parameter}. {error}"
-            ) from None
-    return values
+    pairs = enumerate(zip(parameters, args, strict=True))
+    return [convert_one(kernel, place, parameter, value) for place, (parameter, value) in pairs]
+
+
+def convert_one(kernel: str, place: int, parameter: Parameter, value: Any) -> Any:
+    try:
+        return (_pointer if parameter.is_pointer else _value)(parameter, value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise type(error)(
+            f"Argument {place + 1} of kernel `{kernel}` is declared as {parameter}. {error}"
+        ) from None
 
 
 def convert_undeclared(kernel: str, args: Sequence[Any]) -> list[Any]:
@@ -87,7 +90,7 @@ def convert_undeclared(kernel: str, args: Sequence[Any]) -> list[Any]:
     parameters = []
     for value in args:
         if isinstance(value, Key):
-            parameters.append(Parameter("K", False, 0, _KEY.itemsize))
+            parameters.append(Parameter("K", False, 0, KEY_DTYPE.itemsize))
         elif isinstance(value, np.generic):
             parameters.append(Parameter("V", False, 0, value.itemsize))
         elif isinstance(value, Buffer) or value is None:
@@ -132,8 +135,10 @@ def _may_point_to(parameter: Parameter, dtype: np.dtype) -> bool:
 def _value(parameter: Parameter, value: Any) -> Any:
     if parameter.kind == "K":
         if not isinstance(value, Key):
-            raise TypeError(f"Pass batch.new_key(). Received: {_describe(value)}")
-        return np.array([tuple(value)], _KEY)[0]
+            raise TypeError(
+                f"Pass batch.new_key(), or in a layer draws.key(). Received: {_describe(value)}"
+            )
+        return np.array([tuple(value)], KEY_DTYPE)[0]
     if not parameter.is_number:
         if isinstance(value, np.generic) and value.itemsize == parameter.size:
             return value

@@ -16,10 +16,14 @@ from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape
 
 _PLAN, _FRAMES, _STATUS = numba.int64[::1], numba.uint8[:, ::1], numba.int64[::1]
 
-_programs: weakref.WeakKeyDictionary[Any, dict[Hashable, "_Program"]] = weakref.WeakKeyDictionary()
+_programs: weakref.WeakKeyDictionary[Any, dict[Hashable, "Program"]] = weakref.WeakKeyDictionary()
 
 
 def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape) -> None:
+    program_for(kernel, args).launch(args, shape)
+
+
+def program_for(kernel: Any, args: tuple[Any, ...]) -> "Program":
     name = kernel.py_func.__name__
     key = launch_checks.host_signature(name, args)
     try:
@@ -31,14 +35,14 @@ def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape) -> None:
         types = tuple(numba.typeof(arg) for arg in args)
         program = workers.on_fresh_stack(functools.partial(_compile, kernel, types))
         _programs.setdefault(kernel, {})[key] = program
-    program.launch(args, shape)
+    return program
 
 
 @global_compiler_lock
-def _compile(kernel: Any, types: tuple[Any, ...]) -> "_Program":
+def _compile(kernel: Any, types: tuple[Any, ...]) -> "Program":
     name = kernel.py_func.__name__
     try:
-        return _Program(kernel, types)
+        return Program(kernel, types)
     except compiler.UnsupportedFeature as error:
         compiler.forget_functions()
         raise NotImplementedError(
@@ -47,10 +51,14 @@ def _compile(kernel: Any, types: tuple[Any, ...]) -> "_Program":
         ) from None
     except Exception as error:  # Not all of Numba's errors are of its own classes.
         compiler.forget_functions()
-        raise TypeError(
-            f"Kernel `{name}` does not compile for ({', '.join(map(str, types))}). "
-            f"{_advice(str(error))}\n{error}"
-        ) from None
+        raise compile_error(kernel, types, error) from None
+
+
+def compile_error(kernel: Any, types: tuple[Any, ...], error: Exception) -> TypeError:
+    return TypeError(
+        f"Kernel `{kernel.py_func.__name__}` does not compile for ({', '.join(map(str, types))}). "
+        f"{_advice(str(error))}\n{error}"
+    )
 
 
 def _advice(message: str) -> str:
@@ -60,50 +68,57 @@ def _advice(message: str) -> str:
             "Use cuda.local.array and loops, or pass in a batch.empty array."
         )
     if "setitem(readonly" in message or "Cannot modify readonly" in message:
-        return "It writes to a read-only array, such as one from batch.resident."
+        return (
+            "It writes to a read-only array: one from batch.resident, or a tensor. In "
+            "kgs.ops.launch pass InOut(tensor) or Out(shape), and in a routine batch.empty(shape)."
+        )
     return "Numba says:"
 
 
-class _Program:
+class Program:
     """A kernel, compiled for one set of argument types."""
 
     def __init__(self, kernel: Any, types: tuple[Any, ...]) -> None:
         self._name = kernel.py_func.__name__
-        self._cooperative = compiler.is_cooperative(kernel)
+        self.is_cooperative = compiler.is_cooperative(kernel)
         body = compiler.port(kernel)
         body.compile(types)
         result = body.overloads[types]
-        if not self._cooperative and result.signature.return_type != numba.types.none:
+        if not self.is_cooperative and result.signature.return_type != numba.types.none:
             raise errors.TypingError("A kernel cannot return a value. Write it to an array.")
         self._shared_bytes = result.metadata["shared"].size
         packed = numba.types.StarArgTuple.from_types(types)
-        if self._cooperative:
+        if self.is_cooperative:
             context = result.target_context
             generator = context.get_data_type(result.signature.return_type)
             generator_bytes = memory.aligned(context.get_abi_sizeof(generator))
-            self._frame_bytes = generator_bytes + result.metadata["locals"].size
+            self.frame_bytes = generator_bytes + result.metadata["locals"].size
             self._loop = loops.cooperative_loop(body, generator_bytes, self._shared_bytes)
             self._run = self._loop.compile((_PLAN, _FRAMES, _STATUS, packed))
         else:
             self._loop = loops.independent_loop(body)
             self._run = self._loop.compile((_PLAN, packed))
-        self._scheduler = workers.Scheduler(whole_blocks=self._cooperative)
+        (self.loop,) = self._loop.overloads.values()
+        self._scheduler = workers.Scheduler(whole_blocks=self.is_cooperative)
 
     def launch(self, args: tuple[Any, ...], shape: LaunchShape) -> None:
+        self.check_shared_memory(shape)
+        self._scheduler.run(functools.partial(self._work, args, shape), shape)
+
+    def check_shared_memory(self, shape: LaunchShape) -> None:
         if memory.aligned(shape.shared_memory) + self._shared_bytes > MAX_SHARED_BYTES:
             raise ValueError(
                 f"Kernel `{self._name}` needs {self._shared_bytes} bytes of fixed and "
                 f"{shape.shared_memory} of dynamic shared memory, and a block has "
                 f"{MAX_SHARED_BYTES} in all. Use smaller tiles."
             )
-        self._scheduler.run(functools.partial(self._work, args, shape), shape)
 
     def _work(self, args: tuple[Any, ...], shape: LaunchShape, plan: np.ndarray) -> int:
         registers = thread.attach()
         try:
-            if not self._cooperative:
+            if not self.is_cooperative:
                 return self._run(plan, args)
-            frames = np.empty((shape.threads_per_block, self._frame_bytes), np.uint8)
+            frames = np.empty((shape.threads_per_block, self.frame_bytes), np.uint8)
             return self._run(plan, frames, np.empty(len(frames), np.int64), args)
         except Exception as error:
             x, y, z, *block = registers[: thread.BLOCK_DIM].tolist()

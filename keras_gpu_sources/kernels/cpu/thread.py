@@ -27,6 +27,7 @@ _REGISTERS = 16
 # Offsets in bytes.
 SLOTS = 4 * _REGISTERS
 SHARED = SLOTS + 8 * MAX_THREADS
+STATE_BYTES = SHARED + MAX_SHARED_BYTES
 
 WARP_SIZE = 32
 
@@ -40,8 +41,8 @@ _create_key = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(
 _store = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyThread_tss_set", ctypes.pythonapi)
 )
-_KEY = _allocate_key()
-if not _KEY or _create_key(_KEY):
+KEY = _allocate_key()
+if not KEY or _create_key(KEY):
     raise MemoryError("Could not allocate thread-local storage for CPU kernels.")
 llvmlite.binding.add_symbol(
     "kgs_thread_state", ctypes.cast(ctypes.pythonapi.PyThread_tss_get, ctypes.c_void_p).value
@@ -50,9 +51,9 @@ llvmlite.binding.add_symbol(
 
 class _State(threading.local):
     def __init__(self) -> None:
-        self.buffer = np.zeros(SHARED + MAX_SHARED_BYTES, np.uint8)
+        self.buffer = np.zeros(STATE_BYTES, np.uint8)
         self.registers = self.buffer[:SLOTS].view(np.int32)
-        if _store(_KEY, self.buffer.ctypes.data):
+        if _store(KEY, self.buffer.ctypes.data):
             raise MemoryError("Could not set thread-local storage for CPU kernels.")
 
 
@@ -73,7 +74,7 @@ def address(builder: Any, offset: Any, item_type: Any) -> Any:
     lookup.attributes.add("readnone")
     lookup.attributes.add("nounwind")
     offset = I64(offset) if isinstance(offset, int) else offset
-    byte = builder.gep(builder.call(lookup, [I64(_KEY)]), [offset])
+    byte = builder.gep(builder.call(lookup, [I64(KEY)]), [offset])
     return builder.bitcast(byte, item_type.as_pointer())
 
 

@@ -6,8 +6,9 @@ struct Key;
 
 namespace kgs_detail {
 
-// Bits 0-6 hold the kind as a letter, and bit 7 marks a pointer. Bits 8-15 hold the size of one
-// number, which differs from the size of the whole, in the rest, for a vector such as float4.
+// Bits 0-6 hold the kind as a letter, and bit 7 marks a pointer. Bits 8-14 hold the size of one
+// number, which for a vector such as float4 differs from the size of the whole, in bits 16 and up.
+// Bit 15 marks a pointer to const.
 template <char Kind, unsigned Item, unsigned Size = Item>
 struct Code {
   static const unsigned value = unsigned(Kind) | Item << 8 | Size << 16;
@@ -25,12 +26,15 @@ struct Aggregate : Code<'V', 0, sizeof(T)> {};
 
 template <class T>
 struct Aggregate<T, decltype(void(sizeof(T::x)))> {
-  static const unsigned value = (Describe<decltype(T::x)>::value & 0xFF7F) | sizeof(T) << 16;
+  static const unsigned value = (Describe<decltype(T::x)>::value & 0x7F7F) | sizeof(T) << 16;
 };
 
 template <class T> struct Describe : Aggregate<T> {};
 template <class T> struct Describe<T*> {
   static const unsigned value = Describe<typename Plain<T>::type>::value | 0x80;
+};
+template <class T> struct Describe<const T*> {
+  static const unsigned value = Describe<T*>::value | 0x8000;
 };
 template <class T, unsigned N> struct Describe<T[N]> : Describe<T> {};
 template <> struct Describe<void> : Code<'*', 0> {};

@@ -1,0 +1,105 @@
+"""A C function `entry(plan, words, scratch)` that does a share of a launch on the CPU.
+
+It runs the very machine code that `batch.launch` runs. If the kernel fails, the first word of
+`scratch` is no longer 0.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numba
+from numba import types
+from numba.extending import intrinsic
+
+from keras_gpu_sources.kernels import workers
+from keras_gpu_sources.kernels.c import on_cpu
+from keras_gpu_sources.kernels.cpu import runner, thread
+from keras_gpu_sources.kernels.cpu.thread import I8, I64
+from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.in_graph import calls, memory, unpacking
+from keras_gpu_sources.kernels.in_graph.calls import Call, Parameter, Word
+
+_REPORT_BYTES = 64  # room for a `Report` of kgs_loops.h
+
+
+class CpuEntry(NamedTuple):
+    address: int
+    words: list[Word]
+    whole_blocks: bool
+    scratch_bytes: int
+
+
+def prepare(call: Call) -> CpuEntry:
+    if isinstance(call.kernel, CudaKernel):
+        compiled = on_cpu.program(call.kernel)
+        address = memory.address_of(compiled.function)
+        return CpuEntry(address, _c_words(call), compiled.is_cooperative, _REPORT_BYTES)
+
+    parameters = unpacking.types_only(call.parameters)
+    program = runner.program_for(call.kernel, tuple(p.example() for p in parameters))
+    program.check_shared_memory(call.shape)
+    per_thread = program.frame_bytes + 8 if program.is_cooperative else 0
+    return CpuEntry(
+        _stub(program, parameters).address,
+        calls.numba_words(call.parameters),
+        program.is_cooperative,
+        _REPORT_BYTES + per_thread * call.shape.threads_per_block,
+    )
+
+
+def _c_words(call: Call) -> list[Word]:
+    """The address of each argument. For an array that is a further word, with its pointer."""
+    leaves = list(calls.leaves(call.parameters))
+    addresses = [
+        Word(calls.WORD_ADDRESS, len(leaves) + place)
+        if isinstance(leaf, calls.Array)
+        else calls.pointer(leaf)
+        for place, leaf in enumerate(leaves)
+    ]
+    return addresses + [calls.pointer(leaf) for leaf in leaves]
+
+
+@functools.cache  # which also keeps the code alive
+def _stub(program: runner.Program, parameters: tuple[Parameter, ...]) -> Any:
+    loop = program.loop
+    kinds, count = loop.signature.args, len(calls.numba_words(parameters))
+    address = loop.library.get_pointer_to_function(loop.fndesc.llvm_func_name)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        plan, words, scratch = args
+
+        def array(kind: Any, start: Any, *shape: Any) -> Any:
+            data = builder.inttoptr(start, I8.as_pointer())
+            return thread.make_array(context, builder, kind, data, shape)
+
+        def word(start: Any, index: int) -> Any:
+            return builder.load(memory.word_at(builder, start, I64(index)))
+
+        values = [array(kinds[0], plan, workers.PLAN_WORDS)]
+        if program.is_cooperative:
+            threads = functools.reduce(
+                builder.mul, (word(plan, workers.BLOCK + i) for i in range(3))
+            )
+            frames = builder.add(scratch, I64(_REPORT_BYTES))
+            status = builder.add(frames, builder.mul(threads, I64(program.frame_bytes)))
+            values.append(array(kinds[1], frames, threads, program.frame_bytes))
+            values.append(array(kinds[2], status, threads))
+        loaded = iter([word(words, index) for index in range(count)])
+        group = calls.Group(tuple, parameters)
+        values.append(unpacking.unpack(context, builder, group, kinds[-1], loaded))
+
+        convention = context.call_conv
+        function_type = convention.get_function_type(loop.signature.return_type, kinds)
+        function = builder.inttoptr(I64(address), function_type.as_pointer())
+        outcome, _ = convention.call_function(
+            builder, function, loop.signature.return_type, kinds, values
+        )
+        builder.store(builder.zext(outcome.is_error, I64), memory.word_at(builder, scratch, I64(0)))
+        return I64(0)
+
+    @intrinsic
+    def run(typing_context: Any, plan: Any, words: Any, scratch: Any) -> Any:
+        return types.int64(types.int64, types.int64, types.int64), codegen
+
+    make = numba.cfunc("int64(int64, int64, int64)", _nrt=False)
+    return workers.on_fresh_stack(lambda: make(lambda plan, words, free: run(plan, words, free)))

@@ -1,0 +1,74 @@
+"""Just enough to write C in Numba. Every address and every argument is an int64."""
+
+import ctypes
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_I64 = ir.IntType(64)
+
+
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def word_at(builder: Any, address: Any, index: Any) -> Any:
+    """Emits a pointer to the word `index` from `address`."""
+    return builder.gep(builder.inttoptr(address, _I64.as_pointer()), [index])
+
+
+@intrinsic
+def peek(typing_context: Any, address: Any, index: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(word_at(builder, *args))
+
+    return types.int64(types.int64, types.int64), codegen
+
+
+@intrinsic
+def poke(typing_context: Any, address: Any, index: Any, value: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], word_at(builder, *args[:2]))
+
+    return types.void(types.int64, types.int64, types.int64), codegen
+
+
+@intrinsic
+def fetch_add(typing_context: Any, address: Any, index: Any, value: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", word_at(builder, *args[:2]), args[2], "acq_rel")
+
+    return types.int64(types.int64, types.int64, types.int64), codegen
+
+
+@intrinsic
+def struct(typing_context: Any, *words: Any) -> Any:
+    """The address of `words`, which last until the calling function returns."""
+    kinds = types.StarArgTuple.from_types(words)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = cgutils.pack_array(builder, _widened(context, builder, kinds, args[0]))
+        return builder.ptrtoint(cgutils.alloca_once_value(builder, array), _I64)
+
+    return types.int64(kinds), codegen
+
+
+@intrinsic
+def call(typing_context: Any, *words: Any) -> Any:
+    """Calls the C function at `words[0]` with the rest."""
+    kinds = types.StarArgTuple.from_types(words)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, *values = _widened(context, builder, kinds, args[0])
+        function = ir.FunctionType(_I64, [_I64] * len(values))
+        return builder.call(builder.inttoptr(address, function.as_pointer()), values)
+
+    return types.int64(kinds), codegen
+
+
+def _widened(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    items = zip(cgutils.unpack_tuple(builder, values), kinds, strict=True)
+    return [context.cast(builder, value, kind, types.int64) for value, kind in items]
