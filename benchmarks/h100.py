@@ -1,4 +1,4 @@
-"""What XLA's compiler makes of each layer for an H100. Nothing runs, so no GPU is needed.
+"""What XLA's compiler makes of each layer, and of a compiled source, for an H100. Nothing runs.
 
 Needs `jax-cuda12-plugin`, `jax-cuda12-pjrt` and `nvidia-cuda-nvcc-cu12`. Run it with
 KERAS_BACKEND=jax, JAX_PLATFORMS=cpu and JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1.
@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 import keras_gpu_sources as kgs
+from benchmarks import h100_step
 from benchmarks.harness import Report
 from benchmarks.step import geometric_chain
 
@@ -35,6 +36,9 @@ _DEVICE = {
     "device_memory_size": 80 * 2**30,
     "memory_bandwidth": 3_350 * 10**9,
     "cuda_compute_capability": "{ major: 9 }",
+    # With no version XLA keeps custom calls out of CUDA graphs.
+    "driver_version": '"12.9.0"',
+    "runtime_version": '"12.9.0"',
 }
 _SOFTWARE = (
     'platform_name: "CUDA" device_description_str: "NVIDIA H100" '
@@ -88,6 +92,9 @@ def run(report: Report) -> None:
             return library.Pipeline(geometric_chain(library))
         return getattr(library, name)(*arguments) if hasattr(library, name) else None
 
+    if report.wants(h100_step.TITLE):
+        h100_step.run(report, device)
+
     rows = []
     for name, arguments in [("Pipeline", ()), *_LAYERS][: 2 if report.quick else None]:
         label = {"Pipeline": "the geometric chain"}.get(name, f"`{name}`")
@@ -97,6 +104,8 @@ def run(report: Report) -> None:
             rows.append(
                 [label, *_compile(layers[0], device), *_compile(layers[1], device, peer=True)]
             )
+    if not rows:
+        return
     measures = ["kernels", "bytes moved", "scratch"]
     header = ["", *measures, *(f"Keras: {measure}" for measure in measures)]
     report.table("Compiled for an H100 and not run: 32 x 224 x 224 x 3", header, rows)

@@ -144,7 +144,7 @@ print(kgs.check(source))
 
 
 # %%
-def make_model():
+def make_model(**options):
     model = keras.Sequential(
         [
             keras.Input((6,)),
@@ -156,7 +156,7 @@ def make_model():
         ]
     )
     rate = keras.optimizers.schedules.CosineDecay(1e-2, NUM_BATCHES * EPOCHS)
-    model.compile(keras.optimizers.Adam(rate), "mse")
+    model.compile(keras.optimizers.Adam(rate), "mse", **options)
     return model
 
 
@@ -191,35 +191,55 @@ plt.legend()
 plt.show()
 
 # %% [markdown]
-# ## Beside the round trip through the host
+# ## Three ways to feed it
 #
-# Without a source, the way to feed Keras is a `PyDataset` that copies each batch to the host.
-# Keras then copies it back. On a machine with no GPU there is no bus to cross and the kernel
-# shares its cores with the model, so expect little difference there.
+# Without a source, the way to feed Keras is a `PyDataset` that copies each batch to the host, from
+# where Keras copies it back. A source keeps the batch on the device, but Python still starts each
+# step. With `compiled=True` the same routine is traced into the model's compiled step, and one call
+# runs `steps_per_execution` steps. The batches are the same in all three.
+#
+# The last way gains most where a step is short, so small batches are timed too. On a machine with
+# no GPU there is no bus to cross, and the kernel shares its cores with the model. torch has no
+# compiled loop to enter, so there `compiled=True` gains nothing.
 
 
 # %%
+STEPS = 100 if SMALL else 500
+
+
 class ThroughTheHost(keras.utils.PyDataset):
-    num_batches = 20 if SMALL else 300
+    num_batches = STEPS
+
+    def __init__(self, source):
+        super().__init__(workers=2)  # so that it works ahead, as a source does
+        self.source = source
 
     def __getitem__(self, index):
-        return tuple(np.array(keras.ops.convert_to_numpy(part)) for part in source.at(index))
+        return tuple(np.array(keras.ops.convert_to_numpy(part)) for part in self.source.at(index))
 
 
-def steps_per_second(data):
-    model = make_model()
-    model.fit(data, verbose=0)  # compiles the step
+def steps_per_second(data, **options):
+    model = make_model(**options)
+    model.fit(data, shuffle=False, verbose=0)  # compiles the step
     began = time.perf_counter()
-    model.fit(data, verbose=0)
-    return data.num_batches / (time.perf_counter() - began)
+    model.fit(data, shuffle=False, verbose=0)
+    return STEPS / (time.perf_counter() - began)
 
 
-direct = kgs.DeviceSource(simulate, batch_size=BATCH_SIZE, num_batches=ThroughTheHost.num_batches)
-rates = {"through the host": steps_per_second(ThroughTheHost()), "source": steps_per_second(direct)}
+XLA = {} if backend == "torch" else {"jit_compile": True}
+LOOP = {} if backend == "torch" else {"steps_per_execution": 100}
+rates = {}
+for rows in (32,) if SMALL else (32, BATCH_SIZE):
+    ordinary = kgs.DeviceSource(simulate, batch_size=rows, num_batches=STEPS)
+    compiled = kgs.DeviceSource(simulate, batch_size=rows, num_batches=STEPS, compiled=True)
+    rates[f"{rows} rows, through the host"] = steps_per_second(ThroughTheHost(ordinary), **XLA)
+    rates[f"{rows} rows, source"] = steps_per_second(ordinary, **XLA)
+    rates[f"{rows} rows, compiled source"] = steps_per_second(compiled, **XLA, **LOOP)
 for name, rate in rates.items():
     print(f"{name}: {rate:.0f} steps a second on {source.device}")
 
 plt.barh(list(rates), list(rates.values()))
+plt.gca().invert_yaxis()
 plt.xlabel(f"steps a second on {source.device}")
 plt.tight_layout()
 plt.show()

@@ -55,6 +55,11 @@ class Feed:
         return self._state.programs
 
     @property
+    def lock(self) -> contextlib.AbstractContextManager[Any]:
+        """Whoever calls the routine holds this."""
+        return self._state.runner.lock
+
+    @property
     def residents(self) -> Residents:
         return self._state.runner.residents
 

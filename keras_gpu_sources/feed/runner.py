@@ -43,7 +43,7 @@ class RoutineRunner:
         self._signature: outputs.Signature | None = None
         self._handover_dtypes: dict[tuple[np.dtype, DeviceName], np.dtype] = {}
         # A routine with state must never run twice at once, whoever is reading the source.
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
 
     def run(
         self,
@@ -67,7 +67,7 @@ class RoutineRunner:
             except Exception as error:
                 error.add_note(f"Raised while making step {step}.")
                 raise
-        with self._lock:
+        with self.lock:
             for replica in placement.replicas:
                 device = self._devices.open(replica.device)
                 workspace, own_rows = Workspace(device), placement.rows(replica, rows)

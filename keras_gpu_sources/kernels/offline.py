@@ -76,6 +76,11 @@ def compile_for_gpu(kernel: Any, args: tuple[Any, ...], cc: tuple[int, int] = (7
     return workers.on_fresh_stack(build)
 
 
+def compile_typed(kernel: Any, signature: tuple[Any, ...], cc: tuple[int, int]) -> Compiled:
+    """Like `compile_for_gpu`, for a Numba kernel and its arguments' types."""
+    return _assemble(_numba_ptx(kernel, signature, cc), cc)
+
+
 def _as_on_gpu(kind: Any) -> Any:
     """A device array is never read-only."""
     if isinstance(kind, numba.types.Array):

@@ -92,6 +92,19 @@ def test_state_is_refused_before_any_step(model, routine):
 
 
 @traced
+def test_a_random_layer_is_refused_and_left_whole(model):
+    flip = kgs.layers.RandomFlip(seed=1)
+
+    def routine(batch):
+        x = keras.ops.reshape(flip(batch.normal((batch.size, 1, 1, 1))), (-1, 1))
+        return x, x
+
+    with pytest.raises(RuntimeError, match="belongs in the model"):
+        model.fit(source(routine), verbose=0)
+    assert flip(np.ones((1, 1, 1, 1))).shape == (1, 1, 1, 1)
+
+
+@traced
 @pytest.mark.parametrize("use", [filled, with_ops])
 @pytest.mark.parametrize("at", [0, 5])
 def test_a_change_within_an_epoch_is_an_error(model, use, at):

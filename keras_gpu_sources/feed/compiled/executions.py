@@ -59,7 +59,8 @@ class Executions:
         is_cut_short, self._parts_run = self._parts_run is not None, None
         self._left_in_epoch = self._call.steps_run
         if is_cut_short:
-            with self._lent():
+            variables = self._variables
+            with variables.lent_after_the_steps() if variables else contextlib.nullcontext():
                 self._tracer.require_unchanged(_WITHIN_AN_EPOCH)
 
     def _next_steps(self, most: int) -> range:

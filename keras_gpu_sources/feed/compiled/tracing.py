@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_gpu_sources.feed import outputs
@@ -73,8 +74,10 @@ class Program:
 
 
 class Tracer:
-    """Traces one routine, for one placement. `on_outputs` does for ordinary batches what `extend`
-    does for traced ones."""
+    """Traces one routine, for one placement.
+
+    `extend` adds to what the routine returns, as `on_outputs` does for an ordinary batch.
+    """
 
     def __init__(
         self,
@@ -122,7 +125,7 @@ class Tracer:
     def tracing(self, program: Program | None = None) -> contextlib.AbstractContextManager[None]:
         def traced(ticket: Tensor, constants: Sequence[Tensor]) -> Any:
             batch = self._batch(ticket, constants)
-            result = batch.run(self._routine)
+            result = self._run(batch)
             if tuple(batch.log) != self.trace.log:
                 raise RuntimeError(
                     f"What the routine does has changed since it was traced. {_STATE}"
@@ -135,7 +138,7 @@ class Tracer:
         batch, graph = self._batch(), None
         if not self._uses_tensors:
             try:
-                batch.run(self._routine)  # a hundred times as fast as the framework's tracing
+                self._run(batch)  # a hundred times as fast as the framework's tracing
             except NeedsTensors:
                 self._uses_tensors = True
         if self._uses_tensors:
@@ -143,11 +146,21 @@ class Tracer:
             def traced(ticket: Tensor) -> Any:
                 nonlocal batch
                 batch = self._batch(ticket)
-                return batch.run(self._routine)
+                return self._run(batch)
 
             graph = loops.fingerprint(traced, MOST_WORDS)
         tickets = Tickets(batch.packing, self._feed.seed)
         return Trace(tuple(batch.log), graph, tickets, batch.residents, batch.returned)
+
+    def _run(self, batch: InStep) -> Any:
+        with self._feed.lock, keras.StatelessScope() as scope:
+            result = batch.run(self._routine)
+        if scope.state_mapping:
+            raise RuntimeError(
+                f"The routine changes a Keras variable, as a random layer does. {_STATE} A random "
+                "layer belongs in the model, or in `kgs.Augmented`."
+            )
+        return result
 
     def _batch(self, ticket: Tensor | None = None, constants: Any = None) -> InStep:
         feed, placement, step = self._feed, self._placement, self._step

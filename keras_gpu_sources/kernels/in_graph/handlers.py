@@ -195,9 +195,13 @@ def _for_cpu() -> Any:
     return handler
 
 
-def _for_cuda() -> Any:
+def driver_functions() -> tuple[int, int]:
     driver = ctypes.CDLL("libcuda.so.1")
-    get_device, launch = address_of(driver.cuCtxGetDevice), address_of(driver.cuLaunchKernel)
+    return address_of(driver.cuCtxGetDevice), address_of(driver.cuLaunchKernel)
+
+
+def _for_cuda() -> Any:
+    get_device, launch = driver_functions()
 
     @_c_function
     def handler(frame: int) -> int:

@@ -14,7 +14,7 @@ from tests.stand_in import driver
 
 @pytest.mark.framework_kernels
 def test_100_steps_take_one_small_upload_and_no_wait(framework):
-    model, logs = regression.dense(steps_per_execution=100), []
+    model, executions = regression.dense(steps_per_execution=100), []
     routine = regression.source_of().generate
     source = kgs.DeviceSource(routine, batch_size=4, num_batches=300, compiled=True)
 
@@ -22,13 +22,13 @@ def test_100_steps_take_one_small_upload_and_no_wait(framework):
         def on_train_batch_begin(self, batch, logs=None):
             driver.take_log()
 
-        def on_train_batch_end(self, batch, last=None):
-            float(last["loss"])  # JAX queues the work on a thread of its own
-            logs.append(driver.take_log())
+        def on_train_batch_end(self, batch, logs=None):
+            float(logs["loss"])  # JAX queues the work on a thread of its own
+            executions.append(driver.take_log())
 
     model.fit(source, callbacks=[Watch()], verbose=0)
     regression.assert_on_first_gpu(model, source)
-    log = logs[-1]
+    log = executions[-1]
     ours = [place for place, call in enumerate(log) if "generate_entry" in call.name]
     assert len(ours) == 100
     assert {call.kind for call in log[ours[0] : ours[-1]]} <= {"launch", "copy"}

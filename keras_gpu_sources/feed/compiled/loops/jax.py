@@ -36,6 +36,7 @@ def loop(model: Any, step: Callable[..., Any], make: Make, placement: Placement)
             # As Keras does, so that each variable keeps its layout.
             layouts = (None, jax.tree.map(lambda x: x.sharding, state)) if replicas else None
             jitted = jax.jit(steps, donate_argnums=0, out_shardings=layouts)
+        tables = [~table for table in tables]
         if replicas:
             logs, after = jitted(
                 state, replicas.table(tables), list(map(replicas.whole, constants))
@@ -50,11 +51,15 @@ def loop(model: Any, step: Callable[..., Any], make: Make, placement: Placement)
 
 
 def scan(step: Callable[..., Any], make: Make) -> Callable[..., Any]:
-    """A function from `(state, table, constants)` to the last logs and the state."""
+    """A function from `(state, ~table, constants)` to the last logs and the state.
+
+    XLA would take a plain row of the table with a copy that no CUDA graph of the whole loop can
+    hold. Undoing the complement makes it a kernel.
+    """
 
     def steps(state: Any, table: Tensor, constants: list[Tensor]) -> Any:
         def one(state: Any, ticket: Tensor) -> Any:
-            logs, state = step(state, make(ticket, constants))
+            logs, state = step(state, make(~ticket, constants))
             return tuple(map(list, state)), logs  # a scan's carry has to keep its structure
 
         if len(table) == 1:

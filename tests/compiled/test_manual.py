@@ -1,0 +1,16 @@
+import re
+
+import numpy as np
+
+from tests import processes
+from tests.sources.helpers import host
+
+
+def test_the_code_of_the_manual_runs():
+    page, names = (processes.ROOT / "docs" / "compiled.md").read_text(), {"__name__": "manual"}
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(block, names)
+    np.testing.assert_allclose(
+        np.hstack(list(map(np.ravel, names["model"].get_weights()))), [3, 0], atol=0.01
+    )
+    assert 0.095 < host(names["noisy"]).std() < 0.105
