@@ -89,7 +89,7 @@ def test_the_readmes_first_script_as_it_stands(tmp_path):
     code = re.search(r"```python\n(.*?)```", (processes.ROOT / "README.md").read_text(), re.DOTALL)
     script = tmp_path / "readme.py"
     script.write_text(code[1])
-    names = runpy.run_path(script)
+    names = runpy.run_path(str(script))
     model = names["model"]
     assert_on_first_gpu(model, kgs.DeviceSource(names["simulate"], batch_size=1))
     # Its target is the sum of the row.
