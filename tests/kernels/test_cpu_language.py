@@ -81,11 +81,15 @@ def test_a_kernel_needs_no_source_file():
 def test_arithmetic_is_cudas_and_not_pythons():
     @cuda.jit
     def kernel(out, zero, nan, huge):
-        out[:4] = 1 / zero, 0 / zero, math.sqrt(zero - 1), math.log(zero)
-        out[4:8] = max(nan, 1.0), max(1.0, nan), min(nan, 1.0), min(1.0, nan)
-        out[8:12] = math.floor(huge), math.ceil(-huge), math.trunc(huge), math.floor(nan)
-        out[16:] = math.modf(zero - 2.5) + math.modf(huge)
-        out[12:16] = math.fmod(-7, 4.0), math.remainder(7, 4.0), math.log2(8), float(max(3, 4))
+        rows = (
+            (1 / zero, 0 / zero, math.sqrt(zero - 1), math.log(zero)),
+            (max(nan, 1.0), max(1.0, nan), min(nan, 1.0), min(1.0, nan)),
+            (math.floor(huge), math.ceil(-huge), math.trunc(huge), math.floor(nan)),
+            (math.fmod(-7, 4.0), math.remainder(7, 4.0), math.log2(8), float(max(3, 4))),
+            math.modf(zero - 2.5) + math.modf(huge),
+        )
+        for i in range(20):  # Numba 0.61 takes a minute to compile assignments to slices
+            out[i] = rows[i // 4][i % 4]
 
     np.testing.assert_array_equal(
         run_once(kernel, np.zeros(20), 0.0, math.nan, 1e30).reshape(5, 4),
