@@ -18,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from keras_gpu_sources.previewing import preview
     from keras_gpu_sources.sources.array_source import ArraySource
     from keras_gpu_sources.sources.device_source import DeviceSource
+    from keras_gpu_sources.sources.image_source import ImageSource
     from keras_gpu_sources.sources.sample_source import SampleSource
 
 __version__ = "0.1.0"
@@ -28,6 +29,7 @@ __all__ = [
     "CheckError",
     "CudaKernel",
     "DeviceSource",
+    "ImageSource",
     "SampleSource",
     "callbacks",
     "check",
@@ -45,6 +47,7 @@ _HOMES = {
     "CheckError": "checking",
     "CudaKernel": "kernels.cuda_c",
     "DeviceSource": "sources.device_source",
+    "ImageSource": "sources.image_source",
     "SampleSource": "sources.sample_source",
     "check": "checking",
     "preview": "previewing",

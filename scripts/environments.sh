@@ -38,7 +38,7 @@ example_environment() {
 }
 
 test_environment() {
-    install_into .venv --editable ".[tensorflow,jax,torch,plot]" --requirement scripts/requirements.txt
+    install_into .venv --editable ".[tensorflow,jax,torch,plot,images]" --requirement scripts/requirements.txt
 }
 
 colab_environment() {
@@ -96,6 +96,6 @@ newest_environment() {
         python=${NEWEST_PYTHON:-$(newest_python)}
         "$python" -m venv .venv-newest
     fi
-    install_into .venv-newest --editable ".[tensorflow,jax,cu12]" pytest hypothesis scipy
+    install_into .venv-newest --editable ".[tensorflow,jax,cu12,images]" pytest hypothesis scipy
     install_jax_plugin .venv-newest
 }

@@ -2,9 +2,12 @@
 
 import importlib
 import pkgutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources import sources
@@ -13,7 +16,8 @@ from tests.sources.helpers import host
 
 
 def _found():
-    for module in pkgutil.walk_packages(sources.__path__, f"{sources.__name__}."):
+    # Not the parts in subfolders, some of which need a library that may be missing.
+    for module in pkgutil.iter_modules(sources.__path__, f"{sources.__name__}."):
         importlib.import_module(module.name)
     for name in kgs.__all__:
         getattr(kgs, name)
@@ -47,16 +51,38 @@ def sample_noise(item, rng):
     return rng.random(1, "float32")
 
 
+_FOLDER = tempfile.TemporaryDirectory()
+DOTS = [Path(_FOLDER.name, f"{value}.png") for value in range(12)]  # each has one pixel
+for value, path in enumerate(DOTS):
+    Image.new("L", (1, 1), value).save(path)
+OF_DOTS = {"image_size": 1, "color_mode": "grayscale", "labels": None, "verbose": False}
+
+
+def pixel(batch, images):
+    return images[:, 0, 0].astype("float32")
+
+
+def pixel_twice(batch, images):
+    return pixel(batch, images), pixel(batch, images)
+
+
 # A new source needs a line in each. With `PLAIN` a pass has three batches `(x, y)` of four rows,
 # whose cells hold 0, 1 and 2. With `RANDOM` it has three batches `x`, and no two steps are alike.
 PLAIN = {
     "ArraySource": {"data": (STEPS, STEPS), "shuffle": False},
     "DeviceSource": {"routine": place_in_pass, "num_batches": 3},
+    "ImageSource": {
+        "directory": [DOTS[row // 4] for row in range(12)],
+        "transform": pixel_twice,
+        "shuffle": False,
+        **OF_DOTS,
+    },
     "SampleSource": {"function": twice, "items": STEPS},
 }
 RANDOM = {
     "ArraySource": {"data": np.arange(12, dtype="float32")[:, None], "shuffle": True},
     "DeviceSource": {"routine": noise, "num_batches": 3},
+    "ImageSource": {"directory": DOTS, "transform": pixel, **OF_DOTS},
     "SampleSource": {"function": sample_noise, "items": range(12), "shuffle": True},
 }
 SOURCES = _found()

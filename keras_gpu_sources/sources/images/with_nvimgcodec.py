@@ -1,0 +1,154 @@
+"""Decodes with NVIDIA's nvImageCodec on the source's device, where a kernel crops and resizes."""
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nvidia import nvimgcodec
+
+from keras_gpu_sources.devices import forks
+from keras_gpu_sources.devices.base import Array, Device, DeviceName
+from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.state import Unshared
+from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.sources.images import with_pillow
+from keras_gpu_sources.sources.images.files import BadFile, ImageFile
+from keras_gpu_sources.sources.images.rows import Rows
+from keras_gpu_sources.sources.images.windows import Window
+
+_CPU_ONLY = -99999  # NVIMGCODEC_DEVICE_CPU_ONLY, which has no name in Python
+_PIXELS_AT_ONCE = 2**27  # at full size they take 400 MB
+_BLOCK = 256
+_AXIS = [("start", "f4"), ("step", "f4"), ("length", "i4")]
+# The same as `Job` in crop_resize.cu.
+_JOB = np.dtype(
+    [
+        *(("pixels", "u8"), ("pitch", "i8"), ("y", _AXIS), ("x", _AXIS)),
+        *(("channels", "i4"), ("is_transposed", "i4"), ("row", "i8")),
+    ]
+)
+
+Loaded = dict[int, tuple[ImageFile, Window]]  # by row
+
+# Dropping a decoder joins its threads, which in a forked child do not exist.
+_of_parents: list[Any] = []
+
+
+@functools.cache
+def _kernel() -> CudaKernel:
+    return CudaKernel(Path(__file__).with_name("crop_resize.cu").read_text(), "crop_resize")
+
+
+class NvImageCodec(Unshared):
+    _started = ("_decoders", "_forks")
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._start()
+
+    def _start(self) -> None:
+        self._decoders: dict[DeviceName, Any] = {}
+        self._forks = forks.depth
+
+    def fill(self, images: Array, rows: Rows, batch: Batch, device: Device) -> None:
+        loaded: Loaded = {}
+        pending = list(range(batch.size))
+        while pending:
+            loaded.clear()
+            rows.each(pending, lambda row: loaded.update({row: rows.read(row)}))
+            bad: dict[int, BadFile] = {}
+            for group in _groups(loaded):
+                decoded = self._decode(group, rows, device, bad)
+                _resize(images, decoded, group, rows, batch, device)
+                del decoded  # before the next group takes as much again
+            pending = sorted(bad)
+            for row in pending:
+                rows.replace(row, bad[row])
+
+    def _decode(
+        self, group: Loaded, rows: Rows, device: Device, bad: dict[int, BadFile]
+    ) -> dict[int, Any]:
+        """The images on the device, as they are stored. The rows that fail are added to `bad`."""
+        channels, on_host = rows.options.channels, {}
+        files = {row: file for row, (file, _) in group.items()}
+
+        def decode_on_host(row: int) -> None:
+            try:
+                on_host[row] = np.ascontiguousarray(with_pillow.decode(files[row], channels))
+            except BadFile as reason:
+                bad[row] = reason
+
+        if others := [row for row in files if with_pillow.is_needed(files[row], channels)]:
+            rows.run(decode_on_host, others)
+        decoded = {row: device.xp.asarray(pixels) for row, pixels in on_host.items()}
+        if own := sorted(files.keys() - others):
+            colours = nvimgcodec.ColorSpec.GRAY if channels == 1 else nvimgcodec.ColorSpec.SRGB
+            results = self._decoder_on(device).decode(
+                [nvimgcodec.CodeStream(files[row].data) for row in own],
+                params=nvimgcodec.DecodeParams(apply_exif_orientation=False, color_spec=colours),
+                cuda_stream=device.stream.ptr if device.stream else 0,
+            )
+            for row, image in zip(own, results, strict=True):
+                # The kernel trusts the header's size.
+                expected = (files[row].height, files[row].width, min(channels, 3))
+                if image is None or tuple(image.shape) != expected:
+                    bad[row] = files[row].undecodable()
+                else:
+                    decoded[row] = image
+        return decoded
+
+    def _decoder_on(self, device: Device) -> Any:
+        if self._forks != forks.depth:
+            _of_parents.append(self._decoders)
+            self._start()
+        if device.name not in self._decoders:
+            cpu = [nvimgcodec.Backend(nvimgcodec.BackendKind.CPU_ONLY)]
+            is_gpu = device.name.kind == "cuda"
+            self._decoders[device.name] = nvimgcodec.Decoder(
+                device_id=device.name.number if is_gpu else _CPU_ONLY,
+                # It keeps a core for its caller, and prints a warning if asked for that one too.
+                max_num_cpu_threads=max(min(self._threads, (os.cpu_count() or 1) - 1), 1),
+                backends=None if is_gpu else cpu,
+                options=":fancy_upsampling=1",  # of a JPEG's colours, as other decoders have it
+            )
+        return self._decoders[device.name]
+
+
+def _groups(loaded: Loaded) -> Iterator[Loaded]:
+    """A whole batch of photographs at full size would take the model's memory."""
+    group: Loaded = {}
+    pixels = 0
+    for row, (file, window) in sorted(loaded.items()):
+        pixels += file.height * file.width
+        if group and pixels > _PIXELS_AT_ONCE:
+            yield group
+            group, pixels = {}, file.height * file.width
+        group[row] = (file, window)
+    yield group
+
+
+def _resize(
+    images: Array, decoded: dict[int, Any], group: Loaded, rows: Rows, batch: Batch, device: Device
+) -> None:
+    if not decoded:
+        return
+    jobs = np.empty(len(decoded), _JOB)
+    for place, (row, image) in enumerate(decoded.items()):
+        layout = image.__cuda_array_interface__ if device.stream else image.__array_interface__
+        (height, width, channels), (y, x, is_transposed) = layout["shape"], group[row][1]
+        pitch = (layout.get("strides") or (width * channels,))[0]
+        axes = (y.start, y.step, height), (x.start, x.step, width)
+        jobs[place] = (layout["data"][0], pitch, *axes, channels, is_transposed, row)
+    table = batch.empty(jobs.nbytes, "uint8")
+    device.copy(table, jobs.view("uint8"))
+    options, size = rows.options, rows.options.cropping
+    shape = (len(jobs), size.height, size.width, options.channels)
+    flags = (options.is_channels_first, size.is_nearest)
+    blocks = -(-len(jobs) * size.height * size.width // _BLOCK)
+    batch.launch(_kernel(), images, table, *shape, *flags, grid=blocks, block=_BLOCK)
+    # nvImageCodec frees an image as it is dropped, and does not say that it does so in the order of
+    # this stream. Without this wait the kernel could read memory that has another use by then.
+    device.finish().wait()
