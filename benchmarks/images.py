@@ -32,7 +32,9 @@ def run(report: Report) -> None:
     if not (installed("cv2") and installed("PIL")):
         report.note("This suite needs the `images` extra.")
         return
-    for width, height, count, kind, slope in ((250, 230, BATCH, "usual", 1.5),) if report.quick else SETS:
+    for width, height, count, kind, slope in (
+        ((250, 230, BATCH, "usual", 1.5),) if report.quick else SETS
+    ):
         stretch, crop = (f"{width} x {height}, {kind}, {how}" for how in ("resized", "cropped"))
         if not (report.wants(stretch) or report.wants(crop)):
             continue
@@ -49,7 +51,9 @@ def run(report: Report) -> None:
         _memory(report, (50, 500) if report.quick else (10_000, 100_000))
 
 
-def _write_photographs(folder: Path, width: int, height: int, count: int, slope: float) -> Callable[[Any], float]:
+def _write_photographs(
+    folder: Path, width: int, height: int, count: int, slope: float
+) -> Callable[[Any], float]:
     """Noise with a photograph's spectrum. Returns the race's check."""
     from PIL import Image
 

@@ -115,7 +115,9 @@ class ImageSource(Source):
             count = limits.size("workers", workers, most, "each one takes memory")
         self.__crew, self.__decoder = Crew(count), _decoder(decoder, count)
 
-        found = listing.list_files(directory, labels, label_mode, class_names, follow_links, verbose)
+        found = listing.list_files(
+            directory, labels, label_mode, class_names, follow_links, verbose
+        )
         used = found if share is None else found.subset(str(subset), share)
         if verbose:
             print(found.summary() + (f" Using {len(used.paths)} for {subset}." if share else ""))
@@ -144,7 +146,8 @@ class ImageSource(Source):
         def __new__(cls, *args: Any, **kwargs: Any) -> Any:
             if kwargs.get("subset") != "both":
                 return super().__new__(cls)
-            args = [list(arg) if isinstance(arg, Iterator) else arg for arg in args]  # a glob
+            args = list(map(_reusable, args))
+            kwargs = {name: _reusable(value) for name, value in kwargs.items()}
             training = cls(*args, **kwargs | {"subset": "training"})
             return training, cls(*args, **kwargs | {"subset": "validation", "shuffle": False})
 
@@ -160,6 +163,11 @@ class ImageSource(Source):
 
     def _routine_for(self, steps: range, options: ReadOptions) -> Reading:
         return Reading(self.__loader, self.__decoder, self.__crew)
+
+
+def _reusable(argument: Any) -> Any:
+    """Both subsets read the arguments, and `Path.glob` gives its paths only once."""
+    return list(argument) if isinstance(argument, Iterator) else argument
 
 
 def _decoder(name: str, threads: int) -> Decoder:

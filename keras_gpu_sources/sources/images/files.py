@@ -68,7 +68,7 @@ def read(path: str, max_pixels: int) -> ImageFile:
         raise BadFile(f"its {width} x {height} pixels are more than max_pixels={max_pixels}")
     if header.mode in ("F", "I"):
         raise BadFile("its pixels are floats, signed or of 32 bits, and so have no known range")
-    # Some decoders fill in what is missing. Phones put a video after the end, so it may be anywhere.
+    # Some decoders fill in what is missing. The mark may be anywhere: phones append a video.
     if reader.format == "JPEG" and data.rfind(END_OF_JPEG, stream.tell()) < 0:
         raise BadFile("its JPEG data are truncated")
     return ImageFile(data, reader.format, height, width, _orientation(header), header)

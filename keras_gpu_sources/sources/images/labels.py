@@ -58,8 +58,6 @@ def given(labels: Any, mode: str, class_names: list[str] | None, paths: list[str
         )
     if mode == "raw":
         outputs.require_numeric("labels", values.dtype)
-        if isinstance(labels, list | tuple):  # Python's numbers have no dtype
-            values = values.astype({"f": "float32", "i": "int32"}.get(values.dtype.kind, values.dtype))
         return Labels(values, mode, class_names)
     if values.ndim != 1:
         raise ValueError(
@@ -77,7 +75,9 @@ def given(labels: Any, mode: str, class_names: list[str] | None, paths: list[str
 
     if values.dtype.kind not in "biuf":
         names = values.tolist()
-        require([isinstance(name, str) for name in names], "a string, or each one an integer")
+        expected = "a string, or each one an integer"
+        require([isinstance(name, str | int) for name in names], expected)
+        require([isinstance(name, str) for name in names], expected)
         class_names = class_names or sorted(set(names))
         places = {name: place for place, name in enumerate(class_names)}
         require([name in places for name in names], "one of `class_names`")
@@ -99,22 +99,25 @@ def given(labels: Any, mode: str, class_names: list[str] | None, paths: list[str
 
 def _as_array(labels: Any) -> np.ndarray:
     require_dense(labels)
-    values = np.array(None)
-    if is_ordered(labels) or hasattr(labels, "__array__"):
-        try:
-            values = copy_to_host(labels) if hasattr(labels, "__array__") else np.array(labels)
-        except ValueError as error:
-            raise ValueError(f"All `labels` need the same shape. Received: {error}") from None
-        if values.dtype.kind == "U" and isinstance(labels, list | tuple):
-            values = np.array(labels, object)  # or a NaN among names would be the class "nan"
-        elif values.dtype == object and not any(isinstance(v, str) for v in values.flat):
-            values = np.array(values.tolist())  # as a DataFrame keeps a column of lists
-    if values.ndim == 0:
+    is_array = hasattr(labels, "__array__")
+    if not (is_array or is_ordered(labels)) or getattr(labels, "ndim", 1) == 0:
         raise TypeError(
             '`labels` must be "inferred", None, or a list with one label for each file. '
             f"Received: {labels if isinstance(labels, str) else type(labels)!r}"
         )
-    return values.astype(values.dtype.newbyteorder("="), copy=False)
+    if is_array and (values := copy_to_host(labels)).dtype != object:
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+    entries = values.tolist() if is_array else list(labels)
+    if any(isinstance(entry, str) for entry in entries):
+        return np.array(entries, object)  # or a NaN among names would be the class "nan"
+    try:
+        values = np.array(entries)
+    except ValueError as error:
+        raise ValueError(f"All `labels` need the same shape. Received: {error}") from None
+    # Python's numbers have no dtype, and 32 bits is what Keras computes in.
+    if values.dtype == np.int64 and (values == values.astype("int32")).all():
+        return values.astype("int32")
+    return values.astype("float32") if values.dtype == np.float64 else values
 
 
 def _of_classes(numbers: np.ndarray, mode: str, class_names: list[str]) -> Labels:

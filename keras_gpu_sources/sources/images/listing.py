@@ -90,7 +90,7 @@ def _checked_paths(given: Any) -> list[str]:
     # A table would give the names of its columns.
     if not labelling.is_ordered(given) or getattr(given, "ndim", 1) != 1:
         raise TypeError(f"{expected}. Received: {type(given)}")
-    paths = []
+    paths: list[str] = []
     for path in given:
         if not isinstance(path, str | bytes | os.PathLike):
             raise TypeError(f"{expected}. Received: {path!r} at place {len(paths)}")
@@ -102,6 +102,6 @@ def _checked_paths(given: Any) -> list[str]:
 
 def _marks(paths: list[str]) -> np.ndarray:
     """A hash of each path below the folder that they share, so the data may be moved."""
-    start = os.path.commonprefix(paths).rfind(os.sep) + 1
+    start = os.path.commonprefix(paths).rfind(os.sep) + 1  # noqa: RUF071 (cut to a folder)
     digests = (hashlib.blake2b(os.fsencode(path[start:]), digest_size=8) for path in paths)
     return np.fromiter((int.from_bytes(d.digest()) for d in digests), np.uint64, len(paths))

@@ -21,11 +21,11 @@ def resize(image: np.ndarray, window: Window, reduction: int, is_nearest: bool) 
     """`image` is `(height, width, channels)`, and `reduction` times smaller than the stored one."""
     y, x = window.y.reduced(reduction), window.x.reduced(reduction)
     reach_y, reach_x = (0.0 if is_nearest else _reach(axis, reduction) for axis in (y, x))
-    low, high = sorted((x.start, x.start + x.count * x.step))
+    low, high = sorted((x.start, x.start + x.size * x.step))
     left = max(math.floor(low - reach_x), 0)
     right = min(math.ceil(high + reach_x), image.shape[1])
     strip = _transposed(_blended(image, y, reach_y, left, right))
-    small = _blended(strip, x._replace(start=x.start - left), reach_x, 0, y.count)
+    small = _blended(strip, x._replace(start=x.start - left), reach_x, 0, y.size)
     return small if window.is_transposed else _transposed(small)
 
 
@@ -41,9 +41,9 @@ def _transposed(image: np.ndarray) -> np.ndarray:
 def _blended(image: np.ndarray, axis: Axis, reach: float, left: int, right: int) -> np.ndarray:
     """The columns from `left` up to `right`, with their rows resampled along `axis`."""
     channels = image.shape[2]
-    out = np.empty((axis.count, (right - left) * channels), np.uint8)
+    out = np.empty((axis.size, (right - left) * channels), np.uint8)
     _blend_rows(image.reshape(len(image), -1), left * channels, axis.start, axis.step, reach, out)
-    return out.reshape(axis.count, -1, channels)
+    return out.reshape(axis.size, -1, channels)
 
 
 @numba.njit(
@@ -63,7 +63,7 @@ def _blend_rows(
         total = 0.0
         for k in range(first, last + 1):
             weight = np.float32(max(1 - abs(k + 0.5 - centre) * slope, 0.0))
-            total += weight
+            total += np.float64(weight)
             row = rows[k][left:]
             if k == first:
                 for j in range(width):

@@ -19,13 +19,13 @@ class Axis(NamedTuple):
 
     start: float
     step: float  # negative where the file is mirrored
-    count: int  # of the output's pixels
+    size: int  # of the output, in pixels
 
     def reduced(self, factor: int) -> "Axis":
-        return Axis(self.start / factor, self.step / factor, self.count)
+        return Axis(self.start / factor, self.step / factor, self.size)
 
     def mirrored(self, length: int) -> "Axis":
-        return Axis(length - self.start, -self.step, self.count)
+        return Axis(length - self.start, -self.step, self.size)
 
 
 class Window(NamedTuple):

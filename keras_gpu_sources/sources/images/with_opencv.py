@@ -41,12 +41,8 @@ def _load(rows: Rows, row: int, out: np.ndarray) -> None:
     by_pillow = with_pillow.is_needed(file, channels)
     image = with_pillow.decode(file, channels) if by_pillow else _decode(file, channels, factor)
     small = resize(image, window, factor, is_nearest)
-    if by_pillow or small.shape[2] == 1:
-        out[...] = small
-    elif out.flags.c_contiguous:
-        cv2.cvtColor(small, _FROM_BGR[channels], out)
-    else:
-        out[...] = cv2.cvtColor(small, _FROM_BGR[channels]).reshape(out.shape)
+    is_bgr = not by_pillow and small.shape[2] == 3
+    out[...] = cv2.cvtColor(small, _FROM_BGR[channels]).reshape(out.shape) if is_bgr else small
 
 
 def _decode(file: ImageFile, channels: int, factor: int) -> np.ndarray:

@@ -30,6 +30,8 @@ def decode(file: ImageFile, channels: int) -> np.ndarray:
         pixels = np.atleast_3d(np.asarray(image.convert(_MODES[channels])))
     except MemoryError:
         raise
+    except Image.DecompressionBombError as error:
+        raise BadFile("it has more pixels than `PIL.Image.MAX_IMAGE_PIXELS` allows") from error
     except Exception as error:  # Pillow's decoders fail in many ways
         raise BadFile(f"{file.undecodable()} ({error})") from error
     if pixels.shape[:2] != (file.height, file.width):

@@ -1,0 +1,55 @@
+"""`ImageSource` on a GPU, with either decoder."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("cv2", reason="needs the images extra")
+
+import keras_gpu_sources as kgs
+from tests.gpu.test_two_devices import joined_halves, scope  # noqa: F401 (a fixture)
+from tests.sources.images.pictures import by_pillow, exif, picture, saved, source_of
+from tests.stand_in import driver
+
+pytestmark = pytest.mark.gpu
+SIZE = (9, 12)
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    folder, kinds = tmp_path_factory.mktemp("pictures"), ("jpg", "jpg", "png", "tif")
+    return [
+        saved(picture(20 + n, 22, n), folder / f"{n}.{kinds[n % 4]}", exif=exif(n % 8 + 1))
+        for n in range(12)
+    ]
+
+
+@pytest.fixture(params=["opencv", "nvimgcodec"])
+def decoder(request, monkeypatch, gpu):
+    if request.param == "nvimgcodec" and driver.is_installed():
+        from tests.gpu.on_stand_in.host_decoder import HostDecoder
+
+        monkeypatch.setattr("nvidia.nvimgcodec.Decoder", HostDecoder)
+    elif request.param == "nvimgcodec":
+        pytest.importorskip("nvidia.nvimgcodec", reason="needs an nvimgcodec extra")
+    return request.param
+
+
+def test_pillows_pixels_and_their_labels_reach_the_model(model, paths, decoder):
+    options = {"image_size": SIZE, "shuffle": True, "seed": 0, "decoder": decoder}
+    batches = list(source_of(paths, labels=range(12), device="cuda", **options))
+    assert {model.gpu_of(tensor) for batch in batches for tensor in batch} == {0}
+    x, y = (np.concatenate(model.to_numpy(list(part))) for part in zip(*batches, strict=True))
+    assert sorted(y) == list(range(12))
+    for image, number in zip(x.astype(int), y, strict=True):
+        errors = np.abs(image - by_pillow(paths[number], SIZE))
+        # A card's JPEG decoder is not libjpeg, and the standard leaves it some room.
+        assert errors.mean() < 2 if paths[number].suffix == ".jpg" else errors.max() <= 1
+
+
+@pytest.mark.usefixtures("two_gpus")
+def test_each_gpu_makes_its_rows(framework, scope, paths, decoder):  # noqa: F811
+    crop = kgs.layers.RandomResizedCrop(*SIZE)
+    options = {"image_size": SIZE, "crop": crop, "shuffle": True, "seed": 0, "decoder": decoder}
+    source = source_of(paths, labels=None, device="auto", **options)
+    whole = np.concatenate(framework.to_numpy(list(source)))
+    np.testing.assert_array_equal(joined_halves(source, scope), whole)
