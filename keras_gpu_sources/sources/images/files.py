@@ -1,31 +1,36 @@
-"""Reads an image file, and what its header says, before any pixel is decoded."""
+"""Reads an image file, and what its header says, before any pixel is decoded.
+
+Pillow is imported late, so that `ImageSource` can say which extra is missing.
+"""
 
 import contextlib
+import functools
 import io
 import re
 from typing import Any, NamedTuple
 
-from PIL import (
-    BmpImagePlugin,
-    GifImagePlugin,
-    Image,
-    JpegImagePlugin,
-    PngImagePlugin,
-    TiffImagePlugin,
-    WebPImagePlugin,
-)
-
 END_OF_JPEG = b"\xff\xd9"
 _ORIENTATION = 0x0112
-# Not through `Image.open`, which has a pixel limit of its own, and a lower one.
-_READERS: list[tuple[re.Pattern[bytes], Any]] = [
-    (re.compile(rb"\xff\xd8\xff"), JpegImagePlugin.JpegImageFile),
-    (re.compile(rb"\x89PNG"), PngImagePlugin.PngImageFile),
-    (re.compile(rb"RIFF....WEBP", re.DOTALL), WebPImagePlugin.WebPImageFile),
-    (re.compile(rb"II[*+]\0|MM\0[*+]"), TiffImagePlugin.TiffImageFile),
-    (re.compile(rb"BM"), BmpImagePlugin.BmpImageFile),
-    (re.compile(rb"GIF8"), GifImagePlugin.GifImageFile),
-]
+
+
+@functools.cache
+def _readers() -> list[tuple[re.Pattern[bytes], Any]]:
+    """Not through `Image.open`, which has a pixel limit of its own, and a lower one."""
+    from PIL.BmpImagePlugin import BmpImageFile
+    from PIL.GifImagePlugin import GifImageFile
+    from PIL.JpegImagePlugin import JpegImageFile
+    from PIL.PngImagePlugin import PngImageFile
+    from PIL.TiffImagePlugin import TiffImageFile
+    from PIL.WebPImagePlugin import WebPImageFile
+
+    return [
+        (re.compile(rb"\xff\xd8\xff"), JpegImageFile),
+        (re.compile(rb"\x89PNG"), PngImageFile),
+        (re.compile(rb"RIFF....WEBP", re.DOTALL), WebPImageFile),
+        (re.compile(rb"II[*+]\0|MM\0[*+]"), TiffImageFile),
+        (re.compile(rb"BM"), BmpImageFile),
+        (re.compile(rb"GIF8"), GifImageFile),
+    ]
 
 
 class BadFile(Exception):
@@ -50,7 +55,7 @@ def read(path: str, max_pixels: int) -> ImageFile:
             data = file.read()
     except OSError as error:
         raise BadFile(f"it cannot be read ({error.strerror})") from error
-    reader = next((reader for start, reader in _READERS if start.match(data)), None)
+    reader = next((reader for start, reader in _readers() if start.match(data)), None)
     if reader is None:
         raise BadFile(
             f"it is not a JPEG, PNG, BMP, WebP, TIFF or GIF image, and starts with {data[:16]!r}"
@@ -77,6 +82,8 @@ def read(path: str, max_pixels: int) -> ImageFile:
 def _orientation(header: Any) -> int:
     """A TIFF's is always 1 here: Pillow gives its upright size, and turns it as it decodes."""
     if "exif" in header.info:
+        from PIL import Image
+
         with contextlib.suppress(Exception):  # as a viewer does, show a broken tag's image as it is
             exif = Image.Exif()
             exif.load(header.info["exif"])

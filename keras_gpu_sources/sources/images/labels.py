@@ -106,7 +106,8 @@ def _as_array(labels: Any) -> np.ndarray:
             f"Received: {labels if isinstance(labels, str) else type(labels)!r}"
         )
     if is_array and (values := copy_to_host(labels)).dtype != object:
-        return values.astype(values.dtype.newbyteorder("="), copy=False)
+        is_narrowed = hasattr(labels, "iloc") and values.dtype == np.float64  # as Keras does
+        return values.astype("float32" if is_narrowed else values.dtype.newbyteorder("="))
     entries = values.tolist() if is_array else list(labels)
     if any(isinstance(entry, str) for entry in entries):
         return np.array(entries, object)  # or a NaN among names would be the class "nan"

@@ -1,13 +1,12 @@
 """A file that cannot be used is named, or on request replaced."""
 
 import struct
-import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 
-import keras_gpu_sources as kgs
+from tests import processes
 from tests.sources.helpers import host
 from tests.sources.images.pictures import (
     each_decoder,
@@ -143,14 +142,20 @@ def test_skipping_ends_when_every_file_is_bad(two_bad, decoder):
         loaded(two_bad[2], two_bad[7], on_error="skip", decoder=decoder)
 
 
-@pytest.mark.parametrize(
-    ("decoder", "library", "extra"),
-    [("opencv", "cv2", "images"), ("opencv", "PIL", "images"), ("nvimgcodec", "nvidia", "-cu12")],
-)
-def test_a_missing_library_names_its_extra(monkeypatch, decoder, library, extra):
-    for name in list(sys.modules):
-        if name.startswith("keras_gpu_sources.sources.image"):
-            monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(ImportError, match=rf"{extra}\]"):
-        kgs.ImageSource(["a.png"], labels=None, image_size=2, batch_size=1, decoder=decoder)
+WITH_NO_EXTRAS = """
+import sys
+sys.modules.update(cv2=None, PIL=None)
+import keras_gpu_sources as kgs
+make = kgs.ImageSource
+sys.modules.update(nvidia=None)
+for decoder in ("opencv", "nvimgcodec"):
+    try:
+        make(["a.png"], labels=None, image_size=2, batch_size=1, decoder=decoder)
+    except ImportError as error:
+        print(error)
+"""
+
+
+def test_a_missing_library_names_its_extra():
+    printed = processes.run("-c", WITH_NO_EXTRAS)
+    assert "`[images]`" in printed and "`[nvimgcodec-cu12]`" in printed

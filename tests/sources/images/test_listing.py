@@ -141,6 +141,8 @@ def test_the_columns_of_a_table(paths):
         assert (greys(x), y.tolist()) == ([0, 1, 2, 3], [1, 0, 0, 1])
     tagged = source_of(table.path, labels=table.tags, label_mode="raw")
     assert one_pass(tagged)[1].tolist() == columns["tags"]
+    ages = source_of(table.path, labels=table.assign(age=0.5)[["age"]], label_mode="raw")
+    np.testing.assert_array_equal(one_pass(ages)[1], np.float32([[0.5]] * 4), strict=True)
     with pytest.raises(TypeError, match=r"list of at least one path.*DataFrame"):
         source_of(table, labels=None)
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import threading
+import tracemalloc
 
 import keras
 import numpy as np
@@ -85,6 +86,20 @@ def test_images_are_written_once_into_the_buffer_that_is_handed_over(paths, monk
     monkeypatch.setattr(CpuDevice, "copy", lambda *a: copied.add(a[1].dtype.name) or copy(*a))
     one_pass(cropped(paths * 20, workers=4))
     assert copied == {"int32"}
+
+
+@pytest.mark.once
+def test_a_file_takes_a_few_bytes_beyond_its_path(paths):
+    count, options = 20_000, {"label_mode": "categorical", "batch_size": 2}
+    cropped(paths, **options).at(0)  # for the imports
+    many, labels = [str(paths[0])] * count, np.arange(count) % 100
+    tracemalloc.start()
+    try:
+        (source := cropped(many, labels=labels, **options)).at(0)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held / len(source.file_paths) < 40  # two lists, the label and the order take 28
 
 
 @pytest.mark.once
