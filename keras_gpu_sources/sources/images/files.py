@@ -9,32 +9,13 @@ import io
 import re
 from typing import Any, NamedTuple
 
-END_OF_JPEG = b"\xff\xd9"
+from keras_gpu_sources.sources.images import jpeg
+
 _ORIENTATION = 0x0112
 
 
-@functools.cache
-def _readers() -> list[tuple[re.Pattern[bytes], Any]]:
-    """Not through `Image.open`, which has a pixel limit of its own, and a lower one."""
-    from PIL.BmpImagePlugin import BmpImageFile
-    from PIL.GifImagePlugin import GifImageFile
-    from PIL.JpegImagePlugin import JpegImageFile
-    from PIL.PngImagePlugin import PngImageFile
-    from PIL.TiffImagePlugin import TiffImageFile
-    from PIL.WebPImagePlugin import WebPImageFile
-
-    return [
-        (re.compile(rb"\xff\xd8\xff"), JpegImageFile),
-        (re.compile(rb"\x89PNG"), PngImageFile),
-        (re.compile(rb"RIFF....WEBP", re.DOTALL), WebPImageFile),
-        (re.compile(rb"II[*+]\0|MM\0[*+]"), TiffImageFile),
-        (re.compile(rb"BM"), BmpImageFile),
-        (re.compile(rb"GIF8"), GifImageFile),
-    ]
-
-
 class BadFile(Exception):
-    """Its text completes the sentence "The file cannot be used:"."""
+    """Its text completes the sentence "An image cannot be used:"."""
 
 
 class ImageFile(NamedTuple):
@@ -43,7 +24,7 @@ class ImageFile(NamedTuple):
     height: int  # as stored, before it is turned upright
     width: int
     orientation: int  # EXIF's, from 1 to 8
-    header: Any  # Pillow's image, with no pixel loaded
+    header: Any  # a `jpeg.Header`, or else Pillow's image with no pixel loaded
 
     def undecodable(self) -> BadFile:
         return BadFile(f"its {self.format} data are corrupt or truncated")
@@ -51,10 +32,28 @@ class ImageFile(NamedTuple):
 
 def read(path: str, max_pixels: int) -> ImageFile:
     try:
-        with open(path, "rb", buffering=0) as file:
-            data = file.read()
+        with open(path, "rb", buffering=0) as stream:
+            data = stream.read()
     except OSError as error:
         raise BadFile(f"it cannot be read ({error.strerror})") from error
+    file = _as_jpeg(data) if data.startswith(jpeg.START) else _as_other(data)
+    if file.width * file.height > max_pixels:
+        raise BadFile(
+            f"its {file.width} x {file.height} pixels are more than max_pixels={max_pixels}"
+        )
+    return file
+
+
+def _as_jpeg(data: bytes) -> ImageFile:
+    header = jpeg.header(data)
+    if header is None or not header.height * header.width:
+        raise BadFile("its JPEG data are corrupt or truncated")
+    if header.bits != 8:
+        raise BadFile(f"it is a JPEG of {header.bits} bits, and only 8 can be read")
+    return ImageFile(data, "JPEG", header.height, header.width, _orientation(header.exif), header)
+
+
+def _as_other(data: bytes) -> ImageFile:
     reader = next((reader for start, reader in _readers() if start.match(data)), None)
     if reader is None:
         raise BadFile(
@@ -63,30 +62,43 @@ def read(path: str, max_pixels: int) -> ImageFile:
             else "it is empty"
         )
     try:
-        header = reader(stream := io.BytesIO(data))
+        header = reader(io.BytesIO(data))
     except Exception as error:  # Pillow's parsers fail in many ways
         raise BadFile(
             f"its {reader.format} header is corrupt, truncated or of a rare kind ({error})"
         ) from error
-    width, height = header.size
-    if width * height > max_pixels:
-        raise BadFile(f"its {width} x {height} pixels are more than max_pixels={max_pixels}")
     if header.mode in ("F", "I"):
         raise BadFile("its pixels are floats, signed or of 32 bits, and so have no known range")
-    # Some decoders fill in what is missing. The mark may be anywhere: phones append a video.
-    if reader.format == "JPEG" and data.rfind(END_OF_JPEG, stream.tell()) < 0:
-        raise BadFile("its JPEG data are truncated")
-    return ImageFile(data, reader.format, height, width, _orientation(header), header)
+    # A TIFF has no such entry. Pillow gives its upright size, and turns it as it decodes.
+    orientation = _orientation(header.info.get("exif"))
+    return ImageFile(data, reader.format, header.height, header.width, orientation, header)
 
 
-def _orientation(header: Any) -> int:
-    """A TIFF's is always 1 here: Pillow gives its upright size, and turns it as it decodes."""
-    if "exif" in header.info:
+@functools.cache
+def _readers() -> list[tuple[re.Pattern[bytes], Any]]:
+    """Not through `Image.open`, which has a pixel limit of its own, and a lower one."""
+    from PIL.BmpImagePlugin import BmpImageFile
+    from PIL.GifImagePlugin import GifImageFile
+    from PIL.PngImagePlugin import PngImageFile
+    from PIL.TiffImagePlugin import TiffImageFile
+    from PIL.WebPImagePlugin import WebPImageFile
+
+    return [
+        (re.compile(rb"\x89PNG"), PngImageFile),
+        (re.compile(rb"RIFF....WEBP", re.DOTALL), WebPImageFile),
+        (re.compile(rb"II[*+]\0|MM\0[*+]"), TiffImageFile),
+        (re.compile(rb"BM"), BmpImageFile),
+        (re.compile(rb"GIF8"), GifImageFile),
+    ]
+
+
+def _orientation(exif: bytes | None) -> int:
+    if exif:
         from PIL import Image
 
         with contextlib.suppress(Exception):  # as a viewer does, show a broken tag's image as it is
-            exif = Image.Exif()
-            exif.load(header.info["exif"])
-            if exif.get(_ORIENTATION) in range(1, 9):
-                return int(exif[_ORIENTATION])
+            tags = Image.Exif()
+            tags.load(exif)
+            if tags.get(_ORIENTATION) in range(1, 9):
+                return int(tags[_ORIENTATION])
     return 1

@@ -1,11 +1,11 @@
-"""Decodes and resizes with OpenCV, on worker threads, into the batch's own host memory."""
+"""Decodes with OpenCV and resizes, on worker threads, into the batch's own host memory."""
 
 import cv2
 import numpy as np
 
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.sources.images import files, with_pillow
+from keras_gpu_sources.sources.images import jpeg, with_pillow
 from keras_gpu_sources.sources.images.files import BadFile, ImageFile
 from keras_gpu_sources.sources.images.resizing import resize
 from keras_gpu_sources.sources.images.rows import Rows
@@ -19,7 +19,7 @@ _REDUCED = {
     4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
-_FROM_BGR = {1: cv2.COLOR_BGR2GRAY, 3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGR2RGBA}
+_FROM_RGB = {1: cv2.COLOR_RGB2GRAY, 4: cv2.COLOR_RGB2RGBA}
 
 
 class OpenCV:
@@ -41,15 +41,16 @@ def _load(rows: Rows, row: int, out: np.ndarray) -> None:
     by_pillow = with_pillow.is_needed(file, channels)
     image = with_pillow.decode(file, channels) if by_pillow else _decode(file, channels, factor)
     small = resize(image, window, factor, is_nearest)
-    is_bgr = not by_pillow and small.shape[2] == 3
-    out[...] = cv2.cvtColor(small, _FROM_BGR[channels]).reshape(out.shape) if is_bgr else small
+    if small.shape[2] != channels:
+        small = cv2.cvtColor(small, _FROM_RGB[channels]).reshape(out.shape)
+    out[...] = small
 
 
 def _decode(file: ImageFile, channels: int, factor: int) -> np.ndarray:
-    """BGR, or a JPEG's grey if that is wanted, as it is stored and at `1 / factor` of its size."""
+    """RGB, or a JPEG's grey if that is wanted, as it is stored and at `1 / factor` of its size."""
     is_jpeg = file.format == "JPEG"
-    data = _without_end(file) if is_jpeg else file.data
-    colour = cv2.IMREAD_GRAYSCALE if is_jpeg and channels == 1 else cv2.IMREAD_COLOR
+    data = jpeg.without_end(file.data) if is_jpeg and file.header.is_one_scan else file.data
+    colour = cv2.IMREAD_GRAYSCALE if is_jpeg and channels == 1 else cv2.IMREAD_COLOR_RGB
     flags = colour | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[factor]
     try:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
@@ -60,16 +61,3 @@ def _decode(file: ImageFile, channels: int, factor: int) -> np.ndarray:
     if image is None or image.shape[:2] != (-(-file.height // factor), -(-file.width // factor)):
         raise file.undecodable()
     return np.atleast_3d(image)
-
-
-def _without_end(file: ImageFile) -> bytes:
-    """A JPEG of one scan, with a few zeros for the decoder's look-ahead in place of its end mark.
-
-    When data run short before that mark, libjpeg paints the rest grey, and OpenCV does not tell.
-    With no mark it fails. A file of several scans needs its mark.
-    """
-    data, header = file.data, file.header
-    scan = header.fp.tell() - 8 - 2 * header.layers  # where a scan of all channels would start
-    if "progressive" in header.info or not data.startswith(b"\xff\xda", scan):
-        return data
-    return b"".join((memoryview(data)[: data.rfind(files.END_OF_JPEG)], bytes(16)))

@@ -1,5 +1,6 @@
 """A file that cannot be used is named, or on request replaced."""
 
+import re
 import struct
 
 import numpy as np
@@ -10,6 +11,7 @@ from tests import processes
 from tests.sources.helpers import host
 from tests.sources.images.pictures import (
     each_decoder,
+    exif,
     greys,
     loaded,
     noise,
@@ -65,6 +67,24 @@ def test_no_sound_jpeg_is_taken_for_one_that_runs_short(tmp_path):
     assert len(loaded(*paths, batch_size=200)) == 200
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.bmp", "a.webp", "a.tif", "a.gif"])
+def test_damage_anywhere_gives_an_image_or_the_error(tmp_path, name):
+    rng, path = np.random.default_rng(0), saved(noise(9, 7), tmp_path / name, exif=exif(6))
+    data, refused = np.fromfile(path, "uint8"), 0
+    source = source_of([path], labels=None, max_pixels=10_000)
+    for _ in range(100):
+        damaged = data.copy()
+        damaged[rng.integers(len(data), size=8)] = rng.integers(256, size=8)
+        damaged.tofile(path)
+        try:
+            source.at(0)
+        except ValueError as error:
+            assert str(error).startswith("An image cannot be used: ")
+            refused += 1
+    assert refused
+
+
 @each_decoder
 def test_other_bad_files(tmp_path, decoder):
     path = tmp_path / "a.jpg"
@@ -77,6 +97,10 @@ def test_other_bad_files(tmp_path, decoder):
     data[100] ^= 1
     path.write_bytes(data)
     is_refused(path, "PNG data are corrupt", decoder=decoder)
+    frame = b"\xff\xc0\x00\x11"
+    data = saved(noise(9, 9), path).read_bytes()
+    path.write_bytes(data.replace(frame + b"\x08", frame + b"\x0c"))
+    is_refused(path, "a JPEG of 12 bits", decoder=decoder)
     saved(Image.new("F", (2, 2), 0.5), path, "TIFF")
     is_refused(path, "floats", decoder=decoder)
 
@@ -129,7 +153,8 @@ def test_another_image_and_its_label_take_a_bad_files_place(two_bad, decoder):
     with pytest.warns(UserWarning, match="takes the place of") as caught:
         found = passes(decoder=decoder, workers=3)
         np.testing.assert_array_equal(passes(workers=1), found)
-    assert {str(each.message).split(".png")[0][-1] for each in caught} == {"2", "7"}
+    named = re.findall(r"(\d)\.png", " ".join(str(each.message) for each in caught))
+    assert set(named) == {"2", "7"}
     good = [0, 1, 3, 4, 5, 6, 8, 9]
     assert (found[:, good] == good).all()
     assert len(set(found[:, [2, 7]].flat)) > 3 and set(found.flat) == set(good)

@@ -101,6 +101,12 @@ def test_each_exif_orientation(tmp_path, decoder):
         for orientation in range(1, 9)
         for extension in ("jpg", "png", "webp", "tif")
     ]
+    # As a camera writes it: a thumbnail, which is a whole JPEG, inside the tags.
+    thumbnail = saved(noise(8, 8), tmp_path / "thumbnail.jpg").read_bytes()
+    paths.append(saved(picture(), tmp_path / "camera.jpg", exif=exif(6) + thumbnail))
+    if decoder == "opencv":  # nvImageCodec refuses these
+        paths.append(tmp_path / "stray bytes.jpg")
+        paths[-1].write_bytes(paths[20].read_bytes().replace(b"\xff\xdb", b"\0\0\xff\xff\xdb", 1))
     paths.append(saved(picture(), tmp_path / "no such orientation.jpg", exif=exif(0)))
     assert_as_pillow(paths, decoder=decoder)
 
