@@ -83,8 +83,14 @@ def _contenders(folder: Path, count: int, is_random: bool) -> Iterator[Contender
         yield Contender("ImageSource, nvimgcodec", lambda: _last_images(on_gpu), count, TOLERANCE)
     if installed("tensorflow") and not is_random:  # it cannot crop before it resizes
         stock = keras.utils.image_dataset_from_directory(str(folder), **options)
-        name = "image_dataset_from_directory"
-        yield Contender(name, lambda: _last_images(stock), count, ALIASED_TOLERANCE)
+        # Dropping an iterator waits for tf.data's tuner to wake, which may double a short pass.
+        kept = []
+
+        def one_pass() -> Any:
+            kept.append(iter(stock))
+            return _last_images(kept[-1])
+
+        yield Contender("image_dataset_from_directory", one_pass, count, ALIASED_TOLERANCE)
     if _has("dali"):
         yield Contender("DALI (CPU)", _dali(ours.file_paths, is_random), count, TOLERANCE)
 
