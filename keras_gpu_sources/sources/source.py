@@ -182,7 +182,7 @@ def feed_of(source: Any) -> Feed:
     """The feed of a source, through which the rest of the package reads it."""
     if not isinstance(source, Source):
         raise TypeError(
-            "`source` must be a DeviceSource, a SampleSource or an ArraySource. "
+            "`source` must be a DeviceSource, SampleSource, ArraySource or ImageSource. "
             f"Received: {type(source)}"
         )
     return source.__kgs_feed__()

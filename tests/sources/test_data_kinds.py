@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 import keras_gpu_sources as kgs
-from tests.sources.every_source import SOURCES, every_source
+from tests.sources.every_source import DOTS, SOURCES, every_source, make
 from tests.sources.helpers import (
     BACKEND,
     assert_trained_on,
@@ -65,6 +65,13 @@ KINDS = {
 # How each source is given one array. A new source needs a line here.
 GIVEN = {
     "ArraySource": lambda data: kgs.ArraySource(data, batch_size=4, shuffle=False),
+    "ImageSource": lambda data: make(
+        kgs.ImageSource,
+        directory=DOTS[:10],
+        labels=data,
+        label_mode="raw",
+        transform=lambda batch, rows: rows[1],
+    ),
     "SampleSource": lambda data: kgs.SampleSource(lambda row, rng: row, data, batch_size=4),
     "DeviceSource": lambda data: kgs.DeviceSource(
         lambda batch: np.asarray(data) if isinstance(data, list) else data,

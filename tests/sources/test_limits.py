@@ -23,9 +23,10 @@ SIZES = [
 
 def stated_limit(name):
     """The first that the manual's table gives for `name`."""
-    table = (ROOT / "docs/sources.md").read_text().partition("\n## Limits\n")[2]
+    pages = [(ROOT / "docs" / page).read_text() for page in ("sources.md", "images-from-files.md")]
+    table = "".join(page.partition("\n## Limits\n")[2] for page in pages)
     found = re.search(rf"^\| `{name}`[^|]*\| (2\^(\d+)( - 1)?|[\d,]+)", table, re.MULTILINE)
-    assert found, f"docs/sources.md states no limit for `{name}`"
+    assert found, f"The manual states no limit for `{name}`"
     return 2 ** int(found[2]) - bool(found[3]) if found[2] else int(found[1].replace(",", ""))
 
 
