@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.keras_internals import layer_context, layer_kinds
@@ -70,6 +71,7 @@ class ImageLayer(Layer):
 
     follows_training = False
     needs_rgb = False
+    clips_to_value_range = False
     spatial_axes = 2
 
     def __init__(self, *, data_format: str | None = None, **kwargs: Any) -> None:
@@ -113,6 +115,20 @@ class ImageLayer(Layer):
             raise ValueError(
                 f"`{type(self).__name__}` needs RGB images, with 3 channels. Received: "
                 f"images.shape={tuple(shape)}, data_format={self.data_format!r}"
+            )
+
+    def warn_if_clipped(self, dtype: str) -> None:
+        """Judged by the images' dtype, since reading their values would make the host wait."""
+        if not (self.clips_to_value_range and "int" in dtype):
+            return
+        # A range beyond 8 bits was chosen for the data, as (0, 4095) is for 12 bits in uint16.
+        high, largest = self.value_range[1], np.iinfo(dtype).max
+        if high <= 255 and high < largest:
+            warnings.warn(
+                f"`{self.name}` clips to value_range={tuple(self.value_range)}, but {dtype} images "
+                f"can hold up to {largest}. Give the layer the images' `value_range`. If they lie "
+                "within this one, cast them to uint8 or float32.",
+                stacklevel=2,
             )
 
     def size_after(self, size: Size) -> Size:

@@ -1,0 +1,51 @@
+"""The RandomColorDegeneration layer."""
+
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.tensors import Tensor
+
+
+@register
+class RandomColorDegeneration(PixelLayer):
+    """Blends each RGB image with its grey version.
+
+    Args:
+        factor: The range of the grey version's share, within 0 to 1. One number is the range from
+            0 to it.
+        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        seed: Fixes the draws.
+        p: The chance that a sample is changed.
+
+    Example:
+        >>> red = np.reshape([200.0, 0.0, 0.0], (1, 1, 3))
+        >>> layer = kgs.layers.RandomColorDegeneration((0.5, 0.5))
+        >>> [round(float(value)) for value in layer(red)[0, 0]]
+        [130, 30, 30]
+    """
+
+    clips_to_value_range = True
+    needs_rgb = True
+
+    def __init__(
+        self,
+        factor: float | Range,
+        value_range: Range = (0, 255),
+        data_format: str | None = None,
+        seed: int | None = None,
+        *,
+        p: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
+        self.factor = arguments.range_from_zero("factor", factor)
+        self.value_range = arguments.value_range(value_range)
+
+    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+        return color.desaturate(images, draws.uniform(*self.factor), self.value_range)
