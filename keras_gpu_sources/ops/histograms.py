@@ -8,11 +8,13 @@ import math
 from keras import ops
 
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.keras_internals import exporting
 from keras_gpu_sources.ops import borders, tensors
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
 MAX_BINS = 2**16
+MAX_CLIP_LIMIT = 10**6  # from 256 on, nothing is clipped
 MAX_TILES = 128  # along each side
 _MAX_COUNTERS = 2**31 - 1  # in one call: they are numbered with int32
 _EXACT_COUNT = 2**24  # beyond it, adding 1 leaves a float32 as it was
@@ -55,7 +57,10 @@ def equalize(images: Tensor, *, value_range: Range, bins: int = _LEVELS) -> Tens
     table = ops.floor((running - darkest) * (_LEVELS - 1) / native.maximum(brighter, 1.0) + 0.5001)
     levels = native.take(_flat(table), _places(found, bins, 1))
     flat = native.transpose(brighter <= 0, (0, 2, 3, 1))
-    return native.where(_is_number(images) & ~flat, _values(levels, value_range, images), images)
+    result = native.where(
+        flat, native.clip(images, *value_range), _values(levels, value_range, images)
+    )
+    return native.where(_is_number(images), result, images)
 
 
 @native.compiled
@@ -128,10 +133,10 @@ def _bins_of(images: Tensor, value_range: Range, bins: int) -> Tensor:
 
 
 def _places(found: Tensor, bins: int, parts: int) -> Tensor:
-    """Where each pixel's bin of the first part is, in a flat `(batch, channels, parts, bins + 1)`."""
+    """Each pixel's bin in the first part, within a flat `(batch, channels, parts, bins + 1)`."""
     batch, _, _, channels = ops.shape(found)
-    first = native.indices(batch * channels) * (parts * (bins + 1))
-    return found + native.reshape(first, (batch, 1, 1, channels))
+    plane = native.indices(batch)[:, None, None, None] * native.to_index(channels)
+    return found + (plane + native.indices(channels)) * (parts * (bins + 1))
 
 
 def _histograms(found: Tensor, bins: int, part: Scalar = 0, parts: int = 1) -> Tensor:
@@ -145,8 +150,15 @@ def _histograms(found: Tensor, bins: int, part: Scalar = 0, parts: int = 1) -> T
             f"histograms of {bins} bins for each channel"
         )
     places = _places(found, bins, parts) + part * (bins + 1)
-    counts = native.count(native.reshape(places, (-1,)), math.prod(shape))
-    return native.reshape(counts, shape)[..., :bins]
+    return _count(native.reshape(places, (-1,)), shape)[..., :bins]
+
+
+def _count(index: Tensor, shape: tuple) -> Tensor:
+    if not exporting.by_jax2onnx():
+        return native.reshape(native.count(index, math.prod(shape)), shape)
+    # That converter cannot make a tensor whose length is a multiple of the batch size.
+    counts = native.reshape(ops.zeros(shape, "int32"), (-1,)).at[index].add(index * 0 + 1)
+    return native.cast(native.reshape(counts, shape), "float32")
 
 
 def _flat(tables: Tensor) -> Tensor:

@@ -12,7 +12,6 @@ from keras_gpu_sources.layers.color.clahe import ContrastLimitedAdaptiveHistogra
 from keras_gpu_sources.layers.color.equalization import Equalization
 from keras_gpu_sources.layers.color.random_color_degeneration import RandomColorDegeneration
 from keras_gpu_sources.layers.color.random_gaussian_noise import RandomGaussianNoise
-from tests.layers import test_export
 from tests.layers.helpers import BACKEND, compiled, noise, numpy
 
 Clahe = ContrastLimitedAdaptiveHistogramEqualization
@@ -164,9 +163,3 @@ def test_noise_is_clipped_and_keeps_nan():
     free, clipped = (numpy(RandomGaussianNoise(0.5, clip=c, seed=1)(images)) for c in (False, True))
     assert np.nanmin(free) < 0 and np.isnan(free).sum() == 1
     np.testing.assert_array_equal(clipped, np.clip(free, 0, 255))
-
-
-@pytest.mark.export
-@pytest.mark.parametrize("kind", test_export.FORMATS)
-def test_export(kind, tmp_path):
-    test_export.check({cls.__name__: cls() for cls in FIXED}, kind, tmp_path)

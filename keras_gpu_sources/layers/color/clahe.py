@@ -44,7 +44,7 @@ class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer):
     ) -> None:
         super().__init__(data_format=data_format, **kwargs)
         self.value_range = arguments.value_range(value_range)
-        self.clip_limit = arguments.number("clip_limit", clip_limit, 0.0)
+        self.clip_limit = arguments.number("clip_limit", clip_limit, 0, histograms.MAX_CLIP_LIMIT)
         down, across = (
             arguments.integer("tile_grid_size", tiles)
             for tiles in arguments.pair("tile_grid_size", tile_grid_size, 1, histograms.MAX_TILES)

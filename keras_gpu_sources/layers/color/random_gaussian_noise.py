@@ -50,7 +50,9 @@ class RandomGaussianNoise(PixelLayer):
         self.sigma = arguments.range_from_zero("sigma", sigma)
         self.value_range = arguments.value_range(value_range)
         self.mean = arguments.number("mean", mean, -1.0, 1.0)
-        self.clip = self.clips_to_value_range = arguments.flag("clip", clip)
+        if clip not in (True, False):  # a layer's bad argument is a ValueError
+            arguments.refuse("clip", "True or False", clip)
+        self.clip = self.clips_to_value_range = bool(clip)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         low, high = self.value_range
