@@ -135,7 +135,11 @@ def _bins_of(images: Tensor, value_range: Range, bins: int) -> Tensor:
 def _places(found: Tensor, bins: int, parts: int) -> Tensor:
     """Each pixel's bin in the first part, within a flat `(batch, channels, parts, bins + 1)`."""
     batch, _, _, channels = ops.shape(found)
-    plane = native.indices(batch)[:, None, None, None] * native.to_index(channels)
+    if exporting.by_jax2onnx():  # whose ranges cannot be as long as an unknown batch
+        sample = ops.cumsum(ops.ones((batch,), "int32"), axis=0) - 1
+    else:
+        sample = native.indices(batch)
+    plane = sample[:, None, None, None] * native.to_index(channels)
     return found + (plane + native.indices(channels)) * (parts * (bins + 1))
 
 
@@ -150,20 +154,23 @@ def _histograms(found: Tensor, bins: int, part: Scalar = 0, parts: int = 1) -> T
             f"histograms of {bins} bins for each channel"
         )
     places = _places(found, bins, parts) + part * (bins + 1)
-    return _count(native.reshape(places, (-1,)), shape)[..., :bins]
+    return _count(places, shape)[..., :bins]
 
 
-def _count(index: Tensor, shape: tuple) -> Tensor:
+def _count(places: Tensor, shape: tuple) -> Tensor:
+    size = math.prod(shape)
     if not exporting.by_jax2onnx():
-        return native.reshape(native.count(index, math.prod(shape)), shape)
-    # That converter cannot make a tensor whose length is a multiple of the batch size.
-    counts = native.reshape(ops.zeros(shape, "int32"), (-1,)).at[index].add(index * 0 + 1)
-    return native.cast(native.reshape(counts, shape), "float32")
+        return native.reshape(native.count(native.reshape(places, (-1,)), size), shape)
+    # That converter cannot fill a tensor whose length is a multiple of the batch size.
+    index = places.reshape(math.prod(places.shape))
+    counts = ops.zeros(shape, "int32").reshape(size).at[index].add(index * 0 + 1)
+    return native.cast(counts.reshape(shape), "float32")
 
 
 def _flat(tables: Tensor) -> Tensor:
     """Tables as `_places` reads them. What NaN finds there is not used."""
-    return native.reshape(native.concatenate([tables, tables[..., :1]], 3), (-1,))
+    tables = native.concatenate([tables, tables[..., :1]], 3)
+    return native.reshape(tables, (math.prod(ops.shape(tables)),))
 
 
 def _values(levels: Tensor, value_range: Range, like: Tensor) -> Tensor:
