@@ -1,6 +1,6 @@
 """What all layers share: layout, dtype, the config, and when to augment."""
 
-import sys
+import inspect
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.keras_internals import layer_context, layer_kinds
-from keras_gpu_sources.layers import batch_axis, configs, data_dict, keras_hooks, ragged
+from keras_gpu_sources.layers import batch_axis, configs, data_dict, dataset_maps, keras_hooks, ragged
 from keras_gpu_sources.layers.bundle import Bundle, cast_images
 from keras_gpu_sources.ops import boxes, tensors
 from keras_gpu_sources.ops.native import native
@@ -38,13 +38,20 @@ class Layer(keras.layers.Layer):
 
     @native.entry_point
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if keras.config.backend() != "tensorflow" and _is_in_tf_data(inputs):
-            raise TypeError(
-                f"`{type(self).__name__}` computes with {keras.config.backend()}, so it cannot run "
-                "in `tf.data`'s `map`, which needs TensorFlow operations. Put it in the model, or "
-                "in `kgs.Augmented` to move targets too, or set KERAS_BACKEND=tensorflow."
-            )
+        if dataset_maps.is_in_tf_data(inputs):
+            return dataset_maps.without_autograph(self._call_in_tf_data)(inputs, args, kwargs)
+        if dataset_maps.is_in_grain():
+            return dataset_maps.call_in_grain(self, lambda x: self._run(x, args, kwargs), inputs)
         return super().__call__(ragged.with_dense_boxes(inputs), *args, **kwargs)
+
+    def _run(self, inputs: Any, args: tuple, kwargs: dict) -> Any:
+        return super().__call__(ragged.with_dense_boxes(inputs), *args, **kwargs)
+
+    def _call_in_tf_data(self, inputs: Any, args: tuple, kwargs: dict) -> Any:
+        if "training" in inspect.signature(self.call).parameters and kwargs.get("training") is None:
+            # The graph calls back on another thread, where the enclosing calls cannot be seen.
+            kwargs = {**kwargs, "training": _is_training(self, None)}
+        return dataset_maps.call_in_tf_data(self, lambda x: self._run(x, args, kwargs), inputs)
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         training = self.follows_training and _is_training(self, training)
@@ -184,11 +191,3 @@ def _is_training(layer: keras.Layer, training: Any) -> bool:
             stacklevel=2,
         )
     return False
-
-
-def _is_in_tf_data(inputs: Any) -> bool:
-    tf = sys.modules.get("tensorflow")
-    # `torch.compile` can trace the first test, and so never meets the second.
-    return tf is not None and any(
-        isinstance(x, tf.Tensor) and tf.is_symbolic_tensor(x) for x in keras.tree.flatten(inputs)
-    )

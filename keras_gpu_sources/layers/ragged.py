@@ -17,6 +17,17 @@ def with_dense_boxes(inputs: Any) -> Any:
     return {**inputs, data_dict.BOXES: _without_lists(inputs[data_dict.BOXES])}
 
 
+def with_dense_tensors(inputs: Any) -> Any:
+    """A layer's input with TensorFlow's ragged boxes padded, by TensorFlow's operations alone."""
+    if not isinstance(inputs, Mapping) or inputs.get(data_dict.BOXES) is None:
+        return inputs
+
+    def padded(entry: Mapping) -> dict:
+        return {key: dense(key, v) if hasattr(v, "ragged_rank") else v for key, v in entry.items()}
+
+    return {**inputs, data_dict.BOXES: data_dict.map_box_dicts(padded, inputs[data_dict.BOXES])}
+
+
 def dense(key: str, value: Any) -> Tensor:
     """One entry of a dict of boxes, from a tensor, one of TensorFlow's ragged ones, or a list."""
     padding = -1 if key == "labels" else 0

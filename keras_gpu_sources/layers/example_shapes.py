@@ -1,0 +1,70 @@
+"""Two sets of whole shapes for an input with unknown sizes, to learn which output sizes are fixed."""
+
+from typing import Any
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.keras_internals import layer_kinds
+from keras_gpu_sources.layers import data_dict
+
+Path = tuple  # the keys that lead to one tensor of a layer's input
+Shapes = dict[Path, tuple]
+
+_BATCH, _CHANNELS, _OTHER = "batch", "channels", "other"
+_SIZES = {_BATCH: (8, 12), _OTHER: (11, 13), _CHANNELS: (3, 3), "boxes": (4, 4), "points": (2, 2)}
+_SIDES = (96, 160)
+
+
+def examples(layer: Any, shapes: Shapes) -> list[Shapes]:
+    """Axes that must be equally long, as the heights of images and masks, are."""
+    if not any(None in shape for shape in shapes.values()):
+        return [shapes]
+    images = _image_axes(layer, len(shapes.get((data_dict.IMAGES,), shapes.get((), ()))))
+    axes = {path: _axes(path, len(shape), images) for path, shape in shapes.items()}
+    known = {
+        axis: size
+        for path, shape in shapes.items()
+        for axis, size in zip(axes[path], shape, strict=True)
+        if size is not None and axis != _OTHER
+    }
+
+    def filled(path: Path, which: int) -> tuple:
+        return tuple(
+            known.get(axis, _SIZES.get(axis, _SIDES)[which]) if size is None else size
+            for axis, size in zip(axes[path], shapes[path], strict=True)
+        )
+
+    return [{path: filled(path, which) for path in shapes} for which in (0, 1)]
+
+
+def common(results: list[tuple], given: tuple, tried: list[tuple]) -> tuple:
+    """The static shape of an output. `given` and `tried` are those of the input in its place."""
+    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*results, strict=True)]
+    if len(given) == len(shape):
+        for axis, size in enumerate(given):
+            # Both examples may have had to make the same guess, as they do for the channels.
+            if size is None and all(example[axis] == shape[axis] for example in tried):
+                shape[axis] = None
+    return tuple(shape)
+
+
+def _image_axes(layer: Any, rank: int) -> list[str]:
+    sides = [f"side {n}" for n in range(layer_kinds.setting([layer], "spatial_axes") or 2)]
+    first = arguments.data_format(layer_kinds.setting([layer], "data_format")) == "channels_first"
+    image = [_CHANNELS, *sides] if first else [*sides, _CHANNELS]
+    return [_BATCH, *(f"frames {n}" for n in range(rank))][: max(rank - len(image), 0)] + image
+
+
+def _axes(path: Path, rank: int, images: list[str]) -> list[str]:
+    key = path[0] if path else data_dict.IMAGES
+    if key not in (data_dict.LABELS, data_dict.BOXES, data_dict.KEYPOINTS):
+        if rank == len(images):
+            keeps = key == data_dict.IMAGES
+            return [axis if keeps or axis != _CHANNELS else _OTHER for axis in images]
+        if rank == len(images) - 1:
+            return [axis for axis in images if axis != _CHANNELS]
+    axes = [_OTHER] * rank
+    if rank and images[0] == _BATCH:
+        axes[0] = _BATCH
+    if rank > 1 and (key == data_dict.KEYPOINTS or path[-1:] == ("boxes",)):
+        axes[-1] = "points" if key == data_dict.KEYPOINTS else "boxes"
+    return axes
