@@ -1,5 +1,6 @@
 """The items of a `SampleSource`, and the order in which its samples come."""
 
+import functools
 import itertools
 import threading
 import time
@@ -14,7 +15,7 @@ from keras_gpu_sources.feed.state import Unshared
 from keras_gpu_sources.handover.base import Placement
 from keras_gpu_sources.sources.item_snapshots import Snapshots
 from keras_gpu_sources.sources.passes import Passes
-from keras_gpu_sources.sources.sample_making import Task
+from keras_gpu_sources.sources.sample_substitutes import MOST_ATTEMPTS, StepTasks, task_for
 
 _TF_INFINITE = -1  # tf.data.INFINITE_CARDINALITY
 _MOST_SAMPLES_IN_A_BATCH = 2**20  # each is a Python call, and about a kilobyte of objects
@@ -46,6 +47,12 @@ def _require_batch_within_limit(batch_size: int, rows: int) -> None:
             "`batch_size`, or make whole batches with a DeviceSource. "
             f"Received: batch_size={batch_size}"
         )
+
+
+def _item_at(items: list[Any], first: int, may_recur: bool, position: int) -> Any:
+    """The function may write into an item, which must then not reach it a second time."""
+    item = items[position - first]
+    return Snapshots().take(item) if may_recur else item
 
 
 class Items(Unshared):
@@ -101,7 +108,9 @@ class Items(Unshared):
         except TypeError:
             return _count_through(_iterate(items))
 
-    def tasks(self, steps: range, seed: int, placement: Placement) -> Iterator[list[Task]]:
+    def tasks(
+        self, steps: range, seed: int, placement: Placement, *, skips: bool = False
+    ) -> Iterator[StepTasks]:
         """For each of `steps`, which lie in one pass, the tasks for this process's rows."""
         if self._forks != forks.depth:
             self._start()
@@ -109,11 +118,12 @@ class Items(Unshared):
         def rows(total: int) -> list[int]:
             return [row for part in placement.replicas for row in placement.rows(part, total)]
 
-        passes = self.passes
+        passes, attempt = self.passes, 0 if skips else None
         if passes.count is None or passes.num_batches is None:
             for places in map(passes.places, steps):
                 numbers = [places[row] for row in rows(len(places))]
-                yield [Task(number, number, number) for number in numbers]
+                tasks = [task_for(int, number, number, attempt) for number in numbers]
+                yield StepTasks(tasks, seed, range(max(places.stop, MOST_ATTEMPTS)), int)
             return
         epoch = steps.start // passes.num_batches
         order = self._permutation(seed, epoch) if passes.shuffle else range(passes.count)
@@ -121,18 +131,43 @@ class Items(Unshared):
         # These hold their items. Anything else may hand out one buffer again and again.
         holds_items = type(self._given) in (list, tuple, range) or hasattr(self._given, "__array__")
         snapshot = (lambda item: item) if holds_items and self._is_sequence else Snapshots().take
-        streamed = None if self._is_sequence else self._stream(steps, snapshot)
-        for step in steps:
-            places, tasks = passes.places(step), []
+
+        def from_sequence(position: int) -> Any:
             with self._lock:
-                items = next(streamed) if streamed else None
-                if items is None:
+                return snapshot(by_position[position])
+
+        streamed = None if self._is_sequence else self._windows(steps, snapshot, skips)
+        for step in steps:
+            places, first = passes.places(step), epoch * passes.count
+            with self._lock:
+                if streamed:
+                    spares, fetch = next(streamed)
+                else:
                     self._require_count(len(self._given), places.stop)
-                for row in rows(len(places)):
-                    position = int(order[places[row]])
-                    item = snapshot(by_position[position]) if items is None else items[row]
-                    tasks.append(Task(item, position, epoch * passes.count + places[row]))
-            yield tasks
+                    spares, fetch = range(passes.count), from_sequence
+                    if not self._takes_all:  # the later items are not to be used
+                        spares = spares[: passes.num_batches * passes.batch_size]
+                tasks = [
+                    task_for(fetch, int(order[places[row]]), first + places[row], attempt)
+                    for row in rows(len(places))
+                ]
+            yield StepTasks(tasks, seed, spares, fetch)
+
+    def _windows(
+        self, steps: range, snapshot: Callable[[Any], Any], skips: bool
+    ) -> Iterator[tuple[range, Callable[[int], Any]]]:
+        """The positions of an iterable that are at hand at each step, and what gives their items.
+
+        A short last batch may hold no good item, so skipping keeps the batch before at hand too.
+        """
+        first = steps.start - (skips and self.passes.places(steps.start).start > 0)
+        earlier: list[Any] = []
+        for step, items in enumerate(self._stream(range(first, steps.stop), snapshot), first):
+            places = self.passes.places(step)
+            window = range(places.start - len(earlier), places.stop)
+            if step in steps:
+                yield window, functools.partial(_item_at, earlier + items, window.start, skips)
+            earlier = items if skips else []
 
     def _permutation(self, seed: int, epoch: int) -> np.ndarray:
         order = self._order

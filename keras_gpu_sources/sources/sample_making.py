@@ -23,12 +23,17 @@ class Task(NamedTuple):
     item: Any
     position: int  # among the items; with none, the sample number
     number: int  # counted over all passes
+    attempt: int = 0  # how many items have failed in this place
+    may_fail: bool = False  # whether an exception of the function is reported, and not raised
+    failure: str = ""  # why the item could not be fetched
+    is_padded: bool = False  # then `[]` is an array with no rows
 
 
 class Sample(NamedTuple):
     position: int
     arrays: list[np.ndarray]
     structure: optree.PyTreeSpec
+    failure: str = ""  # if there is one, there are no arrays
 
 
 def _is_list_of_numbers(value: Any) -> bool:
@@ -54,19 +59,59 @@ def _as_array(leaf: Any) -> np.ndarray:
     return np.asarray(leaf, {"f": np.float32, "i": np.int32, "u": np.int32}.get(kind))
 
 
+def failure_of(error: Exception, position: int, shown: str = "") -> str:
+    return f"item {position}{shown and f' ({shown})'}, which raised {type(error).__name__}: {error}"
+
+
 def make_samples(function: SampleFunction, seed: int, tasks: Iterable[Task]) -> list[Sample]:
     samples = []
-    for item, position, number in tasks:
-        rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_SAMPLE, number)))
+    for task in tasks:
         try:
-            with current_sample.making(seed, number):
-                leaves, structure = optree.tree_flatten(function(item, rng), _is_list_of_numbers)
-            if not leaves:
-                raise TypeError("The function returned no array. Is a `return` missing?")
-            samples.append(Sample(position, list(map(_as_array, leaves)), structure))
+            samples.append(_make_sample(function, seed, task))
         except Exception as error:
-            shown = repr(item)
-            shown = shown if len(shown) <= 200 else f"{shown[:200]}..."
-            error.add_note(f"Raised for item {position}: {shown}")
+            error.add_note(f"Raised for item {task.position}: {_shown(task.item)}")
+            if task.attempt:
+                error.add_note(f"The {task.attempt} tries before it for this row were skipped.")
             raise
     return samples
+
+
+def _make_sample(function: SampleFunction, seed: int, task: Task) -> Sample:
+    if task.failure:
+        return _failed(task, task.failure)
+    key = (_SAMPLE, task.number, task.attempt) if task.attempt else (_SAMPLE, task.number)
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+    try:
+        with current_sample.making(seed, task.number):
+            result = function(task.item, rng)
+    except Exception as error:
+        # Memory runs out by chance, so skipping for it would not replay.
+        if not task.may_fail or isinstance(error, MemoryError):
+            raise
+        return _failed(task, failure_of(error, task.position, _shown(task.item)))
+    if task.is_padded:
+        result = optree.tree_map_with_path(_with_no_rows, result, is_leaf=_is_list_of_rows)
+    leaves, structure = optree.tree_flatten(result, _is_list_of_numbers)
+    if not leaves:
+        raise TypeError("The function returned no array. Is a `return` missing?")
+    return Sample(task.position, list(map(_as_array, leaves)), structure)
+
+
+def _is_list_of_rows(value: Any) -> bool:
+    return type(value) is list and all(map(_is_number_or_list, value))
+
+
+def _with_no_rows(path: tuple, leaf: Any) -> Any:
+    """The dtype counts only if no sample of the batch has a row."""
+    if type(leaf) is not list or leaf:
+        return leaf
+    return np.zeros(0, np.int32 if path[-1:] == ("labels",) else np.float32)
+
+
+def _failed(task: Task, failure: str) -> Sample:
+    return Sample(task.position, [], optree.tree_structure(()), failure)
+
+
+def _shown(item: Any) -> str:
+    text = repr(item)
+    return text if len(text) <= 200 else f"{text[:200]}..."

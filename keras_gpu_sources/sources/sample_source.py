@@ -11,6 +11,7 @@ from keras_gpu_sources.sources.passes import Passes
 from keras_gpu_sources.sources.sample_assembly import Assembly
 from keras_gpu_sources.sources.sample_items import Items
 from keras_gpu_sources.sources.sample_making import SampleFunction
+from keras_gpu_sources.sources.sample_padding import Padding
 from keras_gpu_sources.sources.sample_workers import Workers
 from keras_gpu_sources.sources.source import Source
 
@@ -38,6 +39,13 @@ class SampleSource(Source):
             the source is endless.
         shuffle: Whether each pass has a new order. It needs a sequence.
         drop_remainder: Whether to leave out a last batch that is short.
+        pad_to: Pads arrays at their ends, so that samples of unequal shape make a batch. "longest"
+            pads to the largest in the batch, a number is the length of the first axis, and None
+            pads nothing. Give one for all arrays, or a structure like a sample's: with
+            `(None, 50)`, each array of `y` gets 50 rows.
+        pad_value: A number, or such a structure. By default 0, and -1 for the "labels" of "boxes".
+        on_error: With "skip", another item takes the place of one for which the function raises,
+            and a warning names it. The choice follows from the seed.
         workers: The number of threads or processes. By default, one for each core.
         use_multiprocessing: Whether the workers are processes, which pays if the function holds
             Python's global lock.
@@ -53,6 +61,9 @@ class SampleSource(Source):
         num_batches: int | None = None,
         shuffle: bool = False,
         drop_remainder: bool = False,
+        pad_to: Any = None,
+        pad_value: Any = None,
+        on_error: str = "raise",
         workers: int | None = None,
         use_multiprocessing: bool = False,
         seed: int | None = None,
@@ -60,6 +71,8 @@ class SampleSource(Source):
         prefetch: int = 2,
     ) -> None:
         arguments.function("function", function, "function(item, rng)")
+        self.__skips = arguments.choice("on_error", on_error, ("raise", "skip")) == "skip"
+        self.__padding = Padding(pad_to, pad_value)
         use_processes = arguments.flag("use_multiprocessing", use_multiprocessing)
         count = loky.cpu_count()
         if workers is not None:
@@ -74,7 +87,9 @@ class SampleSource(Source):
         self.workers, self.use_multiprocessing = count, use_processes
 
     def _routine_for(self, steps: range, options: ReadOptions) -> Assembly:
-        tasks = self.__items.tasks(steps, self.seed, options.placement)
+        if options.placement.spans_processes:
+            self.__padding.require_fixed_lengths()
+        tasks = self.__items.tasks(steps, self.seed, options.placement, skips=self.__skips)
         # Far enough ahead that no worker idles while a batch waits for its slowest sample.
         ahead = -(-self.__workers.count // self._batch_size) if options.prefetch else 0
-        return Assembly(self.__workers.pool(), self.seed, tasks, ahead)
+        return Assembly(self.__workers.pool(), self.seed, tasks, ahead, self.__padding)
