@@ -8,16 +8,13 @@ from typing import Any
 
 import keras
 
-from keras_gpu_sources import arguments, losses
-from keras_gpu_sources.keras_internals import eager_build, layer_kinds
+from keras_gpu_sources import losses, wrapped_model
+from keras_gpu_sources.keras_internals import eager_build, inner_model, layer_kinds
 from keras_gpu_sources.layers import batch_axis, configs, data_dict, lost_targets
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.mixing.base import MixingLayer
 from keras_gpu_sources.layers.pipeline import Pipeline
 from keras_gpu_sources.layers.targets import Targets, as_pipeline
-
-# Keras calls these on the outer model only, so an inner model's versions would be ignored.
-_STEP_METHODS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
 
 
 class _Step(threading.local):
@@ -50,8 +47,9 @@ class Augmented(keras.Model):
     take the centre.
 
     Args:
-        model: Any Keras model that trains with the stock steps. It takes images, or a dict with
-            the key "images".
+        model: Any Keras model with the stock `train_step` and `test_step`. It takes images, or a
+            dict with the key "images". Its own `compute_loss`, `compute_metrics` and
+            `predict_step` are used, and a KerasHub task's preprocessor runs after `augment`.
         augment: A layer, or a list of layers for a `Pipeline`.
         targets: What `y` is: "labels", "segmentation_masks", "bounding_boxes" or "keypoints". If
             `y` is a dict, list or tuple of several kinds, give the same structure of those names.
@@ -74,13 +72,14 @@ class Augmented(keras.Model):
     def __init__(
         self, model: keras.Model, augment: Any, targets: Any = _UNSAID, **kwargs: Any
     ) -> None:
-        _check_model(model)
+        wrapped_model.check(model)
         # The model's policy decides whether `compile` scales the loss.
         kwargs.setdefault("dtype", model.dtype_policy)
         super().__init__(**{**kwargs, "autocast": False})
         self.model = model
         self.augment = as_pipeline(augment)
-        _check_preprocessor(model, self.augment)
+        wrapped_model.check_preprocessor(model, self.augment, _loading.active)
+        wrapped_model.check_box_format(model, self.augment)
         self._targets_unsaid = targets is _UNSAID
         self._targets = Targets(data_dict.LABELS if self._targets_unsaid else targets)
         self.built = model.built and self.augment.built
@@ -94,6 +93,18 @@ class Augmented(keras.Model):
         """Lets `compile` take losses and metrics by the names of the model's outputs."""
         return getattr(self.model, "output_names", None)
 
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        """Keras leaves out those of an inner model, which its own methods may update."""
+        found = super().metrics
+        if wrapped_model.computes_for_itself(self.model):
+            found = [*found, *inner_model.as_compiled(self.model, self).metrics]
+        return list({id(metric): metric for metric in found}.values())
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """As Keras's. With no `loss`, a KerasHub task's own loss and metrics are taken."""
+        super().compile(**wrapped_model.compile_arguments(self.model, args, kwargs))
+
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if _step.model is not self:
             if training:
@@ -102,7 +113,7 @@ class Augmented(keras.Model):
                     "your own, call its `augment` on a dict, and then its `model`.",
                     stacklevel=2,
                 )
-            inputs, _, _ = self._targets.augment(self.augment, inputs, None, None, training=False)
+            inputs, _, _ = self._prepared(inputs, None, None, training=False)
         if not self.model.built:
             eager_build.build(self.model, inputs)
         return self.model(inputs, **({} if training is None else {"training": training}))
@@ -113,6 +124,25 @@ class Augmented(keras.Model):
 
     def test_step(self, *args: Any) -> Any:
         return self._run_step(super().test_step, args, training=False)
+
+    def predict_step(self, *args: Any) -> Any:
+        if not wrapped_model.has_own(self.model, "predict_step"):
+            return super().predict_step(*args)
+        *state, data = args
+        values = self._values(*state[0]) if state else []
+        with keras.StatelessScope(values) if state else contextlib.nullcontext():
+            x = self._prepared(keras.utils.unpack_x_y_sample_weight(data)[0], None, None, False)[0]
+        data = (x, *data[1:]) if isinstance(data, tuple | list) else x
+        if not state:
+            return self.model.predict_step(data)
+        # On JAX the model's step takes and returns the values of its own variables only.
+        by_id = {id(variable): value for variable, value in values}
+        own = (self.model.trainable_variables, self.model.non_trainable_variables)
+        outputs, changed = self.model.predict_step(
+            tuple([by_id[id(variable)] for variable in part] for part in own), data
+        )
+        by_id |= zip(map(id, own[1]), changed, strict=True)
+        return outputs, [by_id[id(variable)] for variable in self.non_trainable_variables]
 
     # Keras builds the loss and the metrics outside any step, on targets that no crop has touched.
 
@@ -125,10 +155,16 @@ class Augmented(keras.Model):
         training: bool = True,
     ) -> Any:
         x, y, sample_weight = self._as_in_a_step(x, y, sample_weight)
+        if wrapped_model.has_own(self.model, "compute_loss"):
+            model = inner_model.as_compiled(self.model, self)
+            return inner_model.compute_loss(model, x, y, y_pred, sample_weight, training)
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         x, y, sample_weight = self._as_in_a_step(x, y, sample_weight)
+        if wrapped_model.has_own(self.model, "compute_metrics"):
+            model = inner_model.as_compiled(self.model, self)
+            return model.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
         return super().compute_metrics(x, y, y_pred, sample_weight)
 
     def _refuse_sparse_loss(self) -> None:
@@ -147,7 +183,15 @@ class Augmented(keras.Model):
     def _as_in_a_step(self, x: Any, y: Any, weights: Any) -> tuple:
         if _step.model is self or x is None:
             return x, y, weights
-        return self._targets.augment(self.augment, x, y, weights, training=False)
+        return self._prepared(x, y, weights, training=False)
+
+    def _prepared(self, x: Any, y: Any, weights: Any, training: bool) -> tuple:
+        data = self._targets.augment(self.augment, x, y, weights, training=training)
+        return wrapped_model.preprocessed(self.model, self.augment, *data)
+
+    def _values(self, trainable: Any, other: Any) -> list[tuple]:
+        variables = self.trainable_variables + self.non_trainable_variables
+        return list(zip(variables, [*trainable, *other], strict=True))
 
     def _run_step(self, step: Callable, args: tuple, training: bool) -> Any:
         """Keras's steps take `(data)`, or on JAX `(state, data)`."""
@@ -157,14 +201,13 @@ class Augmented(keras.Model):
             if training and self._targets_unsaid:
                 lost_targets.check_unnamed_labels(self.augment, x, y)
             with batch_axis.given_a_batch(self.augment):
-                return self._targets.augment(self.augment, x, y, weights, training=training)
+                return self._prepared(x, y, weights, training)
 
         if keras.config.backend() != "jax":
             with self._in_step():
                 return step(augmented(*args))
         (trainable, other, *rest), data = args
-        variables = self.trainable_variables + self.non_trainable_variables
-        with keras.StatelessScope(zip(variables, [*trainable, *other], strict=True)) as scope:
+        with keras.StatelessScope(self._values(trainable, other)) as scope:
             data = augmented(data)
         other = [scope.get_current_value(variable) for variable in self.non_trainable_variables]
         with self._in_step():
@@ -197,41 +240,13 @@ class Augmented(keras.Model):
         # Keras makes room for the optimizer's state only in a built model. One made of built parts
         # is saved with no shape to build from, and Keras may build its parts after `__init__`.
         self.built = self.built or (self.model.built and _is_built(self.augment))
-        super().compile_from_config(config)
+        if type(self).compile is not Augmented.compile:
+            super().compile_from_config(config)  # which warns, and would do so of ours too
+            return
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built and self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
 
 
 def _is_built(layer: keras.Layer) -> bool:
     return layer.built or (isinstance(layer, Pipeline) and all(map(_is_built, layer.layers)))
-
-
-def _check_preprocessor(model: keras.Model, augment: Pipeline) -> None:
-    """A KerasHub task applies its preprocessor in its own `fit`, which is never called here."""
-    preprocessor = getattr(model, "preprocessor", None)
-    if preprocessor is None or type(model).fit is keras.Model.fit:
-        return
-    parts = (preprocessor, getattr(preprocessor, "image_converter", None))
-    # By name, since a reloaded model holds two copies of a layer that was shared.
-    applied = {(type(layer), layer.name) for layer in layer_kinds.sublayers(augment)}
-    if any((type(part), getattr(part, "name", None)) in applied for part in parts):
-        return
-    message = (
-        f"`Augmented` would skip the `preprocessor` of `{type(model).__name__}`, which only its "
-        "own `fit`, `evaluate` and `predict` apply. End `augment` with `model.preprocessor."
-        "image_converter`, or set `model.preprocessor = None` if the images are ready. "
-        f"Received: model={model.name}"
-    )
-    if not _loading.active:
-        raise ValueError(message)
-    warnings.warn(message, stacklevel=2)
-
-
-def _check_model(model: Any) -> None:
-    if not isinstance(model, keras.Model):
-        arguments.refuse("model", "a `keras.Model`", model)
-    for name in _STEP_METHODS:
-        if name in vars(model) or getattr(type(model), name) is not getattr(keras.Model, name):
-            raise ValueError(
-                f"`Augmented` would not use the `{name}` of `{type(model).__name__}`. Move it to a "
-                "subclass of `Augmented`, or call the augmentation on a dict in the model's own "
-                f"`train_step`. Received: model={model.name}"
-            )

@@ -208,7 +208,7 @@ def test_an_unbuilt_model_trains_and_float16_gets_loss_scaling():
     assert loss[-1] < loss[0] / 4
 
 
-@pytest.mark.parametrize("method", ["train_step", "test_step", "compute_loss"])
+@pytest.mark.parametrize("method", ["train_step", "test_step"])
 def test_a_model_with_steps_of_its_own_is_refused(method):
     own = type("Own", (keras.Sequential,), {method: lambda self, *args, **kwargs: None})
     with pytest.raises(ValueError, match=f"would not use the `{method}` of `Own`"):

@@ -10,7 +10,14 @@ import numpy as np
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.keras_internals import layer_context, layer_kinds
-from keras_gpu_sources.layers import batch_axis, configs, data_dict, dataset_maps, keras_hooks, ragged
+from keras_gpu_sources.layers import (
+    batch_axis,
+    configs,
+    data_dict,
+    dataset_maps,
+    keras_hooks,
+    ragged,
+)
 from keras_gpu_sources.layers.bundle import Bundle, cast_images
 from keras_gpu_sources.ops import boxes, tensors
 from keras_gpu_sources.ops.native import native

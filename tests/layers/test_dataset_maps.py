@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import keras_gpu_sources as kgs
-from tests.layers.helpers import BACKEND, EVERY, VARIANTS, distinct, make, noise, numpy
+from tests.layers.helpers import BACKEND, EVERY, VARIANTS, compiled, distinct, make, noise, numpy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nothing to mix")
 elsewhere = pytest.mark.skipif(BACKEND == "tensorflow", reason="there a layer is in the graph")
@@ -74,7 +74,8 @@ def test_single_images_of_unknown_size_get_the_size_of_a_crop():
     def crop():
         return make("RandomCrop", bounding_box_format="xyxy")
 
-    samples, twin = [sample(10, 2), sample(9, 0)], crop()
+    # Eager JAX would compile each operation for each of these shapes.
+    samples, twin = [sample(10, 2), sample(9, 0)], compiled(crop()) if BACKEND == "jax" else crop()
     unknown = {
         "images": [None, None, None],
         "segmentation_masks": [None, 12],
@@ -184,6 +185,7 @@ def test_grain_gives_python_values_and_batches_the_results(grain):
 
 @pytest.mark.skipif(BACKEND != "jax", reason="each worker imports Keras, which is quickest on JAX")
 def test_the_processes_of_grain_do_not_repeat_each_other(grain):
-    layer = make("RandomErasing")
+    layer = make("RandomBrightness")
     dataset = grain.MapDataset.source([GREY] * 6).map(layer).map(np.asarray).to_iter_dataset()
-    assert distinct(list(dataset.mp_prefetch(grain.MultiprocessingOptions(num_workers=2)))) == 6
+    results = dataset.mp_prefetch(grain.MultiprocessingOptions(num_workers=2))
+    assert len({image.tobytes() for image in results}) == 6
