@@ -4,6 +4,7 @@ A model's `compute_loss` ends in `super().compute_loss`, which reads the compile
 """
 
 import functools
+import operator
 from typing import Any
 
 import keras
@@ -13,7 +14,8 @@ _COMPILED = ("_compile_loss", "_compile_metrics", "_loss_tracker", "compiled", "
 
 def as_compiled(model: keras.Model, outer: keras.Model) -> Any:
     """`model`, with the same attributes but for what `compile` sets. `model` is not changed."""
-    view: Any = object.__new__(_view_class(type(model)))
+    cls: Any = type(model)
+    view: Any = object.__new__(_view_class(cls))
     object.__setattr__(view, "__dict__", vars(model))
     object.__setattr__(view, "_outer_model", outer)
     return view
@@ -23,7 +25,7 @@ def as_compiled(model: keras.Model, outer: keras.Model) -> Any:
 def _view_class(cls: Any) -> type:
     # On JAX only the outer model has the `losses` of the forward pass.
     members: dict[str, Any] = {
-        name: property(lambda view, name=name: getattr(view._outer_model, name))
+        name: property(operator.attrgetter(f"_outer_model.{name}"))
         for name in (*_COMPILED, "losses")
     }
     return type(cls)(cls.__name__, (cls,), {**members, "__slots__": ("_outer_model",)})

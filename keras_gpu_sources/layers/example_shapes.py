@@ -1,4 +1,4 @@
-"""Two sets of whole shapes for an input with unknown sizes, to learn which output sizes are fixed."""
+"""Two examples of an input with unknown sizes, to learn which sizes of the output are fixed."""
 
 from typing import Any
 

@@ -1,18 +1,20 @@
 """A layer of JAX or torch as one operation of a TensorFlow graph, which calls back into Python."""
 
+import atexit
+import contextlib
 import dataclasses
 import functools
 import sys
 import threading
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_gpu_sources.keras_internals import layer_kinds
 from keras_gpu_sources.layers import data_dict, example_shapes
 from keras_gpu_sources.layers.example_shapes import Path, Shapes
 from keras_gpu_sources.ops import tensors
@@ -21,6 +23,7 @@ from keras_gpu_sources.ops.native import counter
 Call = Callable[[Any], Any]
 
 _MANY_SHAPES = 20
+_PATIENCE_SECONDS = 10.0
 _MOST_PROGRAMS = 128  # that are kept for one map
 
 
@@ -31,6 +34,35 @@ class _Output:
     shape: tuple = ()
     dtype: str | None = None  # None if there is nothing to compute, and `value` is the leaf
     value: Any = None
+
+
+class _Callbacks:
+    """A thread of `tf.data` that calls back while Python shuts down aborts the process."""
+
+    def __init__(self) -> None:
+        self._running: list[None] = []
+        self._has_run = self._is_closed = False
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[bool]:
+        """Gives whether there is still work to be done."""
+        self._running.append(None)
+        try:
+            yield not self._is_closed
+        finally:
+            self._has_run = True
+            self._running.pop()
+
+    def close(self) -> None:
+        """Waits until the iterators that are still prefetching have come to rest."""
+        self._is_closed, deadline = True, time.monotonic() + _PATIENCE_SECONDS
+        while (self._running or self._has_run) and time.monotonic() < deadline:
+            self._has_run = False
+            time.sleep(0.2)
+
+
+_callbacks = _Callbacks()
+atexit.register(_callbacks.close)
 
 
 def call(layer: Any, run: Call, inputs: Any) -> Any:
@@ -52,7 +84,10 @@ def call(layer: Any, run: Call, inputs: Any) -> Any:
     function = _Compiled(layer, on_backend) if keras.config.backend() == "jax" else on_backend
 
     def compute(*arrays: np.ndarray) -> list[np.ndarray]:
-        return list(map(ops.convert_to_numpy, function([_copy(x) for x in arrays])))
+        with _callbacks.running() as is_open:
+            if is_open:
+                return list(map(ops.convert_to_numpy, function([_copy(x) for x in arrays])))
+        raise StopIteration  # which ends the dataset
 
     if computed:
         dtypes = [tf.as_dtype(output.dtype) for output in computed.values()]
@@ -125,7 +160,7 @@ class _Compiled:
 
     def __init__(self, layer: Any, function: Callable[[list], list]) -> None:
         self._name, self._variables = layer.name, layer.variables
-        self._seeds = layer_kinds.seed_states(layer)
+        self._state = layer.non_trainable_variables  # the seeds, above all
         self._function = function
         self._program = functools.lru_cache(_MOST_PROGRAMS)(self._compile)
         self._compiled = 0
@@ -137,8 +172,8 @@ class _Compiled:
 
         def step(variables: list) -> list:
             result, states = program([variable.value for variable in variables], given)
-            for seed, state in zip(self._seeds, states, strict=True):
-                seed.assign(state)
+            for variable, state in zip(self._state, states, strict=True):
+                variable.assign(state)
             return result
 
         return counter.advance(self._variables, step)
@@ -146,7 +181,7 @@ class _Compiled:
     def _compile(self, kinds: tuple) -> Any:
         def pure(values: list, inputs: list) -> tuple:
             with keras.StatelessScope(zip(self._variables, values, strict=True)) as scope:
-                return self._function(inputs), list(map(scope.get_current_value, self._seeds))
+                return self._function(inputs), list(map(scope.get_current_value, self._state))
 
         self._compiled += 1
         if self._compiled == _MANY_SHAPES:

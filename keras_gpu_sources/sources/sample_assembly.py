@@ -148,6 +148,6 @@ def _require_alike(first: Sample, other: Sample) -> None:
             raise ValueError(
                 f"Samples of one batch differ in `{outputs.output_names(first.structure)[index]}`: "
                 f"item {first.position} gave {a.dtype} of shape {a.shape}, and item "
-                f"{other.position} gave {b.dtype} of shape {b.shape}. Crop, pad or cast them alike. "
-                "The source pads them if it is given `pad_to`."
+                f"{other.position} gave {b.dtype} of shape {b.shape}. Crop, pad or cast them "
+                "alike. The source pads them if it is given `pad_to`."
             )

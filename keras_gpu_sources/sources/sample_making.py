@@ -109,7 +109,7 @@ def _with_no_rows(path: tuple, leaf: Any) -> Any:
 
 
 def _failed(task: Task, failure: str) -> Sample:
-    return Sample(task.position, [], optree.tree_structure(()), failure)
+    return Sample(task.position, [], optree.treespec_none(), failure)
 
 
 def _shown(item: Any) -> str:

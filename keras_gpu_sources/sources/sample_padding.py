@@ -70,8 +70,8 @@ def _entry(argument: str, spec: Any, path: tuple, paths: list[tuple]) -> Any:
         keys = {other[depth] for other in paths if other[:depth] == path[:depth]}
         if strays := [name for name in spec if name not in keys and spec[name] is not None]:
             raise ValueError(
-                f"`{argument}` must follow the structure of a sample, which has {sorted(keys, key=str)} "
-                f"at this level. Received: an entry for {strays}"
+                f"`{argument}` must follow the structure of a sample, which has "
+                f"{sorted(keys, key=str)} at this level. Received: an entry for {strays}"
             )
         spec = spec.get(key)
     return spec
@@ -101,8 +101,8 @@ def _shape(name: str, length: Any, arrays: list, samples: list[Sample], of_boxes
         fits = all(size <= most for size, most in zip(array.shape, lengths, strict=False))
         if not fits or array.shape[len(lengths) :] != shape[len(lengths) :]:
             raise ValueError(
-                f"`{name}` cannot be padded to {shape}. Raise or extend `pad_to`, or cut the sample "
-                f"in the function. Received: shape {array.shape} for item {sample.position}"
+                f"`{name}` cannot be padded to {shape}. Raise or extend `pad_to`, or cut it in "
+                f"the function. Received: shape {array.shape} for item {sample.position}"
             )
     if len(samples) * np.prod(shape, dtype=float) > _MOST_CELLS:
         arguments.refuse("pad_to", f"small enough for {_MOST_CELLS} cells in `{name}`", length)
@@ -112,7 +112,7 @@ def _shape(name: str, length: Any, arrays: list, samples: list[Sample], of_boxes
 def _fill(name: str, value: Any, dtype: np.dtype) -> Any:
     if dtype.kind in "biu":
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        holds = isinstance(value, numbers.Real) and low <= value <= high and value % 1 == 0
+        holds = np.ndim(value) == 0 and low <= value <= high and value % 1 == 0
     else:
         with np.errstate(over="ignore"):
             holds = np.ndim(value) == 0 and np.isinf(np.array(value, dtype)) == np.isinf(value)

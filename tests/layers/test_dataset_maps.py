@@ -1,5 +1,6 @@
 """Layers in the `map` of `tf.data` and of Grain give what a direct call gives, on each backend."""
 
+import itertools
 import warnings
 
 import keras
@@ -8,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import keras_gpu_sources as kgs
+from keras_gpu_sources.layers import python_callback
 from tests.layers.helpers import BACKEND, EVERY, VARIANTS, compiled, distinct, make, noise, numpy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nothing to mix")
@@ -166,12 +168,22 @@ def test_bad_inputs_are_refused_when_the_map_is_made():
 
 @pytest.mark.skipif(BACKEND != "jax", reason="only JAX compiles for each shape")
 def test_many_shapes_get_a_warning(monkeypatch):
-    monkeypatch.setattr("keras_gpu_sources.layers.python_callback._MANY_SHAPES", 2)
+    monkeypatch.setattr(python_callback, "_MANY_SHAPES", 2)
     layer = kgs.layers.Pipeline([keras.layers.Rescaling(2)])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         list(stream([GREY, GREY[:5], GREY[:4]], [None, 12, 3]).map(layer))
     assert sum("JAX compiles anew" in str(warning.message) for warning in caught) == 1
+
+
+@elsewhere
+def test_an_endless_map_stops_calling_back_when_python_exits(monkeypatch):
+    monkeypatch.setattr(python_callback, "_callbacks", python_callback._Callbacks())
+    layer = kgs.layers.Pipeline([keras.layers.Rescaling(2)])
+    images = iter(tf.data.Dataset.from_tensors(GREY).map(layer).repeat())
+    np.testing.assert_array_equal(next(images), 200)
+    python_callback._callbacks.close()
+    assert len(list(itertools.islice(images, 100))) < 100
 
 
 def test_grain_gives_python_values_and_batches_the_results(grain):
