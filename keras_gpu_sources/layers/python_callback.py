@@ -87,7 +87,7 @@ def call(layer: Any, run: Call, inputs: Any) -> Any:
         with _callbacks.running() as is_open:
             if is_open:
                 return list(map(ops.convert_to_numpy, function([_copy(x) for x in arrays])))
-        raise StopIteration  # which ends the dataset
+        raise StopIteration("Python is exiting")  # the one exception that TensorFlow does not log
 
     if computed:
         dtypes = [tf.as_dtype(output.dtype) for output in computed.values()]

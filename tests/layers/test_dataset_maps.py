@@ -183,7 +183,8 @@ def test_an_endless_map_stops_calling_back_when_python_exits(monkeypatch):
     images = iter(tf.data.Dataset.from_tensors(GREY).map(layer).repeat())
     np.testing.assert_array_equal(next(images), 200)
     python_callback._callbacks.close()
-    assert len(list(itertools.islice(images, 100))) < 100
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Python is exiting"):
+        list(itertools.islice(images, 100))
 
 
 def test_grain_gives_python_values_and_batches_the_results(grain):
