@@ -1,5 +1,6 @@
 """What all layers share: layout, dtype, the config, and when to augment."""
 
+import functools
 import inspect
 import warnings
 from collections.abc import Mapping
@@ -47,18 +48,20 @@ class Layer(keras.layers.Layer):
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if dataset_maps.is_in_tf_data(inputs):
             return dataset_maps.without_autograph(self._call_in_tf_data)(inputs, args, kwargs)
+        call = functools.partial(self._call_through_keras, args, kwargs)
         if dataset_maps.is_in_grain():
-            return dataset_maps.call_in_grain(self, lambda x: self._run(x, args, kwargs), inputs)
-        return super().__call__(ragged.with_dense_boxes(inputs), *args, **kwargs)
+            return dataset_maps.call_in_grain(self, call, inputs)
+        return call(inputs)
 
-    def _run(self, inputs: Any, args: tuple, kwargs: dict) -> Any:
+    def _call_through_keras(self, args: tuple, kwargs: dict, inputs: Any) -> Any:
         return super().__call__(ragged.with_dense_boxes(inputs), *args, **kwargs)
 
     def _call_in_tf_data(self, inputs: Any, args: tuple, kwargs: dict) -> Any:
         if "training" in inspect.signature(self.call).parameters and kwargs.get("training") is None:
             # The graph calls back on another thread, where the enclosing calls cannot be seen.
             kwargs = {**kwargs, "training": _is_training(self, None)}
-        return dataset_maps.call_in_tf_data(self, lambda x: self._run(x, args, kwargs), inputs)
+        call = functools.partial(self._call_through_keras, args, kwargs)
+        return dataset_maps.call_in_tf_data(self, call, inputs)
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         training = self.follows_training and _is_training(self, training)
