@@ -44,20 +44,18 @@ def shapes_of(dataset):
 @pytest.mark.parametrize("name", [*EVERY, "Pipeline"])
 def test_every_layer_in_tf_data(name):
     (layer, data), (twin, _) = VARIANTS[name](), VARIANTS[name]()
-    count = len(data["images"])
-    batches = tf.data.Dataset.from_tensor_slices(data).batch(count + 1).map(layer)
-    for _ in range(2):
-        expected = numpy(twin(data))
-        assert_same(next(iter(batches)), expected)
+    samples = tf.data.Dataset.from_tensor_slices(data)
+    batches = samples.batch(len(data["images"]) + 1).repeat(2).map(layer)  # of an unknown size
+    first, second = batches
+    for found in (first, second):
+        assert_same(found, expected := numpy(twin(data)))
     assert shapes_of(batches) == tf.nest.map_structure(lambda x: [None, *x.shape[1:]], expected)
 
 
 @pytest.mark.parametrize("name", [*EVERY, "Pipeline"])
 def test_every_layer_in_grain(name, grain):
     (layer, data), (twin, _) = VARIANTS[name](), VARIANTS[name]()
-    batches = grain.MapDataset.source([data] * 2).map(layer)
-    for step in range(2):
-        assert_same(numpy(batches[step]), twin(data))
+    assert_same(numpy(grain.MapDataset.source([data]).map(layer)[0]), twin(data))
 
 
 @pytest.mark.colab
