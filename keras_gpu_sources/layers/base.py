@@ -1,15 +1,24 @@
 """What all layers share: layout, dtype, the config, and when to augment."""
 
-import sys
+import functools
+import inspect
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.keras_internals import layer_context, layer_kinds
-from keras_gpu_sources.layers import batch_axis, configs, data_dict, keras_hooks, ragged
+from keras_gpu_sources.layers import (
+    batch_axis,
+    configs,
+    data_dict,
+    dataset_maps,
+    keras_hooks,
+    ragged,
+)
 from keras_gpu_sources.layers.bundle import Bundle, cast_images
 from keras_gpu_sources.ops import boxes, tensors
 from keras_gpu_sources.ops.native import native
@@ -37,13 +46,22 @@ class Layer(keras.layers.Layer):
 
     @native.entry_point
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if keras.config.backend() != "tensorflow" and _is_in_tf_data(inputs):
-            raise TypeError(
-                f"`{type(self).__name__}` computes with {keras.config.backend()}, so it cannot run "
-                "in `tf.data`'s `map`, which needs TensorFlow operations. Put it in the model, or "
-                "in `kgs.Augmented` to move targets too, or set KERAS_BACKEND=tensorflow."
-            )
+        if dataset_maps.is_in_tf_data(inputs):
+            return dataset_maps.without_autograph(self._call_in_tf_data)(inputs, args, kwargs)
+        call = functools.partial(self._call_through_keras, args, kwargs)
+        if dataset_maps.is_in_grain():
+            return dataset_maps.call_in_grain(self, call, inputs)
+        return call(inputs)
+
+    def _call_through_keras(self, args: tuple, kwargs: dict, inputs: Any) -> Any:
         return super().__call__(ragged.with_dense_boxes(inputs), *args, **kwargs)
+
+    def _call_in_tf_data(self, inputs: Any, args: tuple, kwargs: dict) -> Any:
+        if "training" in inspect.signature(self.call).parameters and kwargs.get("training") is None:
+            # The graph calls back on another thread, where the enclosing calls cannot be seen.
+            kwargs = {**kwargs, "training": _is_training(self, None)}
+        call = functools.partial(self._call_through_keras, args, kwargs)
+        return dataset_maps.call_in_tf_data(self, call, inputs)
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         training = self.follows_training and _is_training(self, training)
@@ -70,6 +88,7 @@ class ImageLayer(Layer):
 
     follows_training = False
     needs_rgb = False
+    clips_to_value_range = False
     spatial_axes = 2
 
     def __init__(self, *, data_format: str | None = None, **kwargs: Any) -> None:
@@ -113,6 +132,20 @@ class ImageLayer(Layer):
             raise ValueError(
                 f"`{type(self).__name__}` needs RGB images, with 3 channels. Received: "
                 f"images.shape={tuple(shape)}, data_format={self.data_format!r}"
+            )
+
+    def warn_if_clipped(self, dtype: str) -> None:
+        """Judged by the images' dtype, since reading their values would make the host wait."""
+        if not (self.clips_to_value_range and "int" in dtype):
+            return
+        # A range beyond 8 bits was chosen for the data, as (0, 4095) is for 12 bits in uint16.
+        high, largest = self.value_range[1], np.iinfo(dtype).max
+        if high <= 255 and high < largest:
+            warnings.warn(
+                f"`{self.name}` clips to value_range={tuple(self.value_range)}, but {dtype} images "
+                f"can hold up to {largest}. Give the layer the images' `value_range`. If they lie "
+                "within this one, cast them to uint8 or float32.",
+                stacklevel=2,
             )
 
     def size_after(self, size: Size) -> Size:
@@ -168,11 +201,3 @@ def _is_training(layer: keras.Layer, training: Any) -> bool:
             stacklevel=2,
         )
     return False
-
-
-def _is_in_tf_data(inputs: Any) -> bool:
-    tf = sys.modules.get("tensorflow")
-    # `torch.compile` can trace the first test, and so never meets the second.
-    return tf is not None and any(
-        isinstance(x, tf.Tensor) and tf.is_symbolic_tensor(x) for x in keras.tree.flatten(inputs)
-    )
