@@ -1,5 +1,6 @@
 """What `compiled=True` gains, beside an ordinary source and a loop that is written by hand."""
 
+import functools
 import itertools
 import math
 import os
@@ -29,9 +30,22 @@ def generate(x: Any, y: Any, key: Any) -> None:
         y[i, 0] = total
 
 
-def simulate(batch: kgs.Batch) -> Any:
+@cuda.jit
+def generate_by_fours(x: Any, y: Any, key: Any) -> None:
+    """It uses all four words of each run of Philox, as the frameworks' own generators do."""
+    i = cuda.grid(1)
+    if i < x.shape[0]:
+        total = np.float32(0)
+        for j in range(0, x.shape[1], 4):
+            a, b, c, d = kgs.random.normal4(key, i, j)
+            x[i, j], x[i, j + 1], x[i, j + 2], x[i, j + 3] = a, b, c, d
+            total += a + b + c + d
+        y[i, 0] = total
+
+
+def simulate(batch: kgs.Batch, kernel: Any = generate) -> Any:
     x, y = batch.empty((batch.size, WIDTH)), batch.empty((batch.size, 1))
-    batch.launch(generate, x, y, batch.new_key())
+    batch.launch(kernel, x, y, batch.new_key())
     return x, y
 
 
@@ -65,6 +79,7 @@ def _race(report: Report, rows: int, few: int, many: int) -> None:
         by_hand = _by_hand_on_jax if BACKEND == "jax" else _by_hand_on_tensorflow
         runs[f"by hand, {EACH} steps a call"] = by_hand(rows, many), many
     if BACKEND != "torch" and not report.quick:
+        runs["compiled, with `normal4`"] = _fitter(rows, many, EACH, True, generate_by_fours), many
         runs["compiled, 1 step an execution"] = _fitter(rows, few, 1, True), few
         runs[f"ordinary, {EACH} steps an execution"] = _fitter(rows, few, EACH, False), few
     contenders = [
@@ -89,9 +104,12 @@ def _counted(work: Work, steps: int) -> Callable[[], np.ndarray]:
     return run
 
 
-def _fitter(rows: int, steps: int, each: int, compiled: bool, **options: Any) -> Work:
+def _fitter(
+    rows: int, steps: int, each: int, compiled: bool, kernel: Any = generate, **options: Any
+) -> Work:
     model = mlp(each)
-    source = kgs.DeviceSource(simulate, batch_size=rows, num_batches=steps, compiled=compiled)
+    routine = functools.partial(simulate, kernel=kernel)
+    source = kgs.DeviceSource(routine, batch_size=rows, num_batches=steps, compiled=compiled)
 
     def fit() -> tuple[Any, Any]:
         history = model.fit(source, shuffle=False, verbose=0, **options).history

@@ -38,7 +38,7 @@ class Tickets:
 
     def table(self, steps: range, offset: int) -> np.ndarray:
         """`(steps, words)` in uint32, for the replica whose first row is `offset`."""
-        table = np.tile(self._constants, (len(steps), 1))
+        table = self._constants[None].repeat(len(steps), 0)
         for place, index in self._keys:
             words = table.view(np.uint64)[:, place // 8 :]
             words[:, 0], words[:, 1] = keys.bits_of(self._seed, steps, index), offset

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_gpu_sources.feed.compiled.loops.interface import Loop, Make
 from keras_gpu_sources.handover.base import Placement, Tensor
-from keras_gpu_sources.keras_internals import own_function
+from keras_gpu_sources.keras_internals import flat_call, own_function
 
 zeros = tf.zeros
 bitcast = tf.bitcast
@@ -86,14 +86,22 @@ def loop(model: Any, step: Callable[..., Any], make: Make, placement: Placement)
 
     def spread(parts: list[Any]) -> Any:
         if placement.combine is None:
-            return tf.convert_to_tensor(parts[0])
+            return tf.constant(parts[0]) if isinstance(parts[0], np.ndarray) else parts[0]
         placed = []
         for device, part in zip(strategy.extended.worker_devices, parts, strict=True):
             with tf.device(device):
                 placed.append(tf.identity(part))
         return placement.combine(placed)
 
+    traced: dict[int, Any] = {}
+
     def run(state: Any, tables: list[np.ndarray], constants: list[list[Tensor]]) -> Any:
-        return many(spread(tables), list(map(spread, constants)), len(tables[0]))
+        count = len(tables[0])
+        args = spread(tables), list(map(spread, constants)), count
+        if count not in traced:
+            traced[count] = many.get_concrete_function(*args)
+        if is_distributed:
+            return traced[count](*args)
+        return flat_call.call(traced[count], [args[0], *args[1]])
 
     return run
