@@ -35,7 +35,8 @@ def preview(
         augment: A layer, a list of layers, or an `Augmented` model. Its seeds are put back
             afterwards, so a preview does not change a training run.
         targets: What `y` is, as for `Augmented`. By default that of an `Augmented` model; else
-            masks if it has the images' size, boxes if it is their dict, and labels otherwise.
+            masks if it has the images' size, pixel targets if it is pictures of another size to
+            scale, boxes if it is their dict, and labels otherwise.
         count: The most samples to draw.
         value_range: The values of black and white. By default (0, 1) or (0, 255) if the images
             fit, and else their own extremes.
@@ -71,6 +72,7 @@ def preview(
         rows["after"] = _augmented(pipeline, rows["before"], box_format)
 
     count = min(count, len(rows["before"][data_dict.IMAGES]))
+    rows = _with_pixel_targets(rows)
     figure, axes = pyplot.subplots(
         len(rows),
         count,
@@ -79,11 +81,12 @@ def preview(
         layout="constrained",
     )
     for row, (name, entries) in zip(axes, rows.items(), strict=True):
-        limits = arguments.value_range(value_range or _likely_range(entries[data_dict.IMAGES]))
+        given = value_range if name in ("before", "after") else None
+        limits = arguments.value_range(given or _likely_range(entries[data_dict.IMAGES]))
         for i, ax in enumerate(row):
             sample = keras.tree.map_structure(lambda leaf, i=i: leaf[i], entries)
             _draw_sample(ax, sample, limits, box_format, data_format)
-        if augment is not None:
+        if len(rows) > 1:
             row[0].set_ylabel(name)
     return figure
 
@@ -115,6 +118,18 @@ def _augmented(pipeline: Any, entries: dict, box_format: str | None) -> dict:
             state.assign(value)
 
 
+def _with_pixel_targets(rows: dict[str, dict]) -> dict[str, dict]:
+    """Below each row, one for each pixel target. It would hide the image that it was drawn on."""
+    found = {}
+    for name, entries in rows.items():
+        found[name] = entries
+        targets = keras.tree.flatten(entries.get(data_dict.PIXELS, []))
+        for i, target in enumerate(targets, 1):
+            number = f" {i}" if len(targets) > 1 else ""
+            found[f"target{number} {name}"] = {data_dict.IMAGES: target}
+    return found
+
+
 def _to_numpy(x: Any) -> np.ndarray:
     # A `tf.data` batch holds TensorFlow tensors on any backend.
     array = keras.ops.convert_to_numpy(x) if keras.ops.is_tensor(x) else np.asarray(x)
@@ -131,11 +146,16 @@ def _likely_kind(y: Any, size: tuple) -> Any:
     if isinstance(y, list | tuple):
         return [_likely_kind(part, size) for part in y]
     shape = np.shape(y)
-    return data_dict.MASKS if size in (shape[-2:], shape[-3:-1]) else data_dict.LABELS
+    if size in (shape[-2:], shape[-3:-1]):
+        return data_dict.MASKS
+    sides = (shape[1:3], shape[2:]) if len(shape) == 4 else ()
+    to_scale = any(rows > 1 and rows * size[1] == columns * size[0] for rows, columns in sides)
+    return data_dict.PIXELS if to_scale else data_dict.LABELS
 
 
 def _likely_range(images: np.ndarray) -> tuple[float, float]:
-    low, high = float(images.min()), float(images.max())
+    finite = images[np.isfinite(images)]  # NaN can mark what is missing
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
     for top in (1.0, 255.0):
         # Noise may overshoot a little, and dim 8-bit images still pass a tenth of their range.
         if -0.01 * top <= low and high <= 1.01 * top and (top == 1 or high > 25):
@@ -149,9 +169,8 @@ def _draw_sample(ax: Any, sample: dict, limits: tuple, box_format: Any, data_for
             return array[..., None]
         return np.moveaxis(array, 0, -1) if data_format == "channels_first" else array
 
-    image = np.clip(
-        (channels_last(sample[data_dict.IMAGES]) - limits[0]) / (limits[1] - limits[0]), 0, 1
-    )
+    image = (channels_last(sample[data_dict.IMAGES]) - limits[0]) / (limits[1] - limits[0])
+    image = np.clip(np.nan_to_num(image), 0, 1)
     height, width, channels = image.shape
     # This extent makes the axes' coordinates the pixel-edge ones of boxes and keypoints.
     options = {"extent": (0, width, height, 0), "interpolation": "nearest"}
@@ -167,7 +186,9 @@ def _draw_sample(ax: Any, sample: dict, limits: tuple, box_format: Any, data_for
             sample[data_dict.BOXES],
         )
     for points in keras.tree.flatten(sample.get(data_dict.KEYPOINTS, [])):
-        ax.scatter(*points.T, s=22, c=_color(np.arange(len(points))), edgecolors="white")
+        numbers = np.broadcast_to(np.arange(points.shape[-2]), points.shape[:-1])
+        shown = (points[..., 2:] != 0).all(axis=-1)
+        ax.scatter(*points[shown].T[:2], s=22, c=_color(numbers[shown]), edgecolors="white")
     for label in keras.tree.flatten(sample.get(data_dict.LABELS, []))[:1]:
         ax.set_title(_describe(np.ravel(label)), fontsize=9)
     ax.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])

@@ -62,6 +62,17 @@ def _is_of_keras(cls: type) -> bool:
     return cls.__module__.startswith("keras.src.")
 
 
+def fixes_size(layer: Any) -> bool:
+    kind = kind_of(layer)
+    return kind is not None and kind.name in ("CenterCrop", "RandomCrop", "Resizing")
+
+
+def keeps_all_in_view(layer: Any, kind: Kind) -> bool:
+    if kind.name == "Resizing":
+        return not layer.crop_to_aspect_ratio
+    return not kind.moves or kind.name == "RandomFlip"
+
+
 def misplaces_boxes(layer: Any, kind: Kind, box_format: str | None, size: tuple) -> bool:
     """Whether Keras's code would put boxes elsewhere than their objects, or cannot move them."""
     if kind.name in ("AugMix", "CutMix", "MixUp", "RandAugment", "RandomElasticTransform"):

@@ -15,6 +15,7 @@ from keras_gpu_sources.layers.filters.gaussian_blur import GaussianBlur
 from keras_gpu_sources.layers.filters.random_gaussian_blur import RandomGaussianBlur
 from keras_gpu_sources.layers.filters.random_sharpness import RandomSharpness
 from keras_gpu_sources.layers.geometry.base import GeometricLayer
+from keras_gpu_sources.layers.geometry.center_crop import CenterCrop
 from keras_gpu_sources.layers.geometry.random_crop import RandomCrop
 from keras_gpu_sources.layers.geometry.random_elastic_transform import RandomElasticTransform
 from keras_gpu_sources.layers.geometry.random_flip import RandomFlip
@@ -24,22 +25,33 @@ from keras_gpu_sources.layers.geometry.random_rotation import RandomRotation
 from keras_gpu_sources.layers.geometry.random_shear import RandomShear
 from keras_gpu_sources.layers.geometry.random_translation import RandomTranslation
 from keras_gpu_sources.layers.geometry.random_zoom import RandomZoom
+from keras_gpu_sources.layers.geometry.resizing import Resizing
+from keras_gpu_sources.layers.max_num_bounding_boxes import MaxNumBoundingBoxes
 from keras_gpu_sources.layers.mixing.cut_mix import CutMix
 from keras_gpu_sources.layers.mixing.mix_up import MixUp
+from keras_gpu_sources.layers.mixing.mosaic import Mosaic
 from keras_gpu_sources.layers.pipeline import Pipeline
 from keras_gpu_sources.layers.pixel_layer import PixelLayer
-from keras_gpu_sources.layers.rand_augment import RandAugment
+from keras_gpu_sources.layers.policies.aug_mix import AugMix
+from keras_gpu_sources.layers.policies.rand_augment import RandAugment
+from keras_gpu_sources.layers.policies.trivial_augment import TrivialAugment
+from keras_gpu_sources.layers.random_choice import RandomChoice
 
 __all__ = [
+    "AugMix",
+    "CenterCrop",
     "CutMix",
     "Filter2D",
     "GaussianBlur",
     "GeometricLayer",
+    "MaxNumBoundingBoxes",
     "MixUp",
+    "Mosaic",
     "Pipeline",
     "PixelLayer",
     "RandAugment",
     "RandomBrightness",
+    "RandomChoice",
     "RandomColorJitter",
     "RandomContrast",
     "RandomCrop",
@@ -59,5 +71,7 @@ __all__ = [
     "RandomShear",
     "RandomTranslation",
     "RandomZoom",
+    "Resizing",
     "Solarization",
+    "TrivialAugment",
 ]

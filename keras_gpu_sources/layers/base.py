@@ -124,9 +124,19 @@ class ImageLayer(Layer):
         if len(images.shape) == self.spatial_axes + 1:
             batch_axis.check_symbolic(self, images.shape)
 
-        def resized(x: Tensor, data_format: str) -> tuple:
+        size = tuple(images.shape[tensors.spatial_slice(self.data_format, self.spatial_axes)])
+
+        def resized(x: Tensor, data_format: str, in_proportion: bool = False) -> tuple:
             shape, at = list(x.shape), tensors.spatial_slice(data_format, self.spatial_axes)
-            shape[at] = self.size_after(tuple(shape[at]))
+            if not in_proportion:
+                shape[at] = self.size_after(tuple(shape[at]))
+            elif self.size_after(size) != size:
+                shape[at] = [
+                    None if None in (own, before) else tensors.scaled_side(after, own / before)
+                    for own, before, after in zip(
+                        shape[at], size, self.size_after(size), strict=True
+                    )
+                ]
             return tuple(shape)
 
         def spec(key: str, x: Tensor) -> Tensor:
@@ -135,9 +145,10 @@ class ImageLayer(Layer):
             spare_axes = len(x.shape) - len(images.shape)
             if key == data_dict.IMAGES:
                 return keras.KerasTensor(resized(x, self.data_format), self.compute_dtype)
-            if key in (data_dict.MASKS, data_dict.WEIGHTS) and spare_axes >= -1:
+            if key in (data_dict.MASKS, data_dict.PIXELS, data_dict.WEIGHTS) and spare_axes >= -1:
                 layout = "channels_first" if spare_axes else self.data_format  # the size is last
-                return keras.KerasTensor(resized(x, layout), x.dtype)
+                any_size = key != data_dict.MASKS and inputs.get(data_dict.PIXELS) is not None
+                return keras.KerasTensor(resized(x, layout, any_size), x.dtype)
             return keras.KerasTensor(x.shape, x.dtype)
 
         if not isinstance(inputs, Mapping):

@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from keras_gpu_sources.layers import data_dict, ragged
-from keras_gpu_sources.layers.data_dict import BOXES, KEYPOINTS, LABELS, MASKS, WEIGHTS
+from keras_gpu_sources.layers.data_dict import BOXES, KEYPOINTS, LABELS, MASKS, PIXELS, WEIGHTS
 from keras_gpu_sources.ops import boxes, tensors
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
@@ -56,6 +56,26 @@ class Bundle:
     def has(self, key: str) -> bool:
         return self._entries is not None and self._entries.get(key) is not None
 
+    def scale_of(self, x: Tensor) -> tuple[Scalar, ...] | None:
+        """The pixels of a target to each one of the images, down and across. None if it is one."""
+        if x is self.images or not self.has(PIXELS):
+            return None
+        scale = tensors.ratios(ops.shape(x)[1:-1], self.size)
+        return None if all(tensors.is_known(s) and s == 1 for s in scale) else scale
+
+    def shares_grid(self, x: Tensor) -> bool:
+        """Whether each edge of the images' pixels is known to be one of a target's too."""
+        return all(tensors.is_known(s) and s == int(s) for s in self.scale_of(x) or ())
+
+    def size_for(self, x: Tensor, size: Size) -> Size:
+        """The size that a target gets when the images get `size`."""
+        scale = self.scale_of(x)
+        if scale is None:
+            return size
+        if not all(isinstance(side, int) for side in size):  # a size that is not known is kept
+            return ops.shape(x)[1:-1]
+        return tuple(map(tensors.scaled_side, size, scale))
+
     def copy(self) -> "Bundle":
         """A bundle of the same tensors, which updates to this one leave alone."""
         return copy.copy(self)  # an update replaces the dict of entries
@@ -72,6 +92,10 @@ class Bundle:
         """`function` sees `(batch, height, width, channels)`."""
         self._update(MASKS, lambda mask: self._update_map(MASKS, mask, function))
 
+    def update_pixel_targets(self, function: Callable[[Tensor], Tensor]) -> None:
+        """`function` sees `(batch, height, width, channels)`, of any height and width."""
+        self._update(PIXELS, lambda target: self._update_map(PIXELS, target, function))
+
     def update_weights(self, by_sample: Callable | None, by_pixel: Callable) -> None:
         """Weights with a height and a width are shown like masks, and others like labels."""
 
@@ -82,21 +106,16 @@ class Bundle:
 
         self._update(WEIGHTS, update)
 
-    def update_keypoints(self, function: Callable[[Tensor, Tensor], tuple]) -> None:
-        """`function` maps x and y, each `(batch, n)`."""
-
-        def update(points: Tensor) -> Tensor:
-            points = _coordinates(KEYPOINTS, points, 2)
-            return ops.stack(function(points[..., 0], points[..., 1]), axis=-1)
-
-        self._update(KEYPOINTS, update)
+    def update_keypoints(self, function: Callable[[Tensor], Tensor]) -> None:
+        """`function` sees `(batch, ..., n, 2 or 3)` in float32."""
+        self._update(KEYPOINTS, lambda points: function(_coordinates(KEYPOINTS, points)))
 
     def update_box_dicts(self, function: Callable[[dict], dict]) -> None:
         """`function` sees a dict of dense tensors, each `(batch, n, ...)`."""
 
         def update(entry: Mapping) -> dict:
             entry = {key: self._add_batch(BOXES, ragged.dense(key, v)) for key, v in entry.items()}
-            entry["boxes"] = _coordinates("boxes", entry["boxes"], 4)
+            entry["boxes"] = _coordinates("boxes", entry["boxes"])
             if tensors.dtype_of(entry["labels"]).startswith(("uint", "bool")):
                 raise ValueError(
                     "Padding and boxes that leave the image have the label -1, so cast box labels "
@@ -113,8 +132,11 @@ class Bundle:
             updated = data_dict.map_box_dicts(update, self._entries[BOXES])
             self._entries = {**self._entries, BOXES: updated}
 
-    def update_boxes(self, function: Callable, output_size: Size) -> None:
-        """`function` maps box edges in pixels to new ones, and says which are still in view."""
+    def update_boxes(self, function: Callable, share: Callable, output_size: Size) -> None:
+        """`function` maps box edges in pixels to new ones, and says which are still in view.
+
+        `share` says how much of each is, and is called only if a Pipeline has asked.
+        """
         before, after = (tuple(map(tensors.as_float, size)) for size in (self.size, output_size))
 
         def update(entry: dict) -> dict:
@@ -124,7 +146,8 @@ class Bundle:
                     "To move boxes, the layer or its Pipeline needs their format, such as "
                     '`bounding_box_format="xyxy"`. Received: bounding_box_format=None'
                 )
-            edges, visible = function(boxes.to_edges(entry["boxes"], self._box_format, before))
+            given = boxes.to_edges(entry["boxes"], self._box_format, before)
+            edges, visible = function(given)
             moved = boxes.from_edges(edges, self._box_format, after)
             moved = tensors.fill_where(~visible[..., None], 0.0, moved)
             flat = len(labels.shape) == 2
@@ -132,6 +155,7 @@ class Bundle:
             gone = ~(visible | padding)
             return {
                 **entry,
+                **{key: entry[key] * share(given) for key in data_dict.shares_in(entry)},
                 "boxes": native.where(padding[..., None], entry["boxes"], moved),
                 "labels": tensors.fill_where(gone if flat else gone[..., None], -1, labels),
             }
@@ -176,7 +200,9 @@ class Bundle:
         standard = leaf[..., None] if flat else leaf
         if len(leaf.shape) == self._spatial_axes + 2:
             standard = tensors.to_batch(leaf, self._data_format, self._spatial_axes)
-        if not tensors.agree(standard.shape[1:-1], self.images.shape[1:-1]):
+        if key == PIXELS or (key == WEIGHTS and self.has(PIXELS)):
+            _check_picture(key, leaf, standard, len(self.images.shape))
+        elif not tensors.agree(standard.shape[1:-1], self.images.shape[1:-1]):
             raise ValueError(
                 f'"{key}" must have the height and width of the images, '
                 f"{tuple(self.images.shape[1:-1])}, with or without a channel axis. Resize them "
@@ -186,10 +212,25 @@ class Bundle:
         return result[..., 0] if flat else tensors.from_batch(result, self._data_format, True)
 
 
-def _coordinates(name: str, value: Tensor, columns: int) -> Tensor:
-    if len(value.shape) != 3 or value.shape[-1] not in (columns, None):
+def _check_picture(key: str, leaf: Tensor, standard: Tensor, rank: int) -> None:
+    if len(standard.shape) != rank or 0 in tuple(standard.shape[1:-1]):
         raise ValueError(
-            f'"{name}" must have shape (batch, n, {columns}), with no batch axis for one image. '
+            f'"{key}" must have a height and a width, with or without a channel axis. '
+            f"Received: shape={tuple(leaf.shape)}"
+        )
+    if key == PIXELS and tensors.dtype_of(leaf) == "bool":
+        raise ValueError(
+            f'"{key}" are interpolated, so cast them to float32, or give them as "{MASKS}". '
+            "Received: dtype=bool"
+        )
+
+
+def _coordinates(name: str, value: Tensor) -> Tensor:
+    rank, points = len(value.shape), name == KEYPOINTS
+    columns, form = ((2, 3), "(batch, ..., n, 2 or 3)") if points else ((4,), "(batch, n, 4)")
+    if (rank < 3 if points else rank != 3) or value.shape[-1] not in (*columns, None):
+        raise ValueError(
+            f'"{name}" must have shape {form}, with no batch axis for one image. '
             f"Received: shape={tuple(value.shape)}"
         )
     if tensors.dtype_of(value) in ("float16", "bfloat16"):

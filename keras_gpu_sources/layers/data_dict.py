@@ -13,8 +13,11 @@ LABELS = "labels"
 MASKS = "segmentation_masks"
 BOXES = "bounding_boxes"
 KEYPOINTS = "keypoints"
+PIXELS = "pixel_targets"
 WEIGHTS = "sample_weights"
-TARGETS = (LABELS, MASKS, BOXES, KEYPOINTS)
+TARGETS = (LABELS, MASKS, BOXES, KEYPOINTS, PIXELS)
+# While a Pipeline with `min_visibility` runs, a dict of boxes holds how much of each is in view.
+SHARE = "_share_in_view_"
 
 # Other keys ride along unchanged. Under one of these, that would part targets from their images.
 _MEANT = {
@@ -22,6 +25,7 @@ _MEANT = {
     **dict.fromkeys(("mask", "masks", "segmentation_mask", "segmentation"), MASKS),
     **dict.fromkeys(("box", "boxes", "bbox", "bboxes", "bounding_box"), BOXES),
     **dict.fromkeys(("keypoint", "key_points", "landmarks"), KEYPOINTS),
+    **dict.fromkeys(("pixel_target",), PIXELS),
     **dict.fromkeys(("sample_weight",), WEIGHTS),
 }
 
@@ -49,6 +53,11 @@ def images_of(inputs: Any, spatial_axes: int = 2) -> Tensor:
 
 def with_images(inputs: Any, images: Tensor) -> Any:
     return {**inputs, IMAGES: images} if isinstance(inputs, Mapping) else images
+
+
+def shares_in(entry: Mapping) -> list[str]:
+    """The keys of a dict of boxes that hold shares in view: one for each Pipeline that asks."""
+    return [key for key in entry if str(key).startswith(SHARE)]
 
 
 def map_box_dicts(function: Callable, value: Any) -> Any:

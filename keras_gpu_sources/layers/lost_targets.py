@@ -1,7 +1,7 @@
 """Errors for a layer in a Pipeline that would change the images and leave targets behind."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -10,9 +10,13 @@ from keras_gpu_sources.keras_internals import image_layers, layer_kinds
 from keras_gpu_sources.keras_internals.image_layers import Kind
 from keras_gpu_sources.layers import data_dict
 from keras_gpu_sources.layers.geometry.base import ResamplingLayer
+from keras_gpu_sources.layers.geometry.random_flip import RandomFlip
+from keras_gpu_sources.layers.geometry.resizing import Resizing
+from keras_gpu_sources.layers.geometry.sizes import FixedSizeLayer
 from keras_gpu_sources.layers.mixing.base import MixingLayer
 from keras_gpu_sources.layers.mixing.cut_mix import CutMix
-from keras_gpu_sources.layers.rand_augment import RandAugment
+from keras_gpu_sources.layers.mixing.mosaic import Mosaic
+from keras_gpu_sources.layers.policies.aug_mix import AugMix
 from keras_gpu_sources.ops import tensors
 
 _TRIAL_SIDE = 256  # stands in for a height or a width that is not known while tracing
@@ -25,8 +29,9 @@ def check_dict_layer(layer: keras.Layer, inputs: Mapping, box_format: str | None
         lost = [] if inner is layer and "call" in kind.own else unknown_to_keras(inputs, kind)
         if lost:
             raise ValueError(
-                f"{_title(inner, kind)} would change the images but not their keypoints or sample "
-                f"weights. Use a layer from `kgs.layers`. Received: keys={list(inputs)}"
+                f"{_title(inner, kind)} would change the images but not their keypoints, pixel "
+                "targets or sample weights. "
+                f"Use a layer from `kgs.layers`. Received: keys={list(inputs)}"
             )
         fault = _known_fault(inner, kind, inputs, inner.bounding_box_format or box_format)
         if fault and inner is layer:
@@ -53,7 +58,9 @@ def check_dict_result(layer: keras.Layer, inputs: Mapping, result: Any, data_for
 def unknown_to_keras(inputs: Mapping, kind: Kind) -> list[str]:
     """The keys of what must follow the images, and which Keras's layers pass through."""
     follow = _following(inputs, kind.mixes)
-    return [key for key in follow if key in (data_dict.KEYPOINTS, data_dict.WEIGHTS)]
+    return [
+        key for key in follow if key in (data_dict.KEYPOINTS, data_dict.PIXELS, data_dict.WEIGHTS)
+    ]
 
 
 def _known_fault(layer: Any, kind: Kind, inputs: Mapping, box_format: str | None) -> str | None:
@@ -103,8 +110,8 @@ def check_unnamed_labels(layer: keras.Layer, x: Any, y: Any) -> None:
         message = (
             "What is `y`? It looks like pictures, but by default it counts as labels, which stay "
             f'while the images move. If that is right, say `targets="{data_dict.LABELS}"`. To move '
-            f'it, say `targets="{data_dict.MASKS}"`, give `x` and `y` one size, and resize in the '
-            f"model. Received: x.shape={tuple(images.shape)}, y.shape={shape}"
+            f'it, say `targets="{data_dict.PIXELS}"`. '
+            f"Received: x.shape={tuple(images.shape)}, y.shape={shape}"
         )
         if to_scale and (len(shape) == 4 or rows > height):
             raise ValueError(message)
@@ -117,7 +124,7 @@ def check_images_layer(layer: keras.Layer, inputs: Mapping, result: Any, data_fo
     for inner in layer_kinds.sublayers(layer):
         kind = image_layers.kind_of(inner)
         mixes = isinstance(inner, MixingLayer) or (kind is not None and kind.mixes)
-        moves = isinstance(inner, ResamplingLayer | RandAugment) or (kind and kind.moves)
+        moves = _moves(inner) or (kind and kind.moves)
         if (mixes or moves) and (follow := _following(inputs, mixes)):
             raise ValueError(
                 f"`{layer.name}` takes the images alone, so its `{type(inner).__name__}` would "
@@ -140,6 +147,36 @@ def check_images_layer(layer: keras.Layer, inputs: Mapping, result: Any, data_fo
             )
 
 
+def check_shares_follow(layer: keras.Layer) -> None:
+    """For a layer that is not ours, in a Pipeline with `min_visibility` and boxes."""
+    for inner in layer_kinds.sublayers(layer):
+        kind = image_layers.kind_of(inner)
+        ours = _moves(inner) or isinstance(inner, MixingLayer)
+        if not image_layers.keeps_all_in_view(inner, kind) if kind else ours:
+            raise ValueError(
+                f"`min_visibility` cannot see how much of a box `{type(inner).__name__}` hides. "
+                "Use layers from `kgs.layers`, and put them straight into the pipeline. "
+                f"Received: layer={layer.name}"
+            )
+
+
+def check_pairs_after_mosaic(layers: Sequence[keras.Layer], inputs: Any) -> None:
+    """A mosaic strings four sets of keypoints together, and pairs would name only the first."""
+    if not isinstance(inputs, Mapping) or inputs.get(data_dict.KEYPOINTS) is None:
+        return
+    rank, tiled = len(data_dict.images_of(inputs).shape) - 1, False
+    points = keras.tree.flatten(inputs[data_dict.KEYPOINTS])
+    shapes = [tuple(x.shape) for x in points if len(getattr(x, "shape", ())) == rank]
+    for inside in map(layer_kinds.sublayers, layers if shapes else ()):
+        if tiled and any(isinstance(x, RandomFlip) and x.keypoint_pairs for x in inside):
+            raise ValueError(
+                "After `Mosaic`, `keypoint_pairs` would swap the points of one image out of four. "
+                "Flip first, or give the keypoints an axis for objects: `keypoints[:, None]`. "
+                f"Received: keypoints.shape={shapes[0]}"
+            )
+        tiled = tiled or any(isinstance(x, Mosaic) for x in inside)
+
+
 def _keras_movers(layer: keras.Layer) -> Iterator[tuple[Any, Kind]]:
     for inner in layer_kinds.sublayers(layer):
         kind = image_layers.kind_of(inner)
@@ -155,7 +192,15 @@ def _shifts_pixels(kind: Kind) -> bool:
 def _leaves_labels_behind(layer: keras.Layer) -> bool:
     if kind := image_layers.kind_of(layer):
         return _shifts_pixels(kind) and "transform_labels" not in kind.own
-    return isinstance(layer, ResamplingLayer | RandAugment | CutMix)
+    if isinstance(layer, Resizing):
+        return not layer.only_stretches
+    return _moves(layer) or isinstance(layer, CutMix | Mosaic)
+
+
+def _moves(layer: keras.Layer) -> bool:
+    if isinstance(layer, AugMix):
+        return layer.geometric
+    return isinstance(layer, ResamplingLayer | FixedSizeLayer)
 
 
 def _title(layer: keras.Layer, kind: Kind) -> str:

@@ -5,31 +5,43 @@ Moving them by the identity would not do: it spreads a NaN, and clips and rounds
 
 from collections.abc import Callable
 
+from keras_gpu_sources.layers import data_dict
 from keras_gpu_sources.layers.bundle import Bundle
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.tensors import Tensor
 
 
 def restore_targets(bundle: Bundle, changed: Tensor, resting: Bundle, maps: bool = False) -> None:
-    """Give the samples that are not `changed` the boxes and keypoints of `resting`.
+    """Give the samples that are not `changed` the boxes, keypoints and pixel targets of `resting`.
 
     With `maps`, masks and weights too. The nearest pixel of the identity is exact without that.
     """
+
+    def update(target: Bundle, function: Callable[[Tensor], Tensor]) -> None:
+        def update_boxes(entry: dict) -> dict:
+            moved = ("boxes", "labels", *data_dict.shares_in(entry))
+            return {**entry, **{key: function(entry[key]) for key in moved}}
+
+        target.update_keypoints(function)
+        target.update_box_dicts(update_boxes)
+        target.update_pixel_targets(function)
+        if maps:
+            target.update_masks(function)
+            target.update_weights(by_sample=None, by_pixel=function)
+
+    _restore(update, bundle, changed, resting)
+
+
+def restore_pixel_targets(bundle: Bundle, changed: Tensor, resting: Bundle) -> None:
+    _restore(Bundle.update_pixel_targets, bundle, changed, resting)
+
+
+def _restore(update: Callable, bundle: Bundle, changed: Tensor, resting: Bundle) -> None:
     found: list[Tensor] = []
 
     def collect(x: Tensor) -> Tensor:
         found.append(x)
         return x
 
-    _update_targets(resting.copy(), collect, maps)
-    _update_targets(bundle, lambda x: tensors.select(changed, x, found.pop(0)), maps)
-
-
-def _update_targets(bundle: Bundle, function: Callable[[Tensor], Tensor], maps: bool) -> None:
-    bundle.update_keypoints(lambda x, y: (function(x), function(y)))
-    bundle.update_box_dicts(
-        lambda entry: {**entry, **{key: function(entry[key]) for key in ("boxes", "labels")}}
-    )
-    if maps:
-        bundle.update_masks(function)
-        bundle.update_weights(by_sample=None, by_pixel=function)
+    update(resting.copy(), collect)
+    update(bundle, lambda x: tensors.select(changed, x, found.pop(0)))

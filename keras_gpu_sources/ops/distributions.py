@@ -22,11 +22,16 @@ def sign(draws: Draws) -> Tensor:
 
 def beta(draws: Draws, alpha: Scalar) -> Tensor:
     """From Beta(alpha, alpha). `alpha` is one number, or one a sample."""
+    pair = log_gammas(draws, alpha)
+    return ops.sigmoid(pair[:, 0] - pair[:, 1])
+
+
+def log_gammas(draws: Draws, alpha: Scalar) -> Tensor:
+    """`(batch, 2)` logarithms of gamma numbers, up to a constant that depends on `alpha` alone."""
     alpha = alpha if tensors.is_known(alpha) else alpha[:, None]
     # A gamma of shape alpha is one of shape alpha + 1 times U ** (1 / alpha). That underflows
-    # for small alpha, so the two gammas are compared as logarithms.
-    log_gamma = _log_gamma_pair(draws, alpha + 1) + ops.log(draws.uniform(shape=2)) / alpha
-    return ops.sigmoid(log_gamma[:, 0] - log_gamma[:, 1])
+    # for small alpha, so gammas are compared as logarithms.
+    return _log_gamma_pair(draws, alpha + 1) + ops.log(draws.uniform(shape=2)) / alpha
 
 
 def _log_gamma_pair(draws: Draws, shape: Scalar) -> Tensor:

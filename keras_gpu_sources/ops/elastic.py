@@ -39,14 +39,22 @@ class ElasticField:
         weights = draws.normal(shape=(*per_wave, _WAVES)) * strength
         return cls(frequency, 2 * math.pi * draws.uniform(shape=per_wave), weights)
 
-    def grid(self, height: Scalar, width: Scalar) -> tuple[Tensor, Tensor]:
-        """Where each output pixel's centre comes from, as two `(batch, height, width)`."""
+    def grid(
+        self, height: Scalar, width: Scalar, scale: tuple[Scalar, ...] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Where each output pixel's centre comes from, as two `(batch, height, width)`.
+
+        With a `scale`, for a picture with that many pixels to each of the field's, down and across.
+        """
         x, y = tensors.positions(width)[None] + 0.5, tensors.positions(height)[None] + 0.5
+        if scale:
+            x, y = x / scale[1], y / scale[0]
         along_x, along_y = ops.swapaxes(self._waves(x, 0), 1, 2), self._waves(y, 1)
         dx, dy = (
             native.matmul(native.matmul(along_y, self.weights[:, i]), along_x) for i in (0, 1)
         )
-        return x[:, None, :] + dx, y[:, :, None] + dy
+        x, y = x[:, None, :] + dx, y[:, :, None] + dy
+        return (x * scale[1], y * scale[0]) if scale else (x, y)
 
     def __call__(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Map points of shape `(batch or 1, n)`."""

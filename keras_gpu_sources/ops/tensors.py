@@ -1,9 +1,11 @@
 """Shapes, layouts and dtypes. Inside `ops/`, images are `(batch, height, width, channels)`."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_gpu_sources.ops.native import native
@@ -38,6 +40,31 @@ def working_dtype(dtype: str) -> str:
 
 def as_float(size: Scalar) -> Scalar:
     return float(size) if is_known(size) else native.cast(size, "float32")
+
+
+def to_size(value: Scalar) -> Scalar:
+    """Undo `as_float`."""
+    return int(value) if is_known(value) else native.to_index(value)
+
+
+def ratios(size: Size, other: Size) -> tuple[Scalar, ...]:
+    return tuple(as_float(a) / as_float(b) for a, b in zip(size, other, strict=True))
+
+
+def scaled_side(side: Scalar, scale: Scalar) -> Scalar:
+    """The nearest whole number of pixels, and at least one. Halves go up, however rounded."""
+    return to_size(maximum(floor(as_float(side) * scale + 0.501), 1.0))
+
+
+def through_floats(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`function` of `x` in full precision, rounded back to the dtype of `x`."""
+    dtype = dtype_of(x)
+    result = function(native.cast(x, working_dtype(dtype)))
+    if "int" in dtype:
+        low, high = float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
+        # float32 would round the largest of a wide dtype up, and so beyond it.
+        result = native.clip(ops.round(result), low, high if high < 2**24 else high * (1 - 2**-23))
+    return native.cast(result, x.dtype)
 
 
 def minimum(a: Scalar, b: Scalar) -> Scalar:

@@ -65,9 +65,19 @@ def _resize_window(images: Tensor, matrix: Homography, size: Size, interpolation
 
 @native.compiled
 def sample_at(
-    images: Tensor, x: Tensor, y: Tensor, *, interpolation: str, fill_mode: str, fill_value: float
+    images: Tensor,
+    x: Tensor,
+    y: Tensor,
+    samples: Tensor | None = None,
+    *,
+    interpolation: str,
+    fill_mode: str,
+    fill_value: float,
 ) -> Tensor:
-    """Read images at pixel-edge positions that broadcast to `(batch, rows, columns)`."""
+    """Read images at pixel-edge positions that broadcast to `(batch, rows, columns)`.
+
+    Each sample reads its own image, or at each position the one that `samples` names.
+    """
     batch, height, width, channels = ops.shape(images)
     if all(map(tensors.is_known, (batch, height, width))) and batch * height * width >= 2**31:
         raise ValueError(
@@ -76,7 +86,8 @@ def sample_at(
         )
     pixels = native.reshape(images, (batch * height * width, channels))
     stride = native.to_index(width)
-    first_row = native.indices(batch)[:, None, None] * native.to_index(height)
+    samples = native.indices(batch)[:, None, None] if samples is None else samples
+    first_row = samples * native.to_index(height)
 
     if interpolation == "nearest":
         row, column = ops.floor(y), ops.floor(x)

@@ -8,7 +8,7 @@ import pytest
 
 import keras_gpu_sources as kgs
 from tests.gpu.keras_model import BACKEND
-from tests.layers.helpers import EVERY, RANDOM, make, noise, with_targets
+from tests.layers.helpers import EVERY, RANDOM, VARIANTS, make, noise, with_targets
 from tests.stand_in import driver
 
 pytestmark = pytest.mark.gpu
@@ -16,10 +16,13 @@ pytestmark = pytest.mark.gpu
 # The manual's bounds, on a scale of 0 to 255.
 FILTERS = ("GaussianBlur", "RandomGaussianBlur", "Filter2D", "RandomSharpness")
 FILTER_BOUND, WARP_BOUND = 0.002, 0.05
+FURTHER = ("detection", "letterbox")  # arguments that take another way through a layer
 MODES = {"tensorflow": ["XLA", "graph"], "jax": ["XLA"], "torch": ["eager"]}[BACKEND]
 
 
 def build(name):
+    if name in FURTHER:
+        return VARIANTS[name]()[0]
     if name == "Pipeline":
         members = [make("RandomFlip"), make("RandomZoom", fill_mode="constant"), make("RandomCrop")]
         return kgs.layers.Pipeline(members, bounding_box_format="xyxy")
@@ -54,6 +57,8 @@ def prepared(name, data, device, mode):
 
 def check(framework, name, mode, channels=3):
     data = with_targets(name, noise(4, 10, 12, channels))
+    if name in FURTHER:
+        data = keras.tree.map_structure(lambda x: x[:4], VARIANTS[name]()[1])
     if BACKEND == "tensorflow":  # which keeps int32 on the host before any layer sees it
         data = keras.tree.map_structure(
             lambda x: x.astype("int64") if x.dtype == "int32" else x, data
@@ -85,7 +90,7 @@ def test_no_layer_is_left_out():
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", [*EVERY, "Pipeline"])
+@pytest.mark.parametrize("name", [*EVERY, "Pipeline", *FURTHER])
 def test_with_every_target(framework, name, mode):
     check(framework, name, mode)
 

@@ -22,6 +22,9 @@ ALWAYS = (1, 1)
 FIXED = {
     "GaussianBlur": {"sigma": (0.6, 0.4)},
     "Filter2D": {"kernel": [[0.1, 0.2], [0.3, 0.4]]},
+    "Resizing": {"height": 6, "width": 8},
+    "CenterCrop": {"height": 6, "width": 8},
+    "MaxNumBoundingBoxes": {"max_number": 1},
 }
 PIXEL = {
     "RandomGaussianBlur": {"factor": ALWAYS, "kernel_size": 5, "sigma": (0.5, 2.0)},
@@ -55,16 +58,25 @@ GEOMETRIC = {
     "RandomElasticTransform": {"factor": ALWAYS, "scale": (0.5, 1.0)},
     "RandomSlide": {"pixels": 2},
 }
-MIXING = {"MixUp": {"alpha": 2.0}, "CutMix": {"factor": ALWAYS}}
-RANDOM = {**PIXEL, **GEOMETRIC, **MIXING, "RandAugment": {"num_ops": 1, "factor": (0.2, 0.4)}}
+MIXING = {"MixUp": {"alpha": 2.0}, "CutMix": {"factor": ALWAYS}, "Mosaic": {}}
+POLICIES = {
+    "RandAugment": {"num_ops": 1, "factor": (0.2, 0.4)},
+    "TrivialAugment": {},
+    "AugMix": {"num_chains": 2, "chain_depth": 1, "factor": (0.2, 0.4)},
+}
+RANDOM = {**PIXEL, **GEOMETRIC, **MIXING, **POLICIES, "RandomChoice": {}}
 EVERY = {**FIXED, **RANDOM}
 OWN = {"RandomHaze": RandomHaze, "RandomSlide": RandomSlide}
-CROPS = ("RandomCrop", "RandomResizedCrop")
+CROPS = ("RandomCrop", "RandomResizedCrop", "CenterCrop", "Resizing")
 RGB_ONLY = ("RandomSaturation", "RandomHue", "RandomColorJitter", "RandomGrayscale")
 
 
 def make(name, /, **overrides):
     seed = {"seed": 7} if name in RANDOM else {}
+    if name == "RandomChoice":  # of two layers that share a resample, and one that does not
+        own = {key: overrides[key] for key in ("dtype", "data_format") if key in overrides}
+        names = ("RandomFlip", "RandomRotation", "RandomHaze")
+        seed["layers"] = [make(x, seed=overrides.get("seed", 7), **own) for x in names]
     return (OWN.get(name) or getattr(kgs.layers, name))(**{**EVERY[name], **seed, **overrides})
 
 
@@ -146,6 +158,8 @@ def with_targets(name, images):
     """`images` with every kind of target that the layer can follow."""
     batch, height, width, _ = images.shape
     data = {"images": images, "labels": np.eye(batch, dtype="float32")}
+    if name == "AugMix":
+        return data
     if name != "MixUp":
         data["segmentation_masks"] = noise(batch, height, width, seed=1).astype("uint8")
     if name != "CutMix":
@@ -153,7 +167,7 @@ def with_targets(name, images):
             "boxes": np.tile(np.float32([[2, 3, 7, 8], [0, 0, 0, 0]]), (batch, 1, 1)),
             "labels": np.tile(np.int32([4, -1]), (batch, 1)),
         }
-    if name not in MIXING:
+    if name not in ("MixUp", "CutMix"):
         data["keypoints"] = np.tile(np.float32([[4.5, 5.5]]), (batch, 1, 1))
     return data
 
@@ -172,10 +186,22 @@ def _merged():
     return kgs.layers.Pipeline(members, bounding_box_format="xyxy"), with_targets("", noise())
 
 
+def _detection():
+    flip = make("RandomFlip", keypoint_pairs=[(0, 1)])
+    members = [flip, make("RandomResizedCrop", antialias=True), make("Mosaic")]
+    data = with_targets("", noise())
+    data["keypoints"] = noise(BATCH, 2, 3, 3) / 20
+    data["pixel_targets"] = noise(BATCH, HEIGHT // 2, WIDTH // 2)
+    options = {"bounding_box_format": "xyxy", "p": 0.9, "min_visibility": 0.3, "seed": 7}
+    return kgs.layers.Pipeline(members, **options), data
+
+
 # Each gives a layer and its input: every layer, and the arguments that take another way through it.
 VARIANTS = {
     **{name: _variant(name) for name in EVERY},
     "Pipeline": _merged,
+    "detection": _detection,
+    "letterbox": _variant("Resizing", interpolation="lanczos3", pad_to_aspect_ratio=True),
     "constant warp": _variant("RandomRotation", fill_mode="constant", fill_value=3),
     "constant blur": _variant("GaussianBlur", kernel_size=5, fill_mode="constant", fill_value=3),
     "NaN warp": _variant("RandomRotation", fill_mode="constant", fill_value=np.nan),

@@ -15,6 +15,7 @@ from tests.layers.helpers import (
     EVERY,
     MIXING,
     OWN,
+    POLICIES,
     RANDOM,
     RGB_ONLY,
     copies,
@@ -39,11 +40,26 @@ def outcomes(layer):
 def test_the_examples_cover_every_layer():
     layers = set(kgs.layers.__all__) - {"PixelLayer", "GeometricLayer"}
     assert {*EVERY, "Pipeline"} - set(OWN) == layers
-    assert layers - set(NAMESAKES) == {
+    assert layers - {*NAMESAKES, "Mosaic"} == {  # which Keras 3.13 lacks
         "Filter2D",
         "GaussianBlur",
+        "RandomChoice",
+        "RandomGaussianNoise",
         "RandomResizedCrop",
+        "TrivialAugment",
     }
+
+
+@pytest.mark.once
+def test_keras_has_no_image_layer_that_we_lack():
+    theirs = {
+        name
+        for name, cls in vars(keras.layers).items()
+        if hasattr(cls, "transform_images")
+        or "image_preprocessing" in getattr(cls, "__module__", "")
+    }
+    assert {"Resizing", "RandomFlip"} <= theirs  # or Keras has moved them, and this finds none
+    assert theirs - set(kgs.layers.__all__) == set()
 
 
 @pytest.mark.once
@@ -133,7 +149,7 @@ def test_other_channel_counts(name, channels):
         return
     result = numpy(make(name)(x))
     assert result.shape[-1] == channels
-    if name not in ("RandomErasing", "RandAugment", "RandomGrayscale"):  # these see channels
+    if name not in ("RandomErasing", "RandomGrayscale", *POLICIES):  # these see channels
         np.testing.assert_allclose(result[..., -1], numpy(make(name)(noise()))[..., 0], atol=1e-3)
 
 
@@ -161,8 +177,8 @@ def test_a_bad_value_of_any_argument_is_refused_under_its_name(name):
     if name == "RandomSlide":
         names |= {"fill_mode", "interpolation", "fill_value"}
     for argument in {*names, "bounding_box_format", "data_format"} - {"self", "kwargs", "name"}:
-        bad = ["nonsense", 1e39 if argument == "fill_value" else math.nan, (1, 2, "3")]
-        if argument not in ("seed", "fill_value", "value_range"):
+        bad = ["nonsense", 1e39 if argument.endswith("fill_value") else math.nan, (1, 2, "3")]
+        if argument not in ("seed", "value_range") and not argument.endswith("fill_value"):
             bad += [-3, (-3, 0.5)]
         if "factor" in argument or argument in ("p", "scale"):
             bad += [9, (0.5, 9)]

@@ -26,6 +26,12 @@ def layers():
     found["large_filter"] = make("Filter2D", kernel=noise(11, 9) / 12_000)
     found["nearest_crop"] = make("RandomResizedCrop", interpolation="nearest")
     found["enlarging_crop"] = make("RandomCrop", height=HEIGHT + 3, width=WIDTH)
+    found["smooth_crop"] = make("RandomResizedCrop", antialias=True)
+    found["letterbox"] = make(
+        "Resizing", interpolation="bicubic", pad_to_aspect_ratio=True, width=4, antialias=True
+    )
+    found["thumbnail"] = make("Resizing", interpolation="lanczos5", height=2, antialias=True)
+    found["nearest"] = make("Resizing", interpolation="nearest", crop_to_aspect_ratio=True)
     found["pipeline"] = kgs.layers.Pipeline([make("RandomFlip"), make("RandomResizedCrop")])
     found["first"] = make("GaussianBlur", data_format="channels_first")
     return found

@@ -37,7 +37,7 @@ def assert_same(results, expected):
     for name in expected:
         # A compiler may round differently, which can tip a pixel over a threshold.
         wrong = np.abs(results[name] - expected[name]) > 0.02
-        assert wrong.mean() < (0.01 if name == "RandAugment" else 1e-9), name
+        assert wrong.mean() < (0.01 if name in helpers.POLICIES else 1e-9), name
 
 
 def eagerly(x, calls=1, training=True):
@@ -64,7 +64,7 @@ def test_a_model_with_them_all_trains_with_xla_on_and_moves_every_seed():
     assert model.jit_compile == (BACKEND != "torch")
     assert np.isfinite(history["loss"]).all()
     assert [int(numpy(seed)[1]) for seed in model.non_trainable_variables] == [4] * (
-        len(RANDOM) + 3
+        len(RANDOM) + 6  # with those in the pipeline and in the choice
     )
 
 

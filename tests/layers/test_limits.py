@@ -13,7 +13,7 @@ from tests.layers.helpers import EVERY, OWN, make, noise
 pytestmark = pytest.mark.once
 
 # Any value of these costs the same time and memory.
-NOT_SIZES = {"seed", "fill_value", "alpha"}
+NOT_SIZES = {"seed", "fill_value", "mask_fill_value", "pixel_target_fill_value", "alpha"}
 
 
 @pytest.mark.filterwarnings("ignore:.*cuts off a gaussian")
@@ -33,6 +33,10 @@ def test_no_argument_takes_a_huge_number(name):
         ("GaussianBlur", {"sigma": 1e6, "kernel_size": 4001}, {"kernel_size": (3, 4003)}),
         ("RandomGaussianBlur", {"kernel_size": 4001}, {"kernel_size": 100001}),
         ("RandAugment", {"num_ops": 100}, {"num_ops": 101}),
+        ("AugMix", {"num_chains": 100, "chain_depth": 100}, {"num_chains": 101}),
+        ("TrivialAugment", {"num_magnitude_bins": 2**16}, {"num_magnitude_bins": 2**16 + 1}),
+        ("MaxNumBoundingBoxes", {"max_number": 2**16}, {"max_number": 2**16 + 1}),
+        ("Resizing", {"height": 2**14, "width": 2**14}, {"height": 2**14, "width": 2**14 + 1}),
         ("RandomCrop", {"height": 2**14, "width": 2**14}, {"height": 2**14, "width": 2**14 + 1}),
         ("RandomResizedCrop", {"height": 1, "width": 2**23}, {"height": 1, "width": 2**23 + 1}),
         ("Filter2D", {"kernel": np.ones((1024, 1024))}, {"kernel": np.ones((1024, 1025))}),

@@ -17,7 +17,9 @@ def awkward(name):
     images[:, 4, 5], images[:, 3, 7, 0], images[:, 6, 4] = NAN, INF, (-INF, -0.0, 3e38)
     data = with_targets(name, images)
     data["labels"][:, 0] = NAN
-    data["sample_weights"] = images[..., 0].copy()
+    if name != "AugMix":
+        data["sample_weights"] = images[..., 0].copy()
+        data["pixel_targets"] = images.copy()
     if "bounding_boxes" in data:
         odd = [[-3.3, 1.1, 40.7, 5.9], [7, 7, 2, 2], [4, 4, 4, 4], [NAN, 1, 5, INF], [1, 2, 3, 4]]
         data["bounding_boxes"] = {
@@ -61,7 +63,10 @@ def test_a_sample_that_is_passed_over_is_bit_for_bit_as_at_inference(name, xla):
     layer, data = make(name, p=0.5, bounding_box_format="center_xywh"), awkward(name)
     samples = passed_over(make(name, p=0.5))
     result, resting = (runner(layer, xla, training)(data) for training in (True, False))
-    if name == "MixUp":  # which makes room for the partner's boxes
+    if name == "Mosaic":
+        assert np.isnan(result["keypoints"][samples, 3:]).all()
+        result["keypoints"] = result["keypoints"][:, :3]
+    if name in ("MixUp", "Mosaic"):  # which make room for the partners' boxes
         boxes = result["bounding_boxes"]
         assert (boxes["labels"][samples, 5:] == -1).all()
         assert np.isfinite(boxes["boxes"][samples, 5:]).all()
@@ -105,7 +110,8 @@ def test_training_and_inference_convert_alike(given, policy):
 
 @pytest.mark.parametrize("name", sorted(set(EVERY) - set(MIXING)))
 def test_one_samples_nan_changes_no_other(name):
-    options = {"num_ops": 6} if name == "RandAugment" else {}
+    # A shift by 32 pixels would leave nothing but a constant fill.
+    options = {"RandAugment": {"num_ops": 6}, "TrivialAugment": {"fill_mode": "wrap"}}.get(name, {})
     clean, spoiled = noise(), noise()
     spoiled[::2, ::2] = NAN
     expected, result = (numpy(make(name, **options)(x)) for x in (clean, spoiled))

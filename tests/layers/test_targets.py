@@ -266,7 +266,7 @@ BOXES = {"boxes": np.zeros((16, 2, 4), "float32"), "labels": np.zeros((16, 2), "
             "needs a label",
         ),
         ({"bounding_boxes": {**BOXES, "labels": np.zeros((16, 2), "uint8")}}, "xyxy", "to int32"),
-        ({"keypoints": np.zeros((16, 2, 3))}, None, r"shape \(batch, n, 2\)"),
+        ({"keypoints": np.zeros((16, 2, 4))}, None, r"shape \(batch, \.\.\., n, 2 or 3\)"),
         ({"keypoints": np.zeros((3, 2, 2))}, None, "one entry for each"),
         ({"segmentation_masks": np.zeros((16, 5, 6))}, None, "height and width of the images"),
         ({"labels": np.zeros((16, 10, 12, 1))}, None, "labels are not moved"),

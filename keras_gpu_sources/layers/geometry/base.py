@@ -1,20 +1,17 @@
-"""The bases of layers that move pixels, and how neighbours among them share one resample."""
+"""The bases of random layers that move pixels."""
 
-import functools
-import operator
-from collections.abc import Sequence
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers import configs, passing_over
+from keras_gpu_sources.layers import configs
 from keras_gpu_sources.layers.bundle import Bundle
-from keras_gpu_sources.layers.geometry import matrices
-from keras_gpu_sources.layers.geometry.moving import Fill, move_by_matrix
+from keras_gpu_sources.layers.geometry import matrices, moving, runs, sizes
+from keras_gpu_sources.layers.geometry.moving import Fill
 from keras_gpu_sources.layers.random_layer import RandomLayer
-from keras_gpu_sources.ops import tensors, warping
+from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
+from keras_gpu_sources.ops.tensors import Scalar, Size
 
 
 class ResamplingLayer(RandomLayer):
@@ -31,19 +28,19 @@ class ResamplingLayer(RandomLayer):
         interpolation: str = "bilinear",
         fill_value: float = 0.0,
         mask_fill_value: float = 0,
+        pixel_target_fill_value: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.fill_mode = arguments.fill_mode(fill_mode)
         self.interpolation = arguments.interpolation(interpolation)
-        self.fill_value = arguments.fill_value("fill_value", fill_value, self.compute_dtype)
-        self.mask_fill_value = arguments.fill_value("mask_fill_value", mask_fill_value)
+        self.fill_value, self.mask_fill_value, self.pixel_target_fill_value = moving.fill_values(
+            fill_value, mask_fill_value, pixel_target_fill_value, self.compute_dtype
+        )
 
     @property
     def outside_fill(self) -> Fill | None:
-        if self.fill_mode == "constant":
-            return Fill("constant", self.fill_value, self.mask_fill_value)
-        return None if self.fill_mode is None else Fill(self.fill_mode)
+        return None if self.fill_mode is None else Fill.of(self)
 
 
 class GeometricLayer(ResamplingLayer):
@@ -56,7 +53,8 @@ class GeometricLayer(ResamplingLayer):
         fill_mode: "reflect" (the default), "mirror", "nearest", "wrap" or "constant".
         interpolation: "bilinear" (the default) or "nearest". Masks always take the nearest pixel.
         fill_value: What lies outside the image when `fill_mode="constant"`. Masks get the keyword
-            `mask_fill_value`. Both are 0 by default.
+            `mask_fill_value`. Both are 0 by default. "pixel_targets" get `fill_value` too, or the
+            keyword `pixel_target_fill_value`.
         seed: Fixes the draws.
         p: The chance that a sample is changed.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
@@ -69,6 +67,8 @@ class GeometricLayer(ResamplingLayer):
         >>> keras.ops.convert_to_numpy(moved["keypoints"]).tolist()
         [[5.0, 1.0]]
     """
+
+    fixes_size = False
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -98,8 +98,28 @@ class GeometricLayer(ResamplingLayer):
     def moves_whole_pixels(self, height: Scalar, width: Scalar) -> bool:
         return False
 
+    @property
+    def antialiasing(self) -> bool | None:
+        """Whether its resample antialiases. None if it keeps windows upright, and shrinks none."""
+        return False
+
+    def movers(self) -> list[Any]:
+        return [self]
+
+    def draw_move(self, bundle: Bundle, size: Size, training: bool) -> runs.Move:
+        height, width = map(tensors.as_float, size)
+        matrix, changed = self.resting_matrix(height, width), None
+        if training:
+            draws, changed = self.start_draws(bundle.count)
+            drawn = matrices.checked(self.matrix(draws, height, width), self, bundle)
+            matrix = drawn if changed is None else drawn.where(changed, matrix)
+        # A subclass's own matrix need not keep that promise of ours.
+        whole = self.moves_whole_pixels(height, width) and configs.is_ours(type(self).matrix)
+        blends = () if whole else (None if self.fixes_size else changed,)
+        return runs.Move(matrix, self.size_after(size), (changed,), blends, whole)
+
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
-        move_by_layers([self], bundle, training)
+        runs.move_by_layers([self], bundle, training)
 
 
 class InsideLayer(GeometricLayer):
@@ -108,87 +128,22 @@ class InsideLayer(GeometricLayer):
     def __init__(self, **kwargs: Any) -> None:
         RandomLayer.__init__(self, **kwargs)
 
+    @property
+    def antialiasing(self) -> bool | None:
+        return None if configs.is_ours(type(self).matrix) else False
+
 
 class CropLayer(InsideLayer):
     """A layer with a fixed output size, which it also keeps at inference."""
 
+    fixes_size = True
+
     def __init__(self, height: int, width: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.height = arguments.integer("height", height, 1, arguments.MAX_CROP_SIDE)
-        self.width = arguments.integer("width", width, 1, arguments.MAX_CROP_SIDE)
-        if self.height * self.width > arguments.MAX_CROP_PIXELS:
-            raise ValueError(
-                f"`height * width` must be at most {arguments.MAX_CROP_PIXELS}. "
-                f"Received: height={height}, width={width}"
-            )
+        self.height, self.width = sizes.checked(height, width)
 
     def changes_inputs(self, training: bool) -> bool:
         return True
 
     def size_after(self, size: Size) -> Size:
         return self.height, self.width
-
-
-def can_join(run: Sequence[GeometricLayer], layer: GeometricLayer) -> bool:
-    """Whether `layer` can share the resample of the layers before it."""
-    # After a crop, a layer that looks outside would find the pixels that the crop removed.
-    # A flip never looks outside.
-    if any(isinstance(member, CropLayer) for member in run) and (
-        layer.outside_fill is not None or isinstance(layer, CropLayer)
-    ):
-        return False
-    members = [*run, layer]
-    return all(
-        len({getattr(member, name) for member in members} - {None}) <= 1
-        for name in ("outside_fill", "interpolation", "data_format", "compute_dtype")
-    )
-
-
-def move_by_layers(layers: Sequence[GeometricLayer], bundle: Bundle, training: bool) -> None:
-    """Multiply the layers' matrices, and resample once."""
-    total, size = Homography(), bundle.size
-    changes: list[Tensor | None] = []  # for each layer, the samples that it changes
-    blends: list[Tensor | None] = []  # for each that may fall between pixels, those that it moves
-    layers = [layer for layer in layers if layer.changes_inputs(training)]
-    for layer in layers:
-        height, width = map(tensors.as_float, size)
-        matrix, changed = layer.resting_matrix(height, width), None
-        if training:
-            draws, changed = layer.start_draws(bundle.count)
-            drawn = matrices.checked(layer.matrix(draws, height, width), layer, bundle)
-            matrix = drawn if changed is None else drawn.where(changed, matrix)
-        changes.append(changed)
-        total = total.times(matrix)
-        # A subclass's own matrix need not keep that promise of ours.
-        if not (layer.moves_whole_pixels(height, width) and configs.is_ours(type(layer).matrix)):
-            blends.append(None if isinstance(layer, CropLayer) else changed)
-        size = layer.size_after(size)
-
-    fill = next((layer.outside_fill for layer in layers if layer.outside_fill), Fill("nearest"))
-    interpolation = next(
-        (layer.interpolation for layer in layers if layer.interpolation), "bilinear"
-    )
-    changed, blended = _any_of(changes), _any_of(blends)
-    before = bundle if changed is None and blended is None else bundle.copy()
-    move_by_matrix(bundle, total, size, fill, interpolation if blends else "nearest")
-
-    if blended is not None and len(blends) < len(layers) and interpolation != "nearest":
-        # A sample that is only flipped or cropped is as exact as without the other layers.
-        exact = warping.warp(
-            before.images, total, size, interpolation="nearest", fill_mode="nearest", fill_value=0.0
-        )
-        bundle.images = tensors.select(blended, bundle.images, exact)
-    if changed is not None:
-        crops = any(isinstance(layer, CropLayer) for layer in layers)
-        if crops:
-            move_by_layers(layers, before, training=False)
-        passing_over.restore_targets(bundle, changed, before, maps=crops and bool(blends))
-        if blends:
-            bundle.images = tensors.select(changed, bundle.images, before.images)
-
-
-def _any_of(choices: list[Tensor | None]) -> Tensor | None:
-    """The samples that any choice holds. None stands for all samples, or for no choice made."""
-    if not choices or any(chosen is None for chosen in choices):
-        return None
-    return functools.reduce(operator.or_, choices)

@@ -3,8 +3,9 @@
 from typing import Any
 
 from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.geometry import sizes
 from keras_gpu_sources.layers.geometry.base import CropLayer
-from keras_gpu_sources.ops import distributions, tensors
+from keras_gpu_sources.ops import distributions
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.tensors import Scalar
@@ -46,23 +47,12 @@ class RandomCrop(CropLayer):
         )
 
     def matrix(self, draws: Draws, height: Scalar, width: Scalar) -> Homography:
-        zoom, spare_y, spare_x = self._window(height, width)
+        zoom, spare_y, spare_x = sizes.crop_window(self, height, width)
         shift = (distributions.whole(draws, spare_x + 1), distributions.whole(draws, spare_y + 1))
         return Homography.affine(xx=zoom, yy=zoom, shift=shift)
 
     def resting_matrix(self, height: Scalar, width: Scalar) -> Homography:
-        zoom, spare_y, spare_x = self._window(height, width)
-        return Homography.affine(
-            xx=zoom, yy=zoom, shift=(tensors.floor(spare_x / 2), tensors.floor(spare_y / 2))
-        )
+        return sizes.center_of(self, height, width)
 
     def moves_whole_pixels(self, height: Scalar, width: Scalar) -> bool:
-        known = tensors.is_known(height) and tensors.is_known(width)
-        return known and height >= self.height and width >= self.width
-
-    def _window(self, height: Scalar, width: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-        """Input pixels for each output pixel, and the whole rows and columns left over."""
-        zoom = tensors.minimum(tensors.minimum(height / self.height, width / self.width), 1.0)
-        # The margin keeps a side that the window fills exactly from rounding to -1.
-        spare_y, spare_x = height - zoom * self.height, width - zoom * self.width
-        return zoom, tensors.floor(spare_y + 1e-2), tensors.floor(spare_x + 1e-2)
+        return sizes.is_known_to_fit(self, height, width)

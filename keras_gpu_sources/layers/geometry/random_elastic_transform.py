@@ -80,9 +80,11 @@ class RandomElasticTransform(ResamplingLayer):
         if changed is not None:
             length = tensors.fill_where(~changed, 0.0, length)
         field = ElasticField.draw(draws, _SIGMA * length, _DEVIATION * length)
-        x, y = field.grid(*bundle.size)
+        grid = field.grid(*bundle.size)
 
         def resample(images: Tensor, **options: Any) -> Tensor:
+            scale = bundle.scale_of(images)
+            x, y = field.grid(*bundle.size_for(images, bundle.size), scale) if scale else grid
             return warping.sample_at(images, x, y, **options)
 
         def forward(x: Tensor, y: Tensor) -> tuple:
@@ -91,7 +93,9 @@ class RandomElasticTransform(ResamplingLayer):
         fill, interpolation = self.outside_fill, self.interpolation
         assert fill and interpolation
         before = bundle.copy()
-        moving.move(bundle, resample, forward, field, bundle.size, fill, interpolation, _PER_SIDE)
+        bundle.refuse_spatial_labels()
+        moving.move_targets(bundle, resample, forward, field, bundle.size, fill, _PER_SIDE)
+        moving.move_pictures(bundle, resample, fill, interpolation)
         if changed is not None:
             passing_over.restore_targets(bundle, changed, before)
             bundle.images = tensors.select(changed, bundle.images, before.images)

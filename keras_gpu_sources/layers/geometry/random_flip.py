@@ -1,16 +1,22 @@
 """The RandomFlip layer."""
 
+import dataclasses
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.geometry import runs
 from keras_gpu_sources.layers.geometry.base import InsideLayer
-from keras_gpu_sources.ops import distributions
+from keras_gpu_sources.ops import distributions, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.tensors import Scalar
+from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 _MODES = ("horizontal", "vertical", "horizontal_and_vertical")
+_MAX_KEYPOINTS = 2**20
 
 
 @register
@@ -22,6 +28,8 @@ class RandomFlip(InsideLayer):
         seed: Fixes the draws.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that the coins are tossed for a sample at all.
+        keypoint_pairs: Pairs of point numbers, such as those of the left and the right eye. A
+            mirrored sample swaps the two. One that is flipped along both axes is only turned.
 
     Example:
         >>> layer = kgs.layers.RandomFlip("horizontal")
@@ -36,10 +44,12 @@ class RandomFlip(InsideLayer):
         data_format: str | None = None,
         *,
         p: float = 1.0,
+        keypoint_pairs: Sequence[Sequence[int]] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(seed=seed, data_format=data_format, p=p, **kwargs)
         self.mode = arguments.choice("mode", mode, _MODES)
+        self.keypoint_pairs = None if keypoint_pairs is None else _checked_pairs(keypoint_pairs)
 
     def matrix(self, draws: Draws, height: Scalar, width: Scalar) -> Homography:
         return Homography.affine(
@@ -50,3 +60,45 @@ class RandomFlip(InsideLayer):
 
     def moves_whole_pixels(self, height: Scalar, width: Scalar) -> bool:
         return True
+
+    def draw_move(self, bundle: Bundle, size: Size, training: bool) -> runs.Move:
+        move = super().draw_move(bundle, size, training)
+        if not self.keypoint_pairs:
+            return move
+        self._warn_of_heat_maps(bundle.copy(), max(map(max, self.keypoint_pairs)))
+        xx, xy, _, yx, yy = move.matrix.entries[:5]
+        mirrored = xx * yy - xy * yx + 0 * tensors.positions(bundle.count) < 0
+        return dataclasses.replace(move, swaps=((self.keypoint_pairs, mirrored),))
+
+    def _warn_of_heat_maps(self, bundle: Bundle, last: int) -> None:
+        """Channels may be points or colours, so none is swapped, and this says so."""
+        counts: list[int] = []
+
+        def count_points(points: Tensor) -> Tensor:
+            counts.append(points.shape[-2])
+            return points
+
+        def check(target: Tensor) -> Tensor:
+            channels = target.shape[-1] or 0
+            if channels in counts or (not counts and channels > last):
+                warnings.warn(
+                    '`keypoint_pairs` swaps "keypoints", and no channels of "pixel_targets". If '
+                    "those are heat maps of the points, draw them after the flip. "
+                    f"Received: pixel targets with {channels} channels",
+                    stacklevel=2,
+                )
+            return target
+
+        bundle.update_keypoints(count_points)
+        bundle.update_pixel_targets(check)
+
+
+def _checked_pairs(value: Any) -> tuple[tuple[int, int], ...]:
+    pairs = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(pairs, list | tuple) and all(map(arguments.is_pair, pairs)):
+        points = [point for pair in pairs for point in pair]
+        numbered = all(point == int(point) and 0 <= point < _MAX_KEYPOINTS for point in points)
+        if numbered and len(set(points)) == len(points):
+            return tuple((int(first), int(second)) for first, second in pairs)
+    expected = f"a list of pairs of point numbers below {_MAX_KEYPOINTS}, with no point twice"
+    arguments.refuse("keypoint_pairs", f"{expected}, such as [(1, 2), (3, 4)]", value)

@@ -6,6 +6,7 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers import configs, flags
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.geometry.base import CropLayer
 from keras_gpu_sources.ops import tensors
@@ -19,7 +20,7 @@ class RandomResizedCrop(CropLayer):
     """Cuts a window of random area and shape from each image, and resizes it.
 
     This is the crop of Inception and SimCLR. At inference it resizes the largest centred window
-    that has the output's shape. There is no antialiasing.
+    that has the output's shape.
 
     Args:
         height: The output's height.
@@ -30,6 +31,8 @@ class RandomResizedCrop(CropLayer):
         seed: Fixes the draws.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample's window is random. The others are treated as at inference.
+        antialias: Widen the filter as much as each window shrinks, as Pillow does. It has no effect
+            on "nearest". A `Pipeline` then merges the layer with flips only.
 
     Example:
         >>> layer = kgs.layers.RandomResizedCrop(6, 6, scale=(0.2, 1.0))
@@ -48,6 +51,7 @@ class RandomResizedCrop(CropLayer):
         data_format: str | None = None,
         *,
         p: float = 1.0,
+        antialias: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -56,6 +60,13 @@ class RandomResizedCrop(CropLayer):
         self.scale = arguments.positive_range("scale", scale, 1.0)
         self.ratio = arguments.positive_range("ratio", ratio)
         self.interpolation = arguments.interpolation(interpolation)
+        self.antialias = flags.checked("antialias", antialias)
+        if antialias and not configs.is_ours(type(self).matrix):
+            arguments.refuse("antialias", "False in a subclass with its own `matrix`", antialias)
+
+    @property
+    def antialiasing(self) -> bool:
+        return self.antialias and self.interpolation != "nearest"
 
     def matrix(self, draws: Draws, height: Scalar, width: Scalar) -> Homography:
         # Both draws are held to what fits in the image, so no window needs a second try.

@@ -1,6 +1,7 @@
-"""What MixUp and CutMix share: partners, and mixing labels."""
+"""What MixUp, CutMix and Mosaic share: partners, and mixing labels."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -53,7 +54,7 @@ class MixingLayer(RandomLayer):
     def _is_in_a_model(self) -> bool:
         return isinstance(layer_context.read(self, None).outermost, keras.Model)
 
-    def mix_labels(self, bundle: Bundle, partner: Tensor, share: Tensor) -> None:
+    def mix_labels(self, bundle: Bundle, function: Callable[[Tensor], Tensor]) -> None:
         def mix(labels: Tensor) -> Tensor:
             if not tensors.is_float(labels) and tuple(labels.shape[1:]) in ((), (1,)):
                 raise ValueError(
@@ -62,7 +63,7 @@ class MixingLayer(RandomLayer):
                     f"Received: labels of shape {tuple(labels.shape)} and dtype "
                     f"{tensors.dtype_of(labels)}"
                 )
-            return blend(labels, partner, share)
+            return function(labels)
 
         bundle.update_labels(mix)
 

@@ -10,7 +10,7 @@ from keras_gpu_sources.layers import data_dict
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.bundle import Bundle
 from keras_gpu_sources.layers.mixing.base import MixingLayer, blend
-from keras_gpu_sources.ops import distributions, rectangles, tensors
+from keras_gpu_sources.ops import distributions, rectangles, resizing, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Tensor
@@ -61,10 +61,17 @@ class CutMix(MixingLayer):
         covered, share = rectangles.draw_rectangle(draws, (side, side), bundle.size)
 
         def paste(x: Tensor) -> Tensor:
-            return native.where(covered, native.take(x, partner), x)
+            own = covered
+            if bundle.scale_of(x):  # the pixels whose centres are covered
+                spans = tuple(resizing.Span(0.0, tensors.as_float(side)) for side in bundle.size)
+                options: dict = {"interpolation": "nearest", "antialias": False}
+                flags = native.cast(covered, "float32")
+                own = resizing.resize(flags, spans, ops.shape(x)[1:-1], **options) > 0
+            return native.where(own, native.take(x, partner), x)
 
         bundle.refuse_spatial_labels()
-        self.mix_labels(bundle, partner, share)
+        self.mix_labels(bundle, lambda x: blend(x, partner, share))
         bundle.update_masks(paste)
+        bundle.update_pixel_targets(paste)
         bundle.update_weights(by_sample=lambda x: blend(x, partner, share), by_pixel=paste)
         bundle.images = paste(bundle.images)

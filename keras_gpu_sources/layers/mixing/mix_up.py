@@ -9,6 +9,7 @@ from keras_gpu_sources.layers import data_dict
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.bundle import Bundle
 from keras_gpu_sources.layers.mixing.base import MixingLayer, blend
+from keras_gpu_sources.layers.padding import with_any_count
 from keras_gpu_sources.ops import distributions, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.native import native
@@ -71,6 +72,9 @@ class MixUp(MixingLayer):
                 )
             return native.cast(mix(masks), masks.dtype)
 
+        def mix_pixels(targets: Tensor) -> Tensor:
+            return tensors.select(share > 0, tensors.through_floats(mix, targets), targets)
+
         def join_boxes(entry: dict) -> dict:
             others = {key: native.take(value, partner) for key, value in entry.items()}
             if changed is not None:
@@ -82,19 +86,12 @@ class MixUp(MixingLayer):
                     others[key] = tensors.select(changed, others[key], finite)
             return {key: native.concatenate([entry[key], others[key]], 1) for key in entry}
 
-        self.mix_labels(bundle, partner, share)
+        self.mix_labels(bundle, lambda x: blend(x, partner, share))
         bundle.update_masks(mix_masks)
+        bundle.update_pixel_targets(mix_pixels)
         bundle.update_weights(by_sample=mix, by_pixel=mix)
         bundle.update_box_dicts(join_boxes)
         bundle.images = mix(bundle.images)
 
     def compute_output_spec(self, inputs: Any, training: bool | None = None) -> Any:
-        specs = super().compute_output_spec(inputs)
-        if isinstance(specs, dict) and specs.get(data_dict.BOXES) is not None:
-            # Twice as many boxes in training as at inference.
-            axis = len(specs[data_dict.IMAGES].shape) - 3
-            specs[data_dict.BOXES] = keras.tree.map_structure(
-                lambda x: keras.KerasTensor((*x.shape[:axis], None, *x.shape[axis + 1 :]), x.dtype),
-                specs[data_dict.BOXES],
-            )
-        return specs
+        return with_any_count(super().compute_output_spec(inputs), data_dict.BOXES)

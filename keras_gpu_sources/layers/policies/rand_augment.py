@@ -1,6 +1,5 @@
 """The RandAugment layer."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from keras_gpu_sources import arguments
@@ -9,14 +8,8 @@ from keras_gpu_sources.layers import passing_over
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.bundle import Bundle
 from keras_gpu_sources.layers.geometry.base import ResamplingLayer
-from keras_gpu_sources.layers.geometry.moving import move_by_matrix
-from keras_gpu_sources.ops import color, distributions, tensors
-from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.tensors import Tensor
-
-_NUM_WARPS = 3
-_NUM_TONES = 8
+from keras_gpu_sources.layers.policies import operations
+from keras_gpu_sources.ops import distributions, tensors
 
 
 @register
@@ -79,48 +72,11 @@ class RandAugment(ResamplingLayer):
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
         self.warn_if_clipped(bundle.given_dtype)
         draws, changed = self.start_draws(bundle.count)
-        before, fill, interpolation = bundle.copy(), self.outside_fill, self.interpolation
-        assert fill and interpolation
+        before = bundle.copy()
         for _ in range(self.num_ops):
-            # Every operation runs on the whole batch, and each sample keeps the one it picked.
-            picked = distributions.whole(draws, _NUM_WARPS + _NUM_TONES)
+            picked = distributions.whole(draws, operations.NUM_WARPS + operations.NUM_TONES)
             if changed is not None:
                 picked = tensors.fill_where(~changed, -1.0, picked)
-            strengths = draws.uniform(*self.factor), draws.uniform(*self.factor)
-            images = bundle.images
-            for i, toned in enumerate(self._tones(images, draws, *strengths)):
-                images = tensors.select(picked == _NUM_WARPS + i, toned, images)
-            matrix = Homography()
-            for i, warp in enumerate(self._warps(bundle, draws, *strengths)):
-                matrix = warp.where(picked == i, matrix)
-            move_by_matrix(bundle, matrix, bundle.size, fill, interpolation)
-            bundle.images = tensors.select(
-                (picked >= 0) & (picked < _NUM_WARPS), bundle.images, images
-            )
+            operations.apply_kerass(self, bundle, draws, picked)
         if changed is not None and self.num_ops:
             passing_over.restore_targets(bundle, changed, before)
-
-    def _warps(
-        self, bundle: Bundle, draws: Draws, first: Tensor, second: Tensor
-    ) -> list[Homography]:
-        height, width = map(tensors.as_float, bundle.size)
-        sign = distributions.sign(draws)
-        return [
-            Homography.affine(xy=sign * first, yx=sign * second, pivot=(0.5, 0.5)),
-            Homography.affine(shift=(-first * width, -second * height)),
-            Homography.rotation(first, height, width),
-        ]
-
-    def _tones(
-        self, images: Tensor, draws: Draws, first: Tensor, second: Tensor
-    ) -> Iterator[Tensor]:
-        low, high = self.factor
-        limits = self.value_range
-        yield color.adjust_brightness(images, first, limits)
-        yield color.desaturate(images, first, limits) if images.shape[-1] == 3 else images
-        yield color.adjust_contrast(images, draws.uniform(1 - low, 1 + high), limits)
-        yield color.adjust_sharpness(images, first, limits)
-        yield color.posterize(images, max(1, int(8 * high)), limits)
-        yield color.solarize(images, first, second, limits)
-        yield color.stretch_contrast(images, limits)
-        yield color.equalize(images, limits)

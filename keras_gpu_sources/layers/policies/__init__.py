@@ -1,0 +1,1 @@
+"""Layers that pick operations for each sample from a fixed set."""

@@ -1,0 +1,131 @@
+"""The TrivialAugment layer."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from keras import ops
+
+from keras_gpu_sources import arguments
+from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers import passing_over
+from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.geometry.base import ResamplingLayer
+from keras_gpu_sources.layers.policies import operations
+from keras_gpu_sources.ops import color, distributions, tensors
+from keras_gpu_sources.ops.homography import Homography
+from keras_gpu_sources.ops.native import native
+from keras_gpu_sources.ops.tensors import Tensor
+
+# The paper's "wide" space, at full strength.
+_SHEAR = _ENHANCEMENT = 0.99
+_PIXELS = 32
+_TURNS = 135 / 360
+_LOST_BITS = 6
+
+_MAX_BINS = 2**16
+
+
+@register
+class TrivialAugment(ResamplingLayer):
+    """Applies one of fourteen operations to each image, at a random strength. It needs no tuning.
+
+    This is the "wide" space of Müller and Hutter (2021): shear by up to 0.99 or a shift by up to 32
+    pixels along either axis; rotation by up to 135 degrees; brightness, colour (of RGB images),
+    contrast or sharpness times 0.01 to 1.99; posterization to as few as 2 bits; solarization;
+    auto-contrast; equalization; or nothing. Targets follow the shears, shifts and rotation.
+
+    Args:
+        value_range: The `(low, high)` of the pixel values. The changes of tone clip to it.
+        num_magnitude_bins: How many evenly spaced strengths there are, from none to full.
+        interpolation: "bilinear" or "nearest". Masks always take the nearest pixel.
+        seed: Fixes the draws.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        p: The chance that a sample picks an operation at all.
+        fill_mode: "constant", "reflect", "mirror", "nearest" or "wrap".
+        fill_value: What lies outside the image when `fill_mode="constant"`. Masks get the keyword
+            `mask_fill_value`, 0 by default.
+
+    Example:
+        >>> layer = kgs.layers.TrivialAugment()
+        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
+        (4, 8, 8, 3)
+    """
+
+    clips_to_value_range = True
+
+    def __init__(
+        self,
+        value_range: Range = (0, 255),
+        num_magnitude_bins: int = 31,
+        interpolation: str = "bilinear",
+        seed: int | None = None,
+        data_format: str | None = None,
+        *,
+        p: float = 1.0,
+        fill_mode: str = "constant",
+        fill_value: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        fill = {"fill_mode": fill_mode, "fill_value": fill_value}
+        super().__init__(
+            interpolation=interpolation, seed=seed, data_format=data_format, p=p, **fill, **kwargs
+        )
+        self.value_range = arguments.value_range(value_range)
+        self.num_magnitude_bins = arguments.integer(
+            "num_magnitude_bins", num_magnitude_bins, 2, _MAX_BINS
+        )
+
+    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+        self.warn_if_clipped(bundle.given_dtype)
+        draws, changed = self.start_draws(bundle.count)
+        bins = self.num_magnitude_bins
+        strength = distributions.whole(draws, bins) / (bins - 1)
+        signed = distributions.sign(draws) * strength
+        warps, tones = self._warps(bundle, signed), self._tones(strength, signed)
+        picked = distributions.whole(draws, len(warps) + len(tones) + 1)
+        if changed is not None:
+            picked = tensors.fill_where(~changed, -1.0, picked)
+        before = bundle.copy()
+        toned = operations.pick_tones(bundle.images, picked - len(warps), tones)
+        warped = operations.apply_picked(self, bundle, picked, warps, toned)
+        passing_over.restore_targets(bundle, warped, before)
+
+    def _warps(self, bundle: Bundle, signed: Tensor) -> list[Homography]:
+        pixels = ops.round(_PIXELS * signed)
+        return [
+            Homography.affine(xy=_SHEAR * signed),
+            Homography.affine(yx=_SHEAR * signed),
+            Homography.affine(shift=(pixels, 0.0)),
+            Homography.affine(shift=(0.0, pixels)),
+            Homography.rotation(_TURNS * signed, *map(tensors.as_float, bundle.size)),
+        ]
+
+    def _tones(self, strength: Tensor, signed: Tensor) -> list[Callable]:
+        more = _ENHANCEMENT * signed
+        # The margin keeps a threshold on a whole level from being rounded above it.
+        threshold = 1 - strength - 1e-6
+        tones: list[Callable] = [
+            functools.partial(_scale_from, base=lambda _: self.value_range[0], more=more),
+            functools.partial(operations.desaturate_rgb, amount=-more),
+            functools.partial(_scale_from, base=_mean_grey, more=more),
+            functools.partial(color.adjust_sharpness, amount=(1 + more) / 2),
+            functools.partial(color.posterize, bits=8 - ops.floor(_LOST_BITS * strength + 0.501)),
+            functools.partial(color.solarize, addition=0.0, threshold=threshold),
+            color.stretch_contrast,
+            color.equalize,
+        ]
+        return [functools.partial(tone, value_range=self.value_range) for tone in tones]
+
+
+def _scale_from(images: Tensor, base: Callable, more: Tensor, value_range: Range) -> Tensor:
+    """Move each value further from `base`, by `more` times its distance."""
+    moved = images + (images - base(images)) * tensors.per_sample(more, images)
+    return native.clip(moved, *value_range)
+
+
+def _mean_grey(images: Tensor) -> Tensor:
+    # Down the columns first: those sums run along whole rows, which vectorises.
+    mean = ops.mean(ops.mean(images, axis=1, keepdims=True), axis=2, keepdims=True)
+    return color.luma(mean) if images.shape[-1] == 3 else ops.mean(mean, axis=3, keepdims=True)
