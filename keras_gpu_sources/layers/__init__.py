@@ -1,9 +1,14 @@
 """Augmentation layers. `kgs.layers.X` takes the place of `keras.layers.X`."""
 
+from keras_gpu_sources.layers.color.auto_contrast import AutoContrast
+from keras_gpu_sources.layers.color.clahe import ContrastLimitedAdaptiveHistogramEqualization
+from keras_gpu_sources.layers.color.equalization import Equalization
 from keras_gpu_sources.layers.color.random_brightness import RandomBrightness
+from keras_gpu_sources.layers.color.random_color_degeneration import RandomColorDegeneration
 from keras_gpu_sources.layers.color.random_color_jitter import RandomColorJitter
 from keras_gpu_sources.layers.color.random_contrast import RandomContrast
 from keras_gpu_sources.layers.color.random_erasing import RandomErasing
+from keras_gpu_sources.layers.color.random_gaussian_noise import RandomGaussianNoise
 from keras_gpu_sources.layers.color.random_grayscale import RandomGrayscale
 from keras_gpu_sources.layers.color.random_hue import RandomHue
 from keras_gpu_sources.layers.color.random_invert import RandomInvert
@@ -39,8 +44,11 @@ from keras_gpu_sources.layers.random_choice import RandomChoice
 
 __all__ = [
     "AugMix",
+    "AutoContrast",
     "CenterCrop",
+    "ContrastLimitedAdaptiveHistogramEqualization",
     "CutMix",
+    "Equalization",
     "Filter2D",
     "GaussianBlur",
     "GeometricLayer",
@@ -52,6 +60,7 @@ __all__ = [
     "RandAugment",
     "RandomBrightness",
     "RandomChoice",
+    "RandomColorDegeneration",
     "RandomColorJitter",
     "RandomContrast",
     "RandomCrop",
@@ -59,6 +68,7 @@ __all__ = [
     "RandomErasing",
     "RandomFlip",
     "RandomGaussianBlur",
+    "RandomGaussianNoise",
     "RandomGrayscale",
     "RandomHue",
     "RandomInvert",

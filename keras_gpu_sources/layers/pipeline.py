@@ -9,7 +9,7 @@ import keras
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.layers import configs, data_dict, lost_targets, members, outcomes
-from keras_gpu_sources.layers.base import Layer, register
+from keras_gpu_sources.layers.base import ImageLayer, Layer, register
 from keras_gpu_sources.layers.bundle import cast_images
 from keras_gpu_sources.layers.geometry import runs
 from keras_gpu_sources.layers.random_layer import RandomLayer
@@ -136,7 +136,7 @@ class Pipeline(Layer):
             return
         # A layer of another kind may rescale them.
         for layer in list(itertools.takewhile(members.runs_directly, self._members))[1:]:
-            if isinstance(layer, RandomLayer):
+            if isinstance(layer, ImageLayer):
                 layer.warn_if_clipped(tensors.dtype_of(images))
 
     def _cast(self, outputs: Any) -> Any:

@@ -9,7 +9,7 @@ import keras
 from keras_gpu_sources import arguments
 from keras_gpu_sources.keras_internals import image_layers, layer_kinds
 from keras_gpu_sources.layers import configs, data_dict, members, outcomes
-from keras_gpu_sources.layers.base import Layer, register
+from keras_gpu_sources.layers.base import ImageLayer, Layer, register
 from keras_gpu_sources.layers.bundle import Bundle, cast_images
 from keras_gpu_sources.layers.geometry import runs
 from keras_gpu_sources.layers.pipeline import Pipeline
@@ -78,7 +78,7 @@ class RandomChoice(RandomLayer):
 
     def warn_if_clipped(self, dtype: str) -> None:
         for layer in self._members:
-            if isinstance(layer, RandomLayer):
+            if isinstance(layer, ImageLayer):
                 layer.warn_if_clipped(dtype)
 
     def call_resolved(self, inputs: Any, training: bool, box_format: str | None) -> Any:

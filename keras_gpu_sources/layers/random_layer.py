@@ -1,6 +1,5 @@
 """The base of layers that draw: the seed, `p`, and saving both."""
 
-import warnings
 import zlib
 from typing import Any
 
@@ -22,7 +21,6 @@ class RandomLayer(ImageLayer):
 
     follows_training = True
     factor_is_chance = False  # whether `factor` is a chance of a change, or a range of them
-    clips_to_value_range = False
 
     def __init__(self, *, seed: int | None = None, p: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -34,20 +32,6 @@ class RandomLayer(ImageLayer):
         )
         self._class_salt = zlib.crc32(type(self).__name__.encode())
         self._parent_process = seeds.parent_process()
-
-    def warn_if_clipped(self, dtype: str) -> None:
-        """Judged by the images' dtype, since reading their values would make the host wait."""
-        if not (self.clips_to_value_range and "int" in dtype):
-            return
-        # A range beyond 8 bits was chosen for the data, as (0, 4095) is for 12 bits in uint16.
-        high, largest = self.value_range[1], np.iinfo(dtype).max
-        if high <= 255 and high < largest:
-            warnings.warn(
-                f"`{self.name}` clips to value_range={tuple(self.value_range)}, but {dtype} images "
-                f"can hold up to {largest}. Give the layer the images' `value_range`. If they lie "
-                "within this one, cast them to uint8 or float32.",
-                stacklevel=2,
-            )
 
     def start_draws(self, count: Scalar) -> tuple[Draws, Tensor | None]:
         """This call's random numbers, and which samples to change: None for all of them."""

@@ -25,6 +25,9 @@ FIXED = {
     "Resizing": {"height": 6, "width": 8},
     "CenterCrop": {"height": 6, "width": 8},
     "MaxNumBoundingBoxes": {"max_number": 1},
+    "AutoContrast": {},
+    "Equalization": {},
+    "ContrastLimitedAdaptiveHistogramEqualization": {"tile_grid_size": (2, 2)},
 }
 PIXEL = {
     "RandomGaussianBlur": {"factor": ALWAYS, "kernel_size": 5, "sigma": (0.5, 2.0)},
@@ -44,6 +47,8 @@ PIXEL = {
     "RandomPosterization": {"factor": (1, 6)},
     "Solarization": {"addition_factor": 0.2, "threshold_factor": 0.8},
     "RandomErasing": {"factor": ALWAYS, "scale": (0.1, 0.4)},
+    "RandomColorDegeneration": {"factor": (0.2, 0.9)},
+    "RandomGaussianNoise": {"sigma": (0.02, 0.1)},
     "RandomHaze": {"percent": 30},
 }
 GEOMETRIC = {
@@ -68,7 +73,13 @@ RANDOM = {**PIXEL, **GEOMETRIC, **MIXING, **POLICIES, "RandomChoice": {}}
 EVERY = {**FIXED, **RANDOM}
 OWN = {"RandomHaze": RandomHaze, "RandomSlide": RandomSlide}
 CROPS = ("RandomCrop", "RandomResizedCrop", "CenterCrop", "Resizing")
-RGB_ONLY = ("RandomSaturation", "RandomHue", "RandomColorJitter", "RandomGrayscale")
+RGB_ONLY = (
+    "RandomSaturation",
+    "RandomHue",
+    "RandomColorJitter",
+    "RandomGrayscale",
+    "RandomColorDegeneration",
+)
 
 
 def make(name, /, **overrides):

@@ -149,7 +149,12 @@ def test_other_channel_counts(name, channels):
         return
     result = numpy(make(name)(x))
     assert result.shape[-1] == channels
-    if name not in ("RandomErasing", "RandomGrayscale", *POLICIES):  # these see channels
+    if name not in (
+        "RandomErasing",
+        "RandomGaussianNoise",
+        "RandomGrayscale",
+        *POLICIES,
+    ):  # these see channels
         np.testing.assert_allclose(result[..., -1], numpy(make(name)(noise()))[..., 0], atol=1e-3)
 
 

@@ -6,6 +6,7 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers import flags
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import tensors
@@ -50,9 +51,7 @@ class RandomGaussianNoise(PixelLayer):
         self.sigma = arguments.range_from_zero("sigma", sigma)
         self.value_range = arguments.value_range(value_range)
         self.mean = arguments.number("mean", mean, -1.0, 1.0)
-        if clip not in (True, False):  # a layer's bad argument is a ValueError
-            arguments.refuse("clip", "True or False", clip)
-        self.clip = self.clips_to_value_range = bool(clip)
+        self.clip = self.clips_to_value_range = flags.checked("clip", clip)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         low, high = self.value_range

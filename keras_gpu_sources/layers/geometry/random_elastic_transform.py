@@ -84,7 +84,8 @@ class RandomElasticTransform(ResamplingLayer):
 
         def resample(images: Tensor, **options: Any) -> Tensor:
             scale = bundle.scale_of(images)
-            x, y = field.grid(*bundle.size_for(images, bundle.size), scale) if scale else grid
+            height, width = bundle.size_for(images, bundle.size)
+            x, y = field.grid(height, width, scale) if scale else grid
             return warping.sample_at(images, x, y, **options)
 
         def forward(x: Tensor, y: Tensor) -> tuple:

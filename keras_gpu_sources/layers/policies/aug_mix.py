@@ -69,9 +69,14 @@ class AugMix(ResamplingLayer):
         fill_value: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        resampling = {"interpolation": interpolation, "fill_mode": fill_mode}
         super().__init__(
-            fill_value=fill_value, seed=seed, data_format=data_format, p=p, **resampling, **kwargs
+            fill_value=fill_value,
+            seed=seed,
+            data_format=data_format,
+            p=p,
+            interpolation=interpolation,
+            fill_mode=fill_mode,
+            **kwargs,
         )
         self.value_range = arguments.value_range(value_range)
         self.num_chains = arguments.integer("num_chains", num_chains, 1, arguments.MAX_NUM_OPS)

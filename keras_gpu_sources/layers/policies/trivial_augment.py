@@ -68,9 +68,14 @@ class TrivialAugment(ResamplingLayer):
         fill_value: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        fill = {"fill_mode": fill_mode, "fill_value": fill_value}
         super().__init__(
-            interpolation=interpolation, seed=seed, data_format=data_format, p=p, **fill, **kwargs
+            interpolation=interpolation,
+            seed=seed,
+            data_format=data_format,
+            p=p,
+            fill_mode=fill_mode,
+            fill_value=fill_value,
+            **kwargs,
         )
         self.value_range = arguments.value_range(value_range)
         self.num_magnitude_bins = arguments.integer(
