@@ -42,7 +42,7 @@ def gallery(name: str, members: list) -> None:
     rows = (len(members) + 1) // 2
     figure, axes = plt.subplots(rows, 2, figsize=(10.6, 1.55 * rows), layout="constrained")
     for ax, layer in zip(axes.flat, members, strict=False):
-        mixes = isinstance(layer, layers.MixUp | layers.CutMix)
+        mixes = isinstance(layer, layers.MixUp | layers.CutMix | layers.Mosaic)
         images = np.stack([coffee, cat if mixes else coffee] * (DRAWS // 2))
         shown = keras.ops.convert_to_numpy(layer(images))
         gaps = np.pad(shown, ((0, 0), (0, 0), (0, 2), (0, 0)), constant_values=255)
@@ -90,6 +90,8 @@ gallery(
         layers.RandomPerspective(ALWAYS),
         layers.RandomElasticTransform(ALWAYS, (0.5, 1.0)),
         layers.RandAugment(factor=0.4),
+        layers.TrivialAugment(),
+        layers.AugMix(),
     ],
 )
 gallery(
@@ -107,8 +109,12 @@ gallery(
         layers.RandomPosterization((1, 3)),
         layers.Solarization(0.1, (0.4, 1.0)),
         layers.RandomErasing(ALWAYS),
+        layers.RandomColorDegeneration(1.0),
+        layers.RandomGaussianNoise(0.2),
+        layers.Equalization(),
         layers.MixUp(2.0),
         layers.CutMix(ALWAYS),
+        layers.Mosaic(),
     ],
 )
 targets()

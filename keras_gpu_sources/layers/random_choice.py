@@ -93,6 +93,9 @@ class RandomChoice(RandomLayer):
             return self._cast(members.call(layer, inputs, training, box_format, self._members))
 
         if not training:
+            # Keras builds a model by a call at inference, and must meet every layer's weights then.
+            for i in [i for i, layer in enumerate(self._members) if not layer.built]:
+                run(i, False)
             return run(self._resting, False)
         picks, changed = self._draw(outcomes.count_of(inputs))
         result = None

@@ -22,6 +22,7 @@ class Visibility:
             bool(minimum) and isinstance(inputs, Mapping) and inputs.get(BOXES) is not None
         )
         self._minimum = minimum
+        self._judged: list[Any] = []  # shares that no layer has changed since
         outer: set[str] = set()  # the keys of the pipelines around this one
         if self.active:
             data_dict.map_box_dicts(lambda x: outer.update(data_dict.shares_in(x)), inputs[BOXES])
@@ -30,13 +31,17 @@ class Visibility:
     def start(self, inputs: Any) -> Any:
         def add(entry: Mapping) -> dict:
             entry = {key: ragged.dense(key, value) for key, value in entry.items()}
-            return {**entry, self._key: ops.ones(ops.shape(entry["boxes"])[:-1], "float32")}
+            self._judged.append(ops.ones(ops.shape(entry["boxes"])[:-1], "float32"))
+            return {**entry, self._key: self._judged[-1]}
 
         return self._update(inputs, add)
 
     def drop_hidden(self, inputs: Any) -> Any:
         def drop(entry: Mapping) -> dict:
             labels, share = entry["labels"], entry[self._key]
+            if any(share is judged for judged in self._judged):
+                return dict(entry)
+            self._judged.append(share)
             flat = len(labels.shape) == len(share.shape)
             real = native.cast(labels if flat else labels[..., 0], "float32") >= 0
             hidden = real & (share < self._minimum - _ROUNDING)

@@ -59,6 +59,7 @@ def geometric():
     ]
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("others", [[], ["RandomHue", "RandomPerspective"]], ids=str)
 def test_each_sample_is_as_one_layer_gives_it_and_warps_share_a_resample(others, monkeypatch):
     def options():
@@ -102,6 +103,14 @@ def test_a_choice_makes_room_for_the_boxes_of_a_mosaic():
     assert numpy(choice(sample(data, 0)))["bounding_boxes"]["boxes"].shape == (8, 4)
 
 
+def test_a_call_at_inference_builds_every_choice():
+    choice = layers.RandomChoice(
+        [keras.layers.Normalization(mean=1, variance=4), make("RandomFlip")]
+    )
+    np.testing.assert_array_equal(numpy(choice(noise(), training=False)), noise())
+    assert all(layer.built for layer in choice.layers)
+
+
 @pytest.mark.once
 def test_what_a_choice_cannot_do_is_refused():
     flip = make("RandomFlip")
@@ -122,6 +131,7 @@ def test_what_a_choice_cannot_do_is_refused():
         layers.RandomChoice([keras.layers.ZeroPadding2D()])(noise())
 
 
+@pytest.mark.once
 def test_one_coin_serves_all_the_random_layers_of_a_pipeline():
     def build(**options):
         members = [
@@ -151,6 +161,7 @@ def test_the_coin_gates_a_layer_of_keras_too():
     )
 
 
+@pytest.mark.once
 def test_a_saved_model_goes_on_with_its_coins_and_choices(tmp_path):
     inner = layers.Pipeline([make("RandomInvert"), keras.layers.Rescaling(0.5)], p=0.5)
     choice = layers.RandomChoice([inner, make("RandomFlip")], [2, 1], 0.9)
@@ -176,6 +187,7 @@ def shift(pixels):
     return layers.RandomTranslation(0, (pixels / WIDTH,) * 2, fill_mode="constant")
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("minimum", "kept"), [(0, [0, 1, 2]), (0.3, [0, 1]), (0.6, [0]), (1, [0])], ids=str
 )

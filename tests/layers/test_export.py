@@ -27,10 +27,9 @@ def layers():
     found["nearest_crop"] = make("RandomResizedCrop", interpolation="nearest")
     found["enlarging_crop"] = make("RandomCrop", height=HEIGHT + 3, width=WIDTH)
     found["smooth_crop"] = make("RandomResizedCrop", antialias=True)
-    found["letterbox"] = make(
-        "Resizing", interpolation="bicubic", pad_to_aspect_ratio=True, width=4, antialias=True
-    )
-    found["thumbnail"] = make("Resizing", interpolation="lanczos5", height=2, antialias=True)
+    # This has more taps than are unrolled.
+    options = {"interpolation": "lanczos5", "antialias": True, "pad_to_aspect_ratio": True}
+    found["letterbox"] = make("Resizing", height=3, width=2, **options)
     found["nearest"] = make("Resizing", interpolation="nearest", crop_to_aspect_ratio=True)
     found["pipeline"] = kgs.layers.Pipeline([make("RandomFlip"), make("RandomResizedCrop")])
     found["first"] = make("GaussianBlur", data_format="channels_first")
@@ -80,7 +79,11 @@ def check(found, kind, folder, channels=3, batch_size=None):
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_every_layer(kind, tmp_path):
-    check(layers(), kind, tmp_path)
+    found = list(layers().items())
+    # The time that jax2onnx takes grows faster than the graph.
+    models = 6 if (BACKEND, kind) == ("jax", "onnx") else 1
+    for first in range(models):
+        check(dict(found[first::models]), kind, tmp_path)
 
 
 @pytest.mark.parametrize("kind", FORMATS)

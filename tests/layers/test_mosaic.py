@@ -68,7 +68,10 @@ def detections():
 def test_cutting_drops_padding_before_boxes_and_keeps_their_keypoints():
     layer = layers.MaxNumBoundingBoxes(3)
     labels = np.array([[5, 6, 7], [1, 2, 3], [9, -1, -1]])
-    for result in (numpy(layer(detections())), helpers.compiled(layer, False)(detections())):
+    for result in helpers.both_ways(
+        lambda *x: layer(keras.tree.pack_sequence_as(detections(), x)),
+        *keras.tree.flatten(detections()),
+    ):
         np.testing.assert_array_equal(result["bounding_boxes"]["labels"], labels)
         found = result["bounding_boxes"]["boxes"][..., 0]
         np.testing.assert_array_equal(found, np.where(labels < 0, -1, labels + 100))

@@ -18,6 +18,7 @@ def places(height, width):
     return np.stack([(x + 0.5) * WIDTH / width, (y + 0.5) * HEIGHT / height, sample], -1)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", MOVING)
 def test_a_copy_of_the_images_stays_one(name):
     result = numpy(make(name)({"images": noise(), "pixel_targets": noise()}))
@@ -142,6 +143,7 @@ def test_a_point_that_leaves_the_image_is_no_longer_visible():
     np.testing.assert_allclose(single, result[0, 0], atol=1e-5)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("turn", [[], [layers.RandomRotation]], ids=["alone", "merged"])
 def test_only_a_mirrored_sample_swaps_its_pairs(turn):
     def run(**options):

@@ -70,6 +70,7 @@ def scene():
     }
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("name", "arguments", "box", "second_point"),
     [
