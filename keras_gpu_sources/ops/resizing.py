@@ -120,15 +120,15 @@ def _resize_axis(
     # A centre on an edge takes the later pixel, however the product was rounded.
     nearest = ops.floor(centers + tensors.minimum(0.25 / outputs, 1e-3))
 
-    def read(index: Tensor) -> Tensor:
-        return _gather(images, borders.fold(index, pixels, fill_mode or "nearest"), axis, shared)
+    def inside(index: Tensor) -> Tensor:
+        return native.to_index(borders.fold(index, pixels, fill_mode or "nearest"))
 
     def along(values: Tensor) -> Tensor:
-        """`(batch or 1, count, ...)`, to multiply what `read` gives."""
+        """`(batch or 1, count, ...)`, to multiply what `_gather` gives."""
         return values[..., None, None] if axis == 1 else values[:, None, ..., None]
 
     if interpolation == "nearest":
-        values = read(nearest[..., 0])
+        values = _gather(images, inside(nearest[..., 0]), axis, shared)
         if fill_mode != "constant":
             return values
         outside = borders.is_outside(nearest[..., 0], pixels)
@@ -145,14 +145,18 @@ def _resize_axis(
         share = ops.sum(tensors.fill_where(~outside, 0.0, weights), axis=-1)
         weights = tensors.fill_where(outside, 0.0, weights)
     # 0 times NaN is NaN, so a tap with no weight reads a pixel that counts anyway.
-    index = native.materialize(native.where(weights == 0, nearest, index))
+    index = native.materialize(inside(native.where(weights == 0, nearest, index)))
     weights = native.materialize(native.cast(weights, images.dtype))
 
-    if isinstance(taps, int) and taps <= _MAX_UNROLLED:
-        terms = (read(index[..., tap]) * along(weights[..., tap]) for tap in range(taps))
-        values = sum(terms, next(terms))
-    else:
-        values = ops.sum(read(index) * along(weights), axis=axis + 1)
+    def by_gathers(x: Tensor) -> Tensor:
+        if not (isinstance(taps, int) and taps <= _MAX_UNROLLED):
+            return ops.sum(_gather(x, index, axis, shared) * along(weights), axis=axis + 1)
+        terms = (
+            _gather(x, index[..., i], axis, shared) * along(weights[..., i]) for i in range(taps)
+        )
+        return sum(terms, next(terms))
+
+    values = native.sum_taps(images, index, weights, axis, by_gathers)
     if fill_mode == "constant":
         fill = native.cast(tensors.fill_where(share == 0, 0.0, share * fill_value), images.dtype)
         beyond = along(native.amax(abs(weights), axis=-1) == 0)
@@ -162,7 +166,6 @@ def _resize_axis(
 
 def _gather(images: Tensor, index: Tensor, axis: int, shared: bool) -> Tensor:
     """The rows or columns at `index`, `(batch or 1, ...)`, whose axes take the place of `axis`."""
-    index = native.to_index(index)
     if shared:
         return native.take(images, index[0], axis)
     batch, height, width, channels = ops.shape(images)

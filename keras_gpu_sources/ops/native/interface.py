@@ -95,6 +95,11 @@ class Primitives(Protocol):
     ) -> Tensor:
         """Filter each sample down and across with its own taps."""
 
+    def sum_taps(
+        self, images: Tensor, index: Tensor, weights: Tensor, axis: int, plain: Plain
+    ) -> Tensor:
+        """Weighted sums of rows (axis 1) or columns. Both are `(batch or 1, count, taps)`."""
+
     def warp_bilinear(
         self, images: Tensor, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
     ) -> Tensor:

@@ -172,6 +172,10 @@ def correlate_separable(images: Any, taps: tuple[Any, Any], strips: Strips, plai
     return plain(images)
 
 
+def sum_taps(images: Any, index: Any, weights: Any, axis: int, plain: Plain) -> Any:
+    return plain(images)
+
+
 def warp_bilinear(
     images: Any, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
 ) -> Any:

@@ -241,6 +241,10 @@ def _depthwise(x: Any, weights: Any) -> Any:
     return tf.nn.depthwise_conv2d(x, weights, (1, 1, 1, 1), "VALID")[..., :channels]
 
 
+def sum_taps(images: Any, index: Any, weights: Any, axis: int, plain: Plain) -> Any:
+    return plain(images)
+
+
 def warp_bilinear(
     images: Any, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
 ) -> Any:

@@ -194,6 +194,21 @@ def _depthwise(x: Any, weights: Any) -> Any:
         return functional.conv2d(x, weights, groups=x.shape[1])
 
 
+def sum_taps(images: Any, index: Any, weights: Any, axis: int, plain: Plain) -> Any:
+    """One kernel gathers, weighs and adds, where each tap would take three."""
+    # A compiler merges those itself, and an export may have no such kernel.
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not images.numel():
+        return plain(images)
+    images = images.transpose(1, axis)
+    batch, length, *rest = images.shape
+    count, taps = index.shape[1:]
+    rows = (index + indices(batch)[:, None, None] * length).reshape(-1, taps)
+    weights = weights.expand(batch, count, taps).reshape(-1, taps)
+    table = images.reshape(batch * length, -1)
+    sums = functional.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
+    return sums.view(batch, count, *rest).transpose(1, axis)
+
+
 def warp_bilinear(
     images: Any, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
 ) -> Any:
