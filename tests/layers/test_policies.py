@@ -92,9 +92,8 @@ def test_aug_mix_weighs_by_a_beta_and_a_dirichlet(monkeypatch):
         assert stats.kstest(chain / total, stats.beta(0.7, 1.4).cdf).pvalue > 0.01
 
 
-@pytest.mark.parametrize(
-    ("all_ops", "count"), [(False, 5), pytest.param(True, 9, marks=pytest.mark.once)]
-)
+@pytest.mark.once
+@pytest.mark.parametrize(("all_ops", "count"), [(False, 5), (True, 9)])
 def test_aug_mix_blends_the_image_with_one_of_the_operations_of_keras(all_ops, count):
     x, strength = helpers.copies(64) // 2 + 60, (0.3, 0.3)
     changed = [

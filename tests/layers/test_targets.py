@@ -221,9 +221,7 @@ def test_mixed_precision_rounds_neither_boxes_nor_mask_ids(policy):
         make("RandomFlip", bounding_box_format="xyxy")(data)
 
 
-@pytest.mark.parametrize(
-    "name", sorted(({*FIXED, *PIXEL}) - {*helpers.CROPS, "MaxNumBoundingBoxes"})
-)
+@pytest.mark.parametrize("name", sorted({*FIXED, *PIXEL} - {*helpers.CROPS, "MaxNumBoundingBoxes"}))
 def test_layers_that_move_nothing_leave_the_targets_and_the_callers_dict_alone(name):
     data = {**with_targets(name, noise()), "id": np.arange(16)}
     result = numpy(make(name)(data))
