@@ -54,6 +54,13 @@ def resize(
         shared = not any(len(getattr(v, "shape", ())) for v in (span.start, span.length))
         zoom = (abs(span.length) if shared else tensors.as_float(pixels)) / tensors.as_float(count)
         reach = _reach(interpolation, antialias, zoom)
+        # TensorFlow would fold an unused fill into an operation that a GPU lacks for uint8.
+        inset = zoom / 2 if interpolation == "nearest" else 0.0
+        inside = (
+            known
+            and span.start + inset >= 0
+            and span.start + span.length - inset <= pixels - min(inset, 1e-2)
+        )
         images = _resize_axis(
             images,
             span.start,
@@ -64,7 +71,7 @@ def resize(
             shared=shared,
             interpolation=interpolation,
             antialias=antialias,
-            fill_mode=fill_mode,
+            fill_mode="nearest" if inside and fill_mode == "constant" else fill_mode,
             fill_value=fill_value,
         )
     return images

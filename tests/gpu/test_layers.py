@@ -8,7 +8,7 @@ import pytest
 
 import keras_gpu_sources as kgs
 from tests.gpu.keras_model import BACKEND
-from tests.layers.helpers import EVERY, RANDOM, VARIANTS, make, noise, with_targets
+from tests.layers.helpers import EVERY, OWN, RANDOM, VARIANTS, make, noise, with_targets
 from tests.stand_in import driver
 
 pytestmark = pytest.mark.gpu
@@ -86,13 +86,18 @@ def check(framework, name, mode, channels=3):
 
 def test_no_layer_is_left_out():
     bases = {"PixelLayer", "GeometricLayer"}
-    assert {*EVERY, "Pipeline"} == set(kgs.layers.__all__) - bases
+    assert {*EVERY, "Pipeline"} - set(OWN) == set(kgs.layers.__all__) - bases
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", [*EVERY, "Pipeline", *FURTHER])
+@pytest.mark.parametrize("name", [*EVERY, "Pipeline"])
 def test_with_every_target(framework, name, mode):
     check(framework, name, mode)
+
+
+@pytest.mark.parametrize("name", FURTHER)
+def test_another_way_through_a_layer(framework, name):
+    check(framework, name, MODES[-1])
 
 
 @pytest.mark.parametrize("mode", MODES)

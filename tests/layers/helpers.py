@@ -212,7 +212,7 @@ VARIANTS = {
     **{name: _variant(name) for name in EVERY},
     "Pipeline": _merged,
     "detection": _detection,
-    "letterbox": _variant("Resizing", interpolation="lanczos3", pad_to_aspect_ratio=True),
+    "letterbox": _variant("Resizing", interpolation="lanczos3", pad_to_aspect_ratio=True, width=4),
     "constant warp": _variant("RandomRotation", fill_mode="constant", fill_value=3),
     "constant blur": _variant("GaussianBlur", kernel_size=5, fill_mode="constant", fill_value=3),
     "NaN warp": _variant("RandomRotation", fill_mode="constant", fill_value=np.nan),

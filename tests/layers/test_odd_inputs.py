@@ -121,11 +121,8 @@ def test_grayscale_leaves_one_channel_alone():
 def test_an_empty_batch_stays_empty(name):
     layer, data = helpers.VARIANTS[name]()
     result = numpy(layer(keras.tree.map_structure(lambda x: x[:0], data), training=True))
-    size = (
-        (6, 8)
-        if name in (*CROPS, "Pipeline", "detection", "letterbox")
-        else data["images"].shape[1:3]
-    )
+    size = (6, 8) if name in (*CROPS, "Pipeline", "detection") else data["images"].shape[1:3]
+    size = (6, 4) if name == "letterbox" else size
     assert result["images"].shape == (0, *size, data["images"].shape[-1])
     assert {len(leaf) for leaf in keras.tree.flatten(result)} == {0}
 
