@@ -40,7 +40,8 @@ def outcomes(layer):
 def test_the_examples_cover_every_layer():
     layers = set(kgs.layers.__all__) - {"PixelLayer", "GeometricLayer"}
     assert {*EVERY, "Pipeline"} - set(OWN) == layers
-    assert layers - {*NAMESAKES, "Mosaic"} == {  # which Keras 3.13 lacks
+    newer = {"Mosaic", "ContrastLimitedAdaptiveHistogramEqualization"}  # than Keras 3.13
+    assert layers - {*NAMESAKES, *newer} == {
         "Filter2D",
         "GaussianBlur",
         "RandomChoice",
