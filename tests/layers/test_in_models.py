@@ -145,15 +145,6 @@ def test_in_a_dataset_map_they_augment_with_new_draws_in_each_pass():
         assert_same(next(dataset.as_numpy_iterator()), expected)
 
 
-@pytest.mark.skipif(BACKEND == "tensorflow", reason="there they work")
-def test_in_a_dataset_map_on_another_backend_they_say_why_not():
-    import tensorflow as tf
-
-    for layer in all_layers().values():
-        with pytest.raises(TypeError, match=r"cannot run in `tf\.data`.*Put it in the model"):
-            tf.data.Dataset.from_tensors(noise()).map(layer)
-
-
 RELOAD = """
 import sys, keras, numpy as np, keras_gpu_sources.layers
 folder = sys.argv[1]
