@@ -1,9 +1,14 @@
 """Augmentation layers. `kgs.layers.X` takes the place of `keras.layers.X`."""
 
+from keras_gpu_sources.layers.color.auto_contrast import AutoContrast
+from keras_gpu_sources.layers.color.clahe import ContrastLimitedAdaptiveHistogramEqualization
+from keras_gpu_sources.layers.color.equalization import Equalization
 from keras_gpu_sources.layers.color.random_brightness import RandomBrightness
+from keras_gpu_sources.layers.color.random_color_degeneration import RandomColorDegeneration
 from keras_gpu_sources.layers.color.random_color_jitter import RandomColorJitter
 from keras_gpu_sources.layers.color.random_contrast import RandomContrast
 from keras_gpu_sources.layers.color.random_erasing import RandomErasing
+from keras_gpu_sources.layers.color.random_gaussian_noise import RandomGaussianNoise
 from keras_gpu_sources.layers.color.random_grayscale import RandomGrayscale
 from keras_gpu_sources.layers.color.random_hue import RandomHue
 from keras_gpu_sources.layers.color.random_invert import RandomInvert
@@ -15,6 +20,7 @@ from keras_gpu_sources.layers.filters.gaussian_blur import GaussianBlur
 from keras_gpu_sources.layers.filters.random_gaussian_blur import RandomGaussianBlur
 from keras_gpu_sources.layers.filters.random_sharpness import RandomSharpness
 from keras_gpu_sources.layers.geometry.base import GeometricLayer
+from keras_gpu_sources.layers.geometry.center_crop import CenterCrop
 from keras_gpu_sources.layers.geometry.random_crop import RandomCrop
 from keras_gpu_sources.layers.geometry.random_elastic_transform import RandomElasticTransform
 from keras_gpu_sources.layers.geometry.random_flip import RandomFlip
@@ -24,22 +30,37 @@ from keras_gpu_sources.layers.geometry.random_rotation import RandomRotation
 from keras_gpu_sources.layers.geometry.random_shear import RandomShear
 from keras_gpu_sources.layers.geometry.random_translation import RandomTranslation
 from keras_gpu_sources.layers.geometry.random_zoom import RandomZoom
+from keras_gpu_sources.layers.geometry.resizing import Resizing
+from keras_gpu_sources.layers.max_num_bounding_boxes import MaxNumBoundingBoxes
 from keras_gpu_sources.layers.mixing.cut_mix import CutMix
 from keras_gpu_sources.layers.mixing.mix_up import MixUp
+from keras_gpu_sources.layers.mixing.mosaic import Mosaic
 from keras_gpu_sources.layers.pipeline import Pipeline
 from keras_gpu_sources.layers.pixel_layer import PixelLayer
-from keras_gpu_sources.layers.rand_augment import RandAugment
+from keras_gpu_sources.layers.policies.aug_mix import AugMix
+from keras_gpu_sources.layers.policies.rand_augment import RandAugment
+from keras_gpu_sources.layers.policies.trivial_augment import TrivialAugment
+from keras_gpu_sources.layers.random_choice import RandomChoice
 
 __all__ = [
+    "AugMix",
+    "AutoContrast",
+    "CenterCrop",
+    "ContrastLimitedAdaptiveHistogramEqualization",
     "CutMix",
+    "Equalization",
     "Filter2D",
     "GaussianBlur",
     "GeometricLayer",
+    "MaxNumBoundingBoxes",
     "MixUp",
+    "Mosaic",
     "Pipeline",
     "PixelLayer",
     "RandAugment",
     "RandomBrightness",
+    "RandomChoice",
+    "RandomColorDegeneration",
     "RandomColorJitter",
     "RandomContrast",
     "RandomCrop",
@@ -47,6 +68,7 @@ __all__ = [
     "RandomErasing",
     "RandomFlip",
     "RandomGaussianBlur",
+    "RandomGaussianNoise",
     "RandomGrayscale",
     "RandomHue",
     "RandomInvert",
@@ -59,5 +81,7 @@ __all__ = [
     "RandomShear",
     "RandomTranslation",
     "RandomZoom",
+    "Resizing",
     "Solarization",
+    "TrivialAugment",
 ]

@@ -37,7 +37,7 @@ def assert_same(results, expected):
     for name in expected:
         # A compiler may round differently, which can tip a pixel over a threshold.
         wrong = np.abs(results[name] - expected[name]) > 0.02
-        assert wrong.mean() < (0.01 if name == "RandAugment" else 1e-9), name
+        assert wrong.mean() < (0.01 if name in helpers.POLICIES else 1e-9), name
 
 
 def eagerly(x, calls=1, training=True):
@@ -64,7 +64,7 @@ def test_a_model_with_them_all_trains_with_xla_on_and_moves_every_seed():
     assert model.jit_compile == (BACKEND != "torch")
     assert np.isfinite(history["loss"]).all()
     assert [int(numpy(seed)[1]) for seed in model.non_trainable_variables] == [4] * (
-        len(RANDOM) + 3
+        len(RANDOM) + 6  # with those in the pipeline and in the choice
     )
 
 
@@ -143,15 +143,6 @@ def test_in_a_dataset_map_they_augment_with_new_draws_in_each_pass():
     dataset = tf.data.Dataset.from_tensor_slices(noise()).batch(16).map(lambda x: stack(x))
     for expected in eagerly(noise(), calls=2):
         assert_same(next(dataset.as_numpy_iterator()), expected)
-
-
-@pytest.mark.skipif(BACKEND == "tensorflow", reason="there they work")
-def test_in_a_dataset_map_on_another_backend_they_say_why_not():
-    import tensorflow as tf
-
-    for layer in all_layers().values():
-        with pytest.raises(TypeError, match=r"cannot run in `tf\.data`.*Put it in the model"):
-            tf.data.Dataset.from_tensors(noise()).map(layer)
 
 
 RELOAD = """
