@@ -51,8 +51,9 @@ class Augmented(keras.Model):
             dict with the key "images". Its own `compute_loss`, `compute_metrics` and
             `predict_step` are used, and a KerasHub task's preprocessor runs after `augment`.
         augment: A layer, or a list of layers for a `Pipeline`.
-        targets: What `y` is: "labels", "segmentation_masks", "bounding_boxes" or "keypoints". If
-            `y` is a dict, list or tuple of several kinds, give the same structure of those names.
+        targets: What `y` is: "labels", "segmentation_masks", "bounding_boxes", "keypoints" or
+            "pixel_targets". If `y` is a dict, list or tuple of several kinds, give the same
+            structure of those names.
 
     Attributes:
         model: The plain model, to save and serve.

@@ -8,7 +8,7 @@ from tests import processes
 
 pytestmark = pytest.mark.example
 EXAMPLES = processes.ROOT / "examples"
-NOTEBOOKS = ["heston", "blur", "cpu_operation", "segmentation"]
+NOTEBOOKS = ["heston", "blur", "cpu_operation", "segmentation", "image_folder"]
 
 
 def numbers(pattern, text):
@@ -61,3 +61,4 @@ def test_the_benchmark_runs(tmp_path):
     processes.run("-m", "benchmarks", "--quick", "--out", tmp_path)
     written = {path.name.partition("-")[0] + path.suffix for path in tmp_path.iterdir()}
     assert written >= {"sources.md", "sources.png", "layers.md", "layers.png", "kernels.md"}
+    assert written >= {"compiled.md", "images.md"}
