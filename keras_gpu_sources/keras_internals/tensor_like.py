@@ -14,6 +14,14 @@ class TensorLike(_Base):
     def __init__(self) -> None:
         """Not a variable's, which would allocate one."""
 
+    def __init_subclass__(cls) -> None:
+        if keras.config.backend() == "jax":
+            import jax
+
+            # A jitted function does not ask for `__jax_array__`. It rebuilds its arguments from
+            # their leaves, and so gets the tensor.
+            jax.tree_util.register_pytree_node(cls, lambda x: ((x.value,), None), lambda _, x: x[0])
+
     @property
     def value(self) -> Any:
         """The tensor that this stands for, as it is now."""

@@ -4,7 +4,6 @@ The frameworks' own generators would do for one backend, but they differ from ea
 XLA, torch's reads its seed on the host at each call, and TensorFlow's beta has no XLA kernel.
 """
 
-import dataclasses
 import math
 import numbers
 from typing import Any
@@ -95,11 +94,15 @@ class Draws:
         return _uniform(self._state, *self._next_salts(), shape=(self._count, *sizes))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class KeyTensor:
     """A key for `kgs.random` that is on the device, as four 32-bit words."""
 
-    words: Tensor
+    def __init__(self, words: Tensor) -> None:
+        self._words = words
+
+    @property
+    def words(self) -> Tensor:
+        return self._words
 
 
 def _parameter(name: str, value: Any, like: Tensor) -> Scalar:

@@ -98,5 +98,25 @@ def test_keras_ops_and_kernels_take_each_others_results():
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
 
 
+def test_operations_that_do_not_convert_their_inputs():
+    def routine(batch):
+        x = batch.normal((batch.size, 3))
+        return [
+            keras.ops.where(batch.step > 1, keras.ops.stop_gradient(x), keras.ops.zeros_like(x))
+        ]
+
+    expected = source(lambda batch: batch.normal((batch.size, 3)), compiled=False).at(2)
+    np.testing.assert_array_equal(in_step(routine)[0], host(expected))
+
+
+def test_ops_launch_takes_the_batchs_arrays_and_keys():
+    def routine(batch):
+        x, y = kgs.ops.InOut(batch.zeros((batch.size, 3))), kgs.ops.Out((batch.size, 1))
+        return list(kgs.ops.launch(routines.generate, x, y, batch.new_key(), 1.0))
+
+    for got, expected in zip(in_step(routine), host(source(compiled=False).at(2)), strict=True):
+        np.testing.assert_array_equal(got, expected)
+
+
 def test_check_passes_a_sound_routine():
     assert "No fault found" in str(kgs.check(source(routines.classify)))

@@ -24,7 +24,7 @@ from keras_gpu_sources.handover.base import Tensor, active_handover
 from keras_gpu_sources.kernels.c.headers import Stamps
 from keras_gpu_sources.kernels.in_graph import calls
 from keras_gpu_sources.kernels.in_graph.describing import Description
-from keras_gpu_sources.kernels.in_graph.packing import Packing
+from keras_gpu_sources.kernels.in_graph.packing import Packing, Slot, Varying, as_numba_takes
 from keras_gpu_sources.ops.launching import launcher, tensor_launch
 from keras_gpu_sources.ops.native import native
 
@@ -79,6 +79,7 @@ class InStep(TracedBatch):
         self._moment, self._device, self._stamps = moment, device, stamps
         self._ticket, self._constants = ticket, constants
         self._resident_arrays: dict[int, TracedArray] = {}
+        self._slots: dict[int, Slot] = {}
         self._cell_count = self._keys_given = 0
         self.step = self._number("batch.step", step_numbers.STEP)
         self.offset = self._number("batch.offset", step_numbers.OFFSET) if is_shared else 0
@@ -113,7 +114,7 @@ class InStep(TracedBatch):
 
     def new_key(self) -> Any:
         self._keys_given += 1
-        return StepKey(self._keys_given - 1)
+        return StepKey(self._keys_given - 1, self._key_tensor)
 
     def launch(
         self,
@@ -238,14 +239,18 @@ class InStep(TracedBatch):
     def _number(self, name: str, formula: step_numbers.Formula) -> Any:
         return StepNumber(name, formula, self._moment, self._number_tensor)
 
+    def _key_tensor(self, key: StepKey) -> Tensor:
+        """For `kgs.ops.launch`."""
+        first = self._slot_of(key, as_numba_takes).offset // 4
+        return self._require_tensors()[first : first + 4]
+
     def _number_tensor(self, number: StepNumber) -> Tensor:
         self._require_tensors()
         return self._read_number(number)
 
     def _read_number(self, number: StepNumber) -> Tensor | None:
-        self._require_open()
         dtype = number.dtype
-        slot = self.packing.add(number, _as_float32 if dtype.kind == "f" else _as_int32)
+        slot = self._slot_of(number, np.float32 if dtype.kind == "f" else _as_int32)
         self.log.append((slot.offset, dtype))
         if self._ticket is None:
             return None
@@ -253,9 +258,17 @@ class InStep(TracedBatch):
             loops.bitcast(self._ticket[slot.offset // 4], slot.dtype.name), dtype.name
         )
 
-    def _require_tensors(self) -> None:
+    def _slot_of(self, value: Varying, convert: Callable[[Any], Any]) -> Slot:
+        """One for each value, however often the framework asks for its tensor."""
+        self._require_open()
+        if id(value) not in self._slots:
+            self._slots[id(value)] = self.packing.add(value, convert)  # which keeps it alive
+        return self._slots[id(value)]
+
+    def _require_tensors(self) -> Tensor:
         if self._ticket is None:
             raise NeedsTensors
+        return self._ticket
 
 
 def _view(array: TracedArray, cell: _Cell) -> calls.View | None:
@@ -265,9 +278,6 @@ def _view(array: TracedArray, cell: _Cell) -> calls.View | None:
     layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
     offset = host.ctypes.data - cell.whole.ctypes.data if host.size else 0
     return calls.View(offset, host.shape, host.strides, layout)
-
-
-_as_float32: Callable[[Any], Any] = np.float32
 
 
 def _as_int32(value: Any) -> np.int32:

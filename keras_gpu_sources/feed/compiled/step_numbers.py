@@ -10,6 +10,7 @@ import numpy as np
 from keras_gpu_sources.keras_internals.tensor_like import TensorLike
 from keras_gpu_sources.kernels import keys
 from keras_gpu_sources.kernels.in_graph.packing import Varying
+from keras_gpu_sources.ops.draws import KeyTensor
 
 
 class Moment(NamedTuple):
@@ -20,11 +21,15 @@ class Moment(NamedTuple):
     offset: int
 
 
-class StepKey(Varying):
+class StepKey(KeyTensor, Varying):
     """What `batch.new_key()` gives."""
 
-    def __init__(self, index: int) -> None:
-        self.index = self.formula = index
+    def __init__(self, index: int, to_tensor: Callable[["StepKey"], Any]) -> None:
+        self.index, self._to_tensor = index, to_tensor
+
+    @property
+    def words(self) -> Any:
+        return self._to_tensor(self)
 
     def example(self) -> keys.Key:
         return keys.make_key(0, 0, 0, 0)

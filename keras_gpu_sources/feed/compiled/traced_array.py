@@ -124,7 +124,7 @@ def _refuse_arithmetic() -> None:
     """XLA rounds otherwise than NumPy does, so these could not give compiled=False's batches."""
     binary = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()  # noqa: SIM905
     others = "lt le gt ge eq ne neg pos abs invert bool int float setitem".split()  # noqa: SIM905
-    protocols = ["array", "array_ufunc", "array_function"]
+    protocols = ["array", "array_ufunc"]
     for name in (*(side + name for name in binary for side in ("", "r", "i")), *others, *protocols):
         setattr(TracedArray, f"__{name}__", TracedArray._refuse)  # noqa: SLF001
 

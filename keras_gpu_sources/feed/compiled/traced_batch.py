@@ -35,6 +35,10 @@ class TracedBatch(Batch):
         try:
             return self._finish(routine(self))
         except Exception as error:
+            if "__jax_array__" in str(error):
+                raise TypeError(
+                    "This operation takes only a tensor. Give it `keras.ops.convert_to_tensor(x)`."
+                ) from error
             # How JAX and TensorFlow say that NumPy was given the result of `keras.ops`.
             if type(error).__name__.startswith("Tracer") or "symbolic" in str(error):
                 raise TypeError(

@@ -33,7 +33,7 @@ _STATE = (
 class Trace:
     """What the routine does at each step, for as long as its Python state stays as it is."""
 
-    log: Hashable  # its arrays and its launches
+    log: Hashable  # its arrays, its launches and the layout of its ticket
     graph: Hashable  # if it uses `keras.ops`, all that the framework has traced
     tickets: Tickets
     residents: list[np.ndarray]
@@ -126,7 +126,7 @@ class Tracer:
         def traced(ticket: Tensor, constants: Sequence[Tensor]) -> Any:
             batch = self._batch(ticket, constants)
             result = self._run(batch)
-            if tuple(batch.log) != self.trace.log:
+            if self._log_of(batch) != self.trace.log:
                 raise RuntimeError(
                     f"What the routine does has changed since it was traced. {_STATE}"
                 )
@@ -150,7 +150,14 @@ class Tracer:
 
             graph = loops.fingerprint(traced, MOST_WORDS)
         tickets = Tickets(batch.packing, self._feed.seed)
-        return Trace(tuple(batch.log), graph, tickets, batch.residents, batch.returned)
+        return Trace(self._log_of(batch), graph, tickets, batch.residents, batch.returned)
+
+    def _log_of(self, batch: InStep) -> Hashable:
+        if not self._uses_tensors:
+            return tuple(batch.log)
+        # How often a framework reads an array depends on its caches. Its graph tells the rest.
+        residents = tuple((array.shape, array.dtype) for array in batch.residents)
+        return tuple(slot[:2] for slot in batch.packing.slots), residents, batch.returned[1]
 
     def _run(self, batch: InStep) -> Any:
         with self._feed.lock, keras.StatelessScope() as scope:

@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.devices.base import is_array, require_dense
+from keras_gpu_sources.keras_internals.tensor_like import TensorLike
 from keras_gpu_sources.kernels.c.headers import Stamps
 from keras_gpu_sources.kernels.in_graph import calls
 from keras_gpu_sources.kernels.in_graph.describing import Description
@@ -107,13 +108,14 @@ class _Launch:
         if launcher.is_symbolic_length(arg):
             return keras.ops.convert_to_tensor(arg)
         if isinstance(arg, KeyTensor):
+            arg = KeyTensor(arg.words)  # a traced routine's key makes its tensor when asked
             self._keys.append(arg.words)
         elif not isinstance(arg, np.generic) and (is_array(arg) or isinstance(arg, list)):
             return self._tensor(arg)
         return arg
 
     def _tensor(self, value: Any) -> Tensor:
-        if isinstance(value, keras.Variable):
+        if isinstance(value, keras.Variable | TensorLike):
             value = value.value
         if isinstance(value, keras.KerasTensor):
             raise TypeError(
