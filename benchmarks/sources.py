@@ -31,7 +31,7 @@ class Resident(DirectDataset):
     def _batches_for(self, call: Any) -> Iterator[Any]:
         return itertools.repeat(self._batch, self._steps)
 
-    def _may_run_steps(self) -> bool:
+    def __kgs_may_run_steps__(self) -> bool:
         return False
 
     def _epoch_trained(self, call: Any) -> None:

@@ -42,11 +42,11 @@ class DirectDataset(keras.utils.PyDataset, DataAdapter):
         """The batches for one of Keras's iterators."""
         raise NotImplementedError
 
-    def _executions_for(self, call: KerasCall) -> own_function.Executions | None:
+    def __kgs_executions__(self, call: KerasCall) -> own_function.Executions | None:
         """What runs the steps of that iterator itself, if anything does."""
         raise NotImplementedError
 
-    def _may_run_steps(self) -> bool:
+    def __kgs_may_run_steps__(self) -> bool:
         raise NotImplementedError
 
     def _epoch_trained(self, call: KerasCall) -> None:
@@ -61,7 +61,7 @@ class DirectDataset(keras.utils.PyDataset, DataAdapter):
             if name in _SHARED_NAMES and keras_call.is_epoch_iterator(frame := sys._getframe(1)):
                 if name == "num_batches":
                     keras_call.drop_negative_steps(frame)
-                    if self._may_run_steps():
+                    if self.__kgs_may_run_steps__():
                         own_function.take_over(frame)
                     return epoch_length(self.num_batches, keras_call.training_steps_given(frame))
                 if name == "on_epoch_end" and keras_call.is_end_of_epoch(frame):

@@ -52,7 +52,7 @@ def reduced(outputs: Any, strategy: Any) -> Any:
 
 
 def take_over(frame: FrameType) -> None:
-    """Has the epoch iterator in `frame` ask its data adapter for `_executions_for(call)`."""
+    """Has the epoch iterator in `frame` ask its data adapter for `__kgs_executions__(call)`."""
     iterator = frame.f_locals["self"]
     if not isinstance(iterator, _TakesOver):
         iterator.__class__ = _taking_over(iterator.__class__)
@@ -116,7 +116,7 @@ class _TakesOver:
             return *steps, iterator
         if iterator is not self._stands_for:
             call = KerasCall.find()
-            executions = self.data_adapter._executions_for(call)  # type: ignore[attr-defined]
+            executions = self.data_adapter.__kgs_executions__(call)  # type: ignore[attr-defined]
             self._stands_for, self._turn = iterator, executions and _Turn(executions)
             self._place = executions and (call.model, f"{_PREFIXES[call.method]}_function")
         if self._place is None:

@@ -84,5 +84,5 @@ class DeviceSource(Source):
             return contextlib.nullcontext(functools.partial(run_on_device, generate))
         return contextlib.nullcontext(lambda batch, device: generate(batch))
 
-    def _traceable(self) -> Callable[[Batch], Any] | None:
+    def __kgs_traceable__(self) -> Callable[[Batch], Any] | None:
         return self.generate if self.__is_compiled else None

@@ -68,7 +68,7 @@ class Source(DirectDataset):
         """The routine that makes `steps`, which it is then given in order."""
         raise NotImplementedError
 
-    def _traceable(self) -> Callable[[Batch], Any] | None:
+    def __kgs_traceable__(self) -> Callable[[Batch], Any] | None:
         """The routine, if it is to run inside the model's compiled step."""
         return None
 
@@ -155,7 +155,7 @@ class Source(DirectDataset):
 
     def __kgs_feed__(self) -> Feed:
         rows_at = self.__passes.rows_at if self.__passes.count else lambda step: self._batch_size
-        traceable = self._traceable()
+        traceable = self.__kgs_traceable__()
         recipe = Recipe(
             self._routine_for, rows_at, self._batch_size, self.__origin, self, traceable
         )
@@ -164,11 +164,11 @@ class Source(DirectDataset):
     def _batches_for(self, call: KerasCall) -> Iterator[Any]:
         return for_keras.batches(feed_of(self), call, _validation_feed(call))
 
-    def _executions_for(self, call: KerasCall) -> Executions | None:
+    def __kgs_executions__(self, call: KerasCall) -> Executions | None:
         return for_keras.executions(feed_of(self), call, _validation_feed(call))
 
-    def _may_run_steps(self) -> bool:
-        return self._traceable() is not None and compiled.HAS_LOOP
+    def __kgs_may_run_steps__(self) -> bool:
+        return self.__kgs_traceable__() is not None and compiled.HAS_LOOP
 
     def _epoch_trained(self, call: KerasCall) -> None:
         for_keras.note_epoch_trained(feed_of(self), call)
