@@ -1,6 +1,5 @@
 """What `compiled=True` gains, beside an ordinary source and a loop that is written by hand."""
 
-import functools
 import itertools
 import math
 import os
@@ -43,9 +42,15 @@ def generate_by_fours(x: Any, y: Any, key: Any) -> None:
         y[i, 0] = total
 
 
-def simulate(batch: kgs.Batch, kernel: Any = generate) -> Any:
+def simulate(batch: kgs.Batch) -> Any:
     x, y = batch.empty((batch.size, WIDTH)), batch.empty((batch.size, 1))
-    batch.launch(kernel, x, y, batch.new_key())
+    batch.launch(generate, x, y, batch.new_key())
+    return x, y
+
+
+def simulate_by_fours(batch: kgs.Batch) -> Any:
+    x, y = batch.empty((batch.size, WIDTH)), batch.empty((batch.size, 1))
+    batch.launch(generate_by_fours, x, y, batch.new_key())
     return x, y
 
 
@@ -79,7 +84,7 @@ def _race(report: Report, rows: int, few: int, many: int) -> None:
         by_hand = _by_hand_on_jax if BACKEND == "jax" else _by_hand_on_tensorflow
         runs[f"by hand, {EACH} steps a call"] = by_hand(rows, many), many
     if BACKEND != "torch" and not report.quick:
-        runs["compiled, with `normal4`"] = _fitter(rows, many, EACH, True, generate_by_fours), many
+        runs["compiled, with `normal4`"] = _fitter(rows, many, EACH, True, simulate_by_fours), many
         runs["compiled, 1 step an execution"] = _fitter(rows, few, 1, True), few
         runs[f"ordinary, {EACH} steps an execution"] = _fitter(rows, few, EACH, False), few
     contenders = [
@@ -105,10 +110,9 @@ def _counted(work: Work, steps: int) -> Callable[[], np.ndarray]:
 
 
 def _fitter(
-    rows: int, steps: int, each: int, compiled: bool, kernel: Any = generate, **options: Any
+    rows: int, steps: int, each: int, compiled: bool, routine: Any = simulate, **options: Any
 ) -> Work:
     model = mlp(each)
-    routine = functools.partial(simulate, kernel=kernel)
     source = kgs.DeviceSource(routine, batch_size=rows, num_batches=steps, compiled=compiled)
 
     def fit() -> tuple[Any, Any]:

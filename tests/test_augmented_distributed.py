@@ -11,6 +11,8 @@ import pytest
 
 import keras_gpu_sources as kgs
 
+pytestmark = pytest.mark.slow
+
 BACKEND = keras.config.backend()
 
 

@@ -58,6 +58,7 @@ def go_on(folder):
         np.savez(f"{path}.keras.npz", *state(fit(keras.saving.load_model(f"{path}.keras"))))
 
 
+@pytest.mark.slow
 def test_a_new_process_goes_on_as_if_it_had_not_stopped(tmp_path):
     keras.utils.set_random_seed(0)
     models = {name: fit(compiled(build())) for name, build in MODELS.items()}

@@ -7,6 +7,8 @@ from keras_gpu_sources.__main__ import main
 from keras_gpu_sources.feed.workspace import Workspace
 from tests import processes
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_prints_versions_and_passes(capsys):
     assert main(["--device", "cpu"]) == 0

@@ -13,6 +13,8 @@ import pytest
 import keras_gpu_sources as kgs
 from tests import processes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.once
 def test_every_public_name_loads():

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 
 import keras_gpu_sources as kgs
 from tests import processes
+
+pytestmark = pytest.mark.slow
 
 
 def draw(batch):

@@ -8,6 +8,8 @@ import pytest
 from tests import processes
 from tests.sources.helpers import BACKEND, KERAS, only_on
 
+pytestmark = pytest.mark.slow
+
 
 @only_on("tensorflow", "jax")
 def test_two_replicas_in_one_process():

@@ -60,11 +60,13 @@ def launches():
 def _package_launches():
     from keras_gpu_sources.checking.races import stamp_slowly
     from keras_gpu_sources.feed.class_weights import weigh
+    from keras_gpu_sources.feed.compiled.storage import convert
 
     key, table = make_key(0, 0, 0, 0), np.zeros((2, 2), np.float32)
     yield fills._uniform_kernel, (table, key, 1)
     yield fills._normal_kernel, (table, key, 1)
     yield fills._states_kernel, (np.zeros(2, fills.RNG_STATE_DTYPE), key, 1)
+    yield convert, (table[0], np.zeros(2))
     yield stamp_slowly, (table, 1, 1, key)
     for targets in (table, table.astype(np.int32)):
         yield weigh, (table[0], targets, np.zeros(2, np.int64), table[0])

@@ -6,6 +6,8 @@ import pytest
 import keras_gpu_sources as kgs
 from tests import processes
 
+pytestmark = pytest.mark.slow
+
 CODE = """
 import sys
 sys.modules["numba.cuda"] = None  # so that importing it fails

@@ -63,6 +63,7 @@ print(keras.saving.load_model(sys.argv[1]).train_on_batch(zeros, zeros))
 """
 
 
+@pytest.mark.slow
 def test_it_goes_on_in_a_new_process_and_exports(tmp_path):
     model = noisy_model(JIT[-1])
     model.train_on_batch(ZEROS, ZEROS)

@@ -12,7 +12,7 @@ import keras_gpu_sources as kgs
 from keras_gpu_sources.layers import python_callback
 from tests.layers.helpers import BACKEND, EVERY, VARIANTS, compiled, distinct, make, noise, numpy
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*nothing to mix")
+pytestmark = [pytest.mark.filterwarnings("ignore:.*nothing to mix"), pytest.mark.slow]
 elsewhere = pytest.mark.skipif(BACKEND == "tensorflow", reason="there a layer is in the graph")
 GREY = np.full((10, 12, 3), 100, "float32")
 

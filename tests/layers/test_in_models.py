@@ -48,6 +48,7 @@ def eagerly(x, calls=1, training=True):
     ]
 
 
+@pytest.mark.slow
 def test_compiled_steps_make_the_same_new_draws_as_eager_calls():
     step = helpers.compiled(side_by_side(weights=False))
     for expected in eagerly(noise(), calls=2):
@@ -55,6 +56,7 @@ def test_compiled_steps_make_the_same_new_draws_as_eager_calls():
 
 
 @pytest.mark.colab
+@pytest.mark.slow
 def test_a_model_with_them_all_trains_with_xla_on_and_moves_every_seed():
     images = keras.Input((HEIGHT, WIDTH, 3))
     pooled = [keras.layers.GlobalMaxPooling2D()(layer(images)) for layer in all_layers().values()]
@@ -69,6 +71,7 @@ def test_a_model_with_them_all_trains_with_xla_on_and_moves_every_seed():
 
 
 @pytest.mark.parametrize("xla", [False, True] if BACKEND == "tensorflow" else ["auto"])
+@pytest.mark.slow
 def test_weights_in_front_of_the_layers_get_gradients(xla):
     front = keras.layers.Dense(3, kernel_initializer="identity")
     layers = [make(name) for name in ("RandomRotation", "RandomGaussianBlur", "RandomColorJitter")]
@@ -112,6 +115,7 @@ def test_an_export_does_not_augment(tmp_path):
 
 
 @on_tensorflow
+@pytest.mark.slow
 def test_unknown_batch_size_height_and_width():
     import tensorflow as tf
 
@@ -123,6 +127,7 @@ def test_unknown_batch_size_height_and_width():
     assert numpy(graph(noise(3, 4, 20, 3)))["RandomCrop"].shape == (3, 6, 8, 3)
 
 
+@pytest.mark.slow
 def test_a_model_of_any_image_size_trains():
     layers = [make("RandomRotation"), make("RandomGaussianBlur"), make("RandomResizedCrop")]
     head = [keras.layers.Flatten(), keras.layers.Dense(1)]
@@ -136,6 +141,7 @@ def test_a_model_of_any_image_size_trains():
 
 @on_tensorflow
 @pytest.mark.colab
+@pytest.mark.slow
 def test_in_a_dataset_map_they_augment_with_new_draws_in_each_pass():
     import tensorflow as tf
 
@@ -158,6 +164,7 @@ np.savez(f"{folder}/results.npz", **{k: keras.ops.convert_to_numpy(v) for k, v i
 
 
 @pytest.mark.colab
+@pytest.mark.slow
 def test_a_model_reloaded_in_a_new_process_goes_on_with_the_next_draws(tmp_path):
     model, x = side_by_side(), noise()
     model(x, training=True)

@@ -235,6 +235,7 @@ def test_a_subclass_without_its_method_is_refused_at_once(base, method):
         type("Mine", (getattr(kgs.layers, base),), {})()
 
 
+@pytest.mark.slow
 def test_the_code_of_the_manual_runs_and_its_model_opens_in_a_new_process(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "own-layer.md").read_text()
     script = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))

@@ -9,6 +9,8 @@ import pytest
 import keras_gpu_sources as kgs
 from tests.layers.helpers import BACKEND, EVERY, VARIANTS, make, noise, with_targets
 
+pytestmark = pytest.mark.slow
+
 on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="reads TensorFlow's graph")
 NAMES = [*EVERY, "Pipeline", "detection"]
 HOST_CALLS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")

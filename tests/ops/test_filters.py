@@ -20,10 +20,16 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=BOUND)
 
 
-def test_a_star_import_gives_the_two_functions():
+def test_a_star_import_gives_the_public_names():
     names = {}
     exec("from keras_gpu_sources.ops import *", names)
-    assert names.keys() - {"__builtins__"} == {"filter2d", "gaussian_blur"}
+    assert names.keys() - {"__builtins__"} == {
+        "filter2d",
+        "gaussian_blur",
+        "launch",
+        "Out",
+        "InOut",
+    }
     x = noise()
     assert_close(numpy(names["gaussian_blur"](x, 0.7)), scipy_blur(x, 0.7))
     assert_close(numpy(names["filter2d"](x, [[0, 0, 2]], "wrap")), 2 * np.roll(x, -1, axis=2))

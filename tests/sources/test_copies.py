@@ -52,6 +52,7 @@ def test_training_goes_on_from_a_duplicate_as_from_its_original(duplicate, num_b
         assert trained_steps(model) == expected
 
 
+@pytest.mark.slow
 def test_pickles_in_a_new_process_and_forks(tmp_path):
     sources = [make(cls, RANDOM) for cls in SOURCES]
     for source in sources:

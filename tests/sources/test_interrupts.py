@@ -178,6 +178,7 @@ def test_worker_processes_leave_it_to_the_parent():
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_a_script_ends_in_spite_of_a_stalled_sample():
     script = """if True:
         import signal, threading, time

@@ -181,6 +181,7 @@ for decoder in ("opencv", "nvimgcodec"):
 """
 
 
+@pytest.mark.slow
 def test_a_missing_library_names_its_extra():
     printed = processes.run("-c", WITH_NO_EXTRAS)
     assert "`[images]`" in printed and "`[nvimgcodec-cu12]`" in printed
