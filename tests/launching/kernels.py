@@ -28,6 +28,14 @@ def reverse_blocks(x):
 
 
 @cuda.jit
+def add_reversed(first, second, x):
+    if cuda.grid(1) == 0:
+        for i in range(x.shape[0]):
+            first[i] += x[-1 - i]
+            second[i] -= x[-1 - i]
+
+
+@cuda.jit
 def add_noise(images, out, sigma, key):
     cells = images.shape[1] * images.shape[2] * images.shape[3]
     row, cell = divmod(cuda.grid(1), cells)

@@ -40,6 +40,15 @@ def test_in_out_leaves_its_tensor_as_it_was(run):
     assert out.tolist() == [3, 2, 1, 0, 7, 6, 5, 4]
 
 
+def test_one_tensor_may_be_given_several_times(run):
+    def function(x):
+        doubled = 2 * x  # which nothing needs afterwards, so a compiler would like to reuse it
+        return launch(kernels.add_reversed, InOut(doubled), InOut(doubled), doubled)
+
+    first, second = run(function, np.arange(3, dtype="float32"))
+    assert (first.tolist(), second.tolist()) == ([4, 4, 4], [-4, 0, 4])
+
+
 def test_tuples_and_wide_numbers_arrive_whole(run):
     options = kernels.Options(kernels.Sign.MINUS, True, 2**60 + 3)
     (out,) = run(lambda x: launch(kernels.with_tuples, (x, Out(None, "int32")), options), X[:, 0])

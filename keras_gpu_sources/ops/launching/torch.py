@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import keras
@@ -107,7 +108,11 @@ def _on_gpu(call: Call, buffers: dict[Buffer, Tensor], device: Any) -> None:
 
     function, shape = gpu_entry.load(call, device.index), call.shape
     # On torch's own stream, which orders the kernel, and the reuse of its tensors' memory.
-    stream = cupy.cuda.ExternalStream(torch.cuda.current_stream(device).cuda_stream, device.index)
+    handle = torch.cuda.current_stream(device).cuda_stream
     with cupy.cuda.Device(device.index):
+        # An older torch's stream does not speak this protocol itself.
+        stream = cupy.cuda.Stream.from_external(
+            SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+        )
         words = tuple(map(value, gpu_entry.words(call)))
         function(shape.grid, shape.block, words, shape.shared_memory, stream)
