@@ -64,7 +64,7 @@ if device == "cpu" and "google.colab" in sys.modules:
     print("For a GPU, choose Runtime > Change runtime type, and run all again.")
 
 SMALL = os.environ.get("KGS_EXAMPLE_SIZE") == "small"
-SIZE, BATCH, EPOCHS, FILES = (32, 8, 1, 10) if SMALL else (64, 32, 12, 400)
+SIZE, BATCH, EPOCHS, FILES = (32, 8, 1, 10) if SMALL else (64, 32, 10, 400)
 keras.utils.set_random_seed(0)
 
 # %% [markdown]
@@ -83,8 +83,8 @@ def draw(kind, rng):
         colour, r = rng.integers(130, 256, 3).tolist(), int(rng.integers(15, 35))
         if kind == "discs":
             cv2.circle(image, (x, y), r, colour, -1)
-        elif kind == "rings":
-            cv2.circle(image, (x, y), r + 10, colour, 7)
+        elif kind == "dots":
+            cv2.circle(image, (x, y), r // 3, colour, -1)
         else:
             dx, dy = rng.integers(-150, 150, 2).tolist()
             cv2.line(image, (x - dx, y - dy), (x + dx, y + dy), colour, 7)
@@ -94,7 +94,7 @@ def draw(kind, rng):
 if not FOLDER:
     drawn, rng = tempfile.TemporaryDirectory(), np.random.default_rng(0)
     FOLDER = drawn.name
-    for kind in ("discs", "lines", "rings"):
+    for kind in ("discs", "dots", "lines"):
         Path(FOLDER, kind).mkdir()
         for number in range(FILES):
             cv2.imwrite(f"{FOLDER}/{kind}/{number}.jpg", draw(kind, rng))
