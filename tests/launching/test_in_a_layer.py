@@ -7,7 +7,7 @@ from scipy import stats
 
 from tests import processes
 from tests.launching.kernels import KernelNoise
-from tests.sources.helpers import BACKEND, host
+from tests.sources.helpers import BACKEND, KERAS, host
 
 ZEROS = np.zeros((10, 8, 8, 3), "float32")
 # Any of torch's compilers meets the launch alike, and its default one takes a minute.
@@ -45,6 +45,7 @@ def test_fit_with_a_short_last_batch_draws_as_eager_calls_do(jit_compile):
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="only for torch")
+@pytest.mark.skipif(KERAS < (3, 16), reason="Dynamo cannot trace this Keras's `ops.shape` whole")
 def test_torch_compiles_the_layer_whole():
     import torch
 

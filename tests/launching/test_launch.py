@@ -57,7 +57,7 @@ def test_tuples_and_wide_numbers_arrive_whole(run):
 
 def test_cuda_c_gets_the_types_that_it_declares(run):
     def function(x):
-        rows = keras.ops.shape(x)[0]
+        rows = x.shape[0] or keras.ops.shape(x)[0]  # a tensor, where the batch size is unknown
         return launch(kernels.c_affine, x, Out(rows), rows, 2, None)
 
     np.testing.assert_array_equal(run(function, X[:, 1])[0], 2 * X[:, 1] + 1)
