@@ -68,9 +68,10 @@ def batch_size(value: Any) -> int:
     return whole_number("batch_size", value, limit=2**31)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: Any, error: type[Exception] = TypeError) -> bool:
+    """A layer passes `ValueError`, which each of its bad arguments gets."""
     if value not in (True, False):
-        refuse(name, "True or False", value, TypeError)
+        refuse(name, "True or False", value, error)
     return bool(value)
 
 

@@ -6,7 +6,6 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers import flags
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import tensors
@@ -51,7 +50,7 @@ class RandomGaussianNoise(PixelLayer):
         self.sigma = arguments.range_from_zero("sigma", sigma)
         self.value_range = arguments.value_range(value_range)
         self.mean = arguments.number("mean", mean, -1.0, 1.0)
-        self.clip = self.clips_to_value_range = flags.checked("clip", clip)
+        self.clip = self.clips_to_value_range = arguments.flag("clip", clip, ValueError)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         low, high = self.value_range

@@ -6,7 +6,7 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers import configs, flags
+from keras_gpu_sources.layers import configs
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.geometry.base import CropLayer
 from keras_gpu_sources.ops import tensors
@@ -60,7 +60,7 @@ class RandomResizedCrop(CropLayer):
         self.scale = arguments.positive_range("scale", scale, 1.0)
         self.ratio = arguments.positive_range("ratio", ratio)
         self.interpolation = arguments.interpolation(interpolation)
-        self.antialias = flags.checked("antialias", antialias)
+        self.antialias = arguments.flag("antialias", antialias, ValueError)
         if antialias and not configs.is_ours(type(self).matrix):
             arguments.refuse("antialias", "False in a subclass with its own `matrix`", antialias)
 

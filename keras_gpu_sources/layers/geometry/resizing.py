@@ -3,7 +3,6 @@
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers import flags
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.bundle import Bundle
 from keras_gpu_sources.layers.geometry import moving, sizes
@@ -58,11 +57,15 @@ class Resizing(sizes.FixedSizeLayer):
         self.interpolation = arguments.choice(
             "interpolation", interpolation, resizing.INTERPOLATIONS
         )
-        self.crop_to_aspect_ratio = flags.checked("crop_to_aspect_ratio", crop_to_aspect_ratio)
-        self.pad_to_aspect_ratio = flags.checked("pad_to_aspect_ratio", pad_to_aspect_ratio)
+        self.crop_to_aspect_ratio = arguments.flag(
+            "crop_to_aspect_ratio", crop_to_aspect_ratio, ValueError
+        )
+        self.pad_to_aspect_ratio = arguments.flag(
+            "pad_to_aspect_ratio", pad_to_aspect_ratio, ValueError
+        )
         if crop_to_aspect_ratio and pad_to_aspect_ratio:
             arguments.refuse("pad_to_aspect_ratio", "False with `crop_to_aspect_ratio`", True)
-        self.antialias = flags.checked("antialias", antialias)
+        self.antialias = arguments.flag("antialias", antialias, ValueError)
         self.fill_mode = arguments.fill_mode(fill_mode)
         self.fill_value, self.mask_fill_value, self.pixel_target_fill_value = moving.fill_values(
             fill_value, mask_fill_value, pixel_target_fill_value, self.compute_dtype

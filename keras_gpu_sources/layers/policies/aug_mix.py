@@ -6,7 +6,7 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers import data_dict, flags
+from keras_gpu_sources.layers import data_dict
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.bundle import Bundle
 from keras_gpu_sources.layers.geometry.base import ResamplingLayer
@@ -85,8 +85,8 @@ class AugMix(ResamplingLayer):
         self.alpha = arguments.number("alpha", alpha, 0.0)
         if self.alpha == 0:
             arguments.refuse("alpha", "above 0 (`p=0` turns the layer off)", alpha)
-        self.all_ops = flags.checked("all_ops", all_ops)
-        self.geometric = flags.checked("geometric", geometric)
+        self.all_ops = arguments.flag("all_ops", all_ops, ValueError)
+        self.geometric = arguments.flag("geometric", geometric, ValueError)
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
         self.warn_if_clipped(bundle.given_dtype)
