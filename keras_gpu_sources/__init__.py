@@ -19,6 +19,8 @@ if _typing.TYPE_CHECKING:
     from keras_gpu_sources.sources.array_source import ArraySource
     from keras_gpu_sources.sources.device_source import DeviceSource
     from keras_gpu_sources.sources.image_source import ImageSource
+    from keras_gpu_sources.sources.mixed_source import MixedSource
+    from keras_gpu_sources.sources.replay_source import ReplaySource
     from keras_gpu_sources.sources.sample_source import SampleSource
 
 __version__ = "0.1.0"
@@ -30,6 +32,8 @@ __all__ = [
     "CudaKernel",
     "DeviceSource",
     "ImageSource",
+    "MixedSource",
+    "ReplaySource",
     "SampleSource",
     "callbacks",
     "check",
@@ -48,6 +52,8 @@ _HOMES = {
     "CudaKernel": "kernels.cuda_c",
     "DeviceSource": "sources.device_source",
     "ImageSource": "sources.image_source",
+    "MixedSource": "sources.mixed_source",
+    "ReplaySource": "sources.replay_source",
     "SampleSource": "sources.sample_source",
     "check": "checking",
     "preview": "previewing",

@@ -14,7 +14,9 @@ class SourceStats(keras.callbacks.Callback):
     """Adds `data_wait` and `samples_per_second` to each epoch's logs.
 
     `data_wait` is the share of the epoch, from 0 to 1, for which the training loop was blocked on
-    the source. Validation does not count. The first epoch includes compilation.
+    the source. Validation does not count. The first epoch includes compilation. A source with
+    `drop_nonfinite=True`, or one that is made of such a source, also gets `nonfinite_share`: the
+    share of the epoch's new rows that were replaced.
 
     Args:
         source: The source that `fit` trains on, or that `FillVariables` reads.
@@ -22,7 +24,7 @@ class SourceStats(keras.callbacks.Callback):
 
     def __init__(self, source: Source) -> None:
         super().__init__()
-        self._meter = feed_of(source).meter
+        self._meter, self._drops = feed_of(source).meter, feed_of(source).drops_nonfinite
         self._before = dataclasses.replace(self._meter)
         self._rows_before_fit = self._meter.rows
         self._began = self._validation_began = self._validation_seconds = 0.0
@@ -57,3 +59,7 @@ class SourceStats(keras.callbacks.Callback):
         if logs is not None:
             logs["data_wait"] = (self._meter.seconds_waited - self._before.seconds_waited) / seconds
             logs["samples_per_second"] = rows / seconds
+            if self._drops:
+                dropped = self._meter.rows_dropped - self._before.rows_dropped
+                tested = self._meter.rows_tested - self._before.rows_tested
+                logs["nonfinite_share"] = dropped / max(tested, 1)

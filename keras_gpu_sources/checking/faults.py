@@ -37,6 +37,8 @@ def check(source: Source, *, replay: bool = True) -> Report:
         CheckError: There are faults. The message names each one's output or kernel.
     """
     feed, replay = feed_of(source), arguments.flag("replay", replay)
+    for inner in source.__kgs_inner__():  # whose routines this one's runs would not show
+        check(inner, replay=replay)
     first, watcher = feed.current_pass().start, Watcher(feed)
     log = watcher.log
     steps = [first + (n % values.REPLAYED_STEPS if replay else n) for n in range(len(MARKS))]

@@ -53,6 +53,9 @@ class Ready:
     def wait(self) -> None:
         """Blocks the calling thread until the batch is complete."""
 
+    def has_passed(self) -> bool:
+        return True
+
     def ordered(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which a DLPack import queues a wait for this batch, and no later one."""
         return contextlib.nullcontext()
@@ -75,6 +78,20 @@ class Device(ABC):
     def finish(self) -> Ready:
         """Marks the end of the work for one batch."""
         return Ready()
+
+    def continue_after(self, ready: Ready) -> None:  # noqa: B027
+        """Holds this device's later work, but not the host, until another's batch is complete."""
+
+    def receive(self, target: Array, source: Array) -> None:
+        """Copies between C-ordered arrays of one dtype, where `source` may be another device's.
+
+        The caller keeps `source` as it is until the copy has run.
+        """
+        self.copy(target, self.adopt(source))
+
+    def download(self, array: Array) -> np.ndarray:
+        """A host array that will hold a C-ordered `array` once this batch is complete."""
+        return self.to_host(array)
 
     @abstractmethod
     def allocate(self, nbytes: int) -> tuple[object, int]:

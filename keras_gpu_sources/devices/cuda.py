@@ -44,17 +44,20 @@ def _import_cupy(name: DeviceName) -> Any:
 class _EventReady(Ready):
     def __init__(self, device: "CudaDevice", event: Any) -> None:
         self._device = device
-        self._event = event
+        self.event = event
 
     def wait(self) -> None:
-        self._event.synchronize()
+        self.event.synchronize()
+
+    def has_passed(self) -> bool:
+        return self.event.done
 
     @contextlib.contextmanager
     def ordered(self) -> Iterator[None]:
         # An importer waits for CuPy's current stream. The routine's stream will not do, since it
         # already holds the next batches, so a second stream stands for this batch alone.
         with self._device.gpu, self._device.handover_stream as stream:
-            stream.wait_event(self._event)  # or the model would read a half-written batch
+            stream.wait_event(self.event)  # or the model would read a half-written batch
             yield
 
 
@@ -111,6 +114,26 @@ class CudaDevice(Device):
                 _in_flight.append((event, self._being_read))
                 self._being_read = []
         return _EventReady(self, event)
+
+    def continue_after(self, ready: Ready) -> None:
+        if isinstance(ready, _EventReady):
+            with self.gpu:
+                self.stream.wait_event(ready.event)
+
+    def receive(self, target: Array, source: Array) -> None:
+        if isinstance(source, np.ndarray):
+            self.copy(target, source)
+        elif source.device.id == self.name.number:
+            target.data.copy_from_device_async(source.data, source.nbytes, self.stream)
+        else:  # CuPy's own copies need peer access, which not every pair of cards has
+            ends = target.data.ptr, self.name.number, source.data.ptr, source.device.id
+            self.xp.cuda.runtime.memcpyPeerAsync(*ends, source.nbytes, self.stream.ptr)
+
+    def download(self, array: Array) -> np.ndarray:
+        pinned = self.xp.cuda.alloc_pinned_memory(array.nbytes)
+        array.data.copy_to_host_async(pinned.ptr, array.nbytes, self.stream)
+        self._being_read.append(pinned)  # or its pool could give it out before the copy has run
+        return np.frombuffer(pinned, array.dtype, array.size).reshape(array.shape)
 
     def allocate(self, nbytes: int) -> tuple[object, int]:
         # Not from CuPy's pool: that would hand a freed block out again with no regard for the
@@ -224,6 +247,16 @@ class CudaDevice(Device):
             self._being_read.append(host)
         else:
             self.copy(kept, source)
+        return kept
+
+    def keep_rows(self, value: Any) -> Array:
+        if self.address_of(value) is None or value.device.id == self.name.number:
+            return self.keep(value)
+        with value.device:  # whose default stream may not have made the array yet
+            self.continue_after(_EventReady(self, self.xp.cuda.Stream.null.record()))
+        kept = self.view(*self.allocate(max(value.nbytes, 1)), value.shape, value.dtype)
+        self.receive(kept, value)
+        self._being_read.append(value)
         return kept
 
     def to_host(self, array: Array) -> np.ndarray:

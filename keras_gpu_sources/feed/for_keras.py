@@ -13,6 +13,7 @@ from keras_gpu_sources.feed import compiled, outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.feed import Feed, ReadOptions
 from keras_gpu_sources.feed.fit_rules import FitRules
+from keras_gpu_sources.feed.head_start import HeadStart
 from keras_gpu_sources.feed.schedule import Around
 from keras_gpu_sources.handover.base import active_handover
 from keras_gpu_sources.keras_internals import jax_state, own_function
@@ -93,7 +94,11 @@ def _stream(
 ) -> Iterator[Any]:
     if call.method != "fit":
         return feed.read(feed.current_pass()[: call.steps_run], options)
-    return feed.train(options, *_training_span(feed, call), around_hooks)
+    # Keras makes an iterator for each epoch, if an epoch is a pass.
+    head_start = call.kept.setdefault("head start", HeadStart())
+    has_own_iterators = bool(epoch_length(feed.num_batches, call.data.steps))
+    head_start.goes_on = has_own_iterators and call.epoch + 1 < call.epochs.stop
+    return feed.train(options, *_training_span(feed, call), around_hooks, head_start)
 
 
 def _training_span(feed: Feed, call: KerasCall) -> tuple[int, int]:
@@ -138,11 +143,11 @@ def _check_arguments(feed: Feed, call: KerasCall, validation: Feed | None) -> No
         return
     if call.validation and validation:
         _check_data(validation, call.validation)  # now, rather than after an epoch of training
-        repeats = feed.origin and (feed.seed, feed.origin) == (validation.seed, validation.origin)
+        repeats = [origin[0] for origin in feed.origins if origin in validation.origins]
         if repeats and not call.is_building:
             warnings.warn(
                 f"The validation source has the training source's routine and seed "
-                f"({feed.seed}), so it validates on training data. Give it another `seed`.",
+                f"({repeats[0]}), so it validates on training data. Give it another `seed`.",
                 stacklevel=2,
             )
     if call.batch_size not in (None, feed.batch_size) and not call.is_building:

@@ -62,6 +62,19 @@ def converted(
     return arrays
 
 
+def common_rows(arrays: Sequence[Array], structure: Structure, why: str) -> int:
+    """The length of each array's first axis. `why` says what needs them to agree."""
+    for position, array in enumerate(arrays):
+        if not array.ndim or array.shape[0] != arrays[0].shape[0]:
+            names = output_names(structure)
+            beside = f", and `{names[0]}` {arrays[0].shape}" if position else ""
+            raise ValueError(
+                f"{why}, so every output needs a first axis of the same length. "
+                f"`{names[position]}` has the shape {array.shape}{beside}."
+            )
+    return arrays[0].shape[0]
+
+
 def require_numeric(name: str, dtype: np.dtype) -> None:
     plain = dtype.kind in "biuf" and dtype.itemsize <= 8
     if not (plain or dtype.name in ("bfloat16", "complex64", "complex128")):

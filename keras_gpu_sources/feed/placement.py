@@ -45,20 +45,31 @@ class Devices:
         if placement is None:
             placement = self.whole()
         else:
+            self._require_own_devices(placement)
             self._check(placement, batch_size, last, is_training)
         for replica in placement.replicas:
             self.open(replica.device)
         self.latest = placement
         return placement
 
-    def _check(self, placement: Placement, batch_size: int, last: int, is_training: bool) -> None:
-        names, shares = [replica.device for replica in placement.replicas], placement.shares
-        chosen = self._chosen
+    def place_like(self, other: Placement, batch_size: int, last: int) -> Placement:
+        """The shares of another source that reads this one, on this one's device if it has one."""
+        replicas = (Replica(self._chosen or device, share) for device, share in other.replicas)
+        placement = Placement(tuple(replicas), other.shares)
+        self._check(placement, batch_size, last, is_training=True)
+        self.latest = placement
+        return placement
+
+    def _require_own_devices(self, placement: Placement) -> None:
+        names, chosen = [replica.device for replica in placement.replicas], self._chosen
         if chosen and names != [chosen] and any((name.kind, 0) != chosen for name in names):
             raise ValueError(
                 f"Each replica makes its rows on its own device ({', '.join(map(str, names))}), "
                 f'so pass device="auto". Received: device="{chosen}"'
             )
+
+    def _check(self, placement: Placement, batch_size: int, last: int, is_training: bool) -> None:
+        shares = placement.shares
         if batch_size % shares:
             raise ValueError(
                 f"`batch_size` is the global size, and must be a multiple of the {shares} "

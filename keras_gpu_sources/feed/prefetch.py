@@ -4,7 +4,8 @@ import contextlib
 import itertools
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
 from typing import Any, Generic, TypeVar
 
 from keras_gpu_sources.devices.finalisers import OnRelease
@@ -38,18 +39,23 @@ class _Worker(Generic[T]):
         try:
             value, error = self._results.get()
         except KeyboardInterrupt:
-            # Any other stop lets a launch end, since it may be updating a routine's state.
-            if (thread := self._thread) is not None:
-                workers.cancel_launches_of(thread)
+            self.interrupt()
             raise
         if error is not None:
             raise error
         return value
 
+    def interrupt(self) -> None:
+        # Any other stop lets a launch end, since it may be updating a routine's state.
+        if (thread := self._thread) is not None:
+            workers.cancel_launches_of(thread)
+
     def stop(self) -> None:
         # Any thread may call this, also while an interrupted caller holds the lock.
         self._stopped = True
         self._requests.put(None)
+        # The prefetch thread of a source that reads this one may be waiting for a result.
+        self._results.put((None, CancelledError()))
 
     def _run(self) -> None:
         while not self._stopped:
@@ -69,26 +75,40 @@ class _Worker(Generic[T]):
                     return
 
 
-def prefetched(
-    make: Callable[[int], T], steps: Iterable[int], depth: int, cleanup: contextlib.ExitStack
-) -> Generator[T, None, None]:
-    """Yields `make(step)` for each step, with `depth` more being made until `cleanup` is closed.
+class Prefetched(Generic[T]):
+    """Gives `make(step)` for each step, with `depth` more being made until `cleanup` is closed.
 
-    With `depth=0` there is no thread.
+    The making begins at once. With `depth=0` there is no thread, and `take` does it.
     """
-    if depth == 0:
-        for step in steps:
-            yield make(step)
-        return
-    worker, remaining, requested = _Worker(make), iter(steps), 0
-    cleanup.callback(worker.stop)
-    # A reader that is dropped is cleaned up a little later. No further step may begin meanwhile.
-    _stops_at_once = OnRelease(setattr, worker, "_stopped", True)
-    while True:
-        for step in itertools.islice(remaining, depth + 1 - requested):
+
+    def __init__(
+        self,
+        make: Callable[[int], T],
+        steps: Iterable[int],
+        depth: int,
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        self._make, self._remaining, self._depth = make, iter(steps), depth
+        self._worker, self._requested = _Worker(make) if depth else None, 0
+        if self._worker:
+            cleanup.callback(self._worker.stop)
+            # A reader that is dropped is cleaned up a little later. No step may begin meanwhile.
+            self._stops_at_once = OnRelease(setattr, self._worker, "_stopped", True)
+            self._request(self._worker)
+
+    def take(self) -> T:
+        if self._worker is None:
+            return self._make(next(self._remaining))
+        self._request(self._worker)
+        self._requested -= 1
+        return self._worker.result()
+
+    def interrupt(self) -> None:
+        """Ends a kernel that the thread is running on the CPU."""
+        if self._worker:
+            self._worker.interrupt()
+
+    def _request(self, worker: _Worker[T]) -> None:
+        for step in itertools.islice(self._remaining, self._depth + 1 - self._requested):
             worker.request(step)
-            requested += 1
-        if requested == 0:
-            return
-        requested -= 1
-        yield worker.result()
+            self._requested += 1

@@ -13,11 +13,13 @@ from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.placement import Devices
 from keras_gpu_sources.feed.residents import Residents
+from keras_gpu_sources.feed.tallies import Tally
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Placement
 
 # A source's own routine also gets the device, which a `Batch` keeps from the user. If it has a
-# method `prepare`, that is called before each step, with no lock held.
+# method `prepare`, that is called before each step, with no lock held. If it has a list `tallies`,
+# it puts there those of the other sources' batches that it has used.
 Routine = Callable[[Batch, Device], Any]
 # Sees each result of the routine while its batch is still open. It may refuse it, or add to it.
 OutputHook = Callable[[Batch, Device, list[Array], outputs.Structure], outputs.Flat]
@@ -32,13 +34,17 @@ class Part(NamedTuple):
     structure: outputs.Structure
     ready: Ready
     rows_lacking: int  # how many fewer the routine returned than it was asked for
+    tallies: tuple[Tally, ...]
 
 
 class RoutineRunner:
     """Calls one source's routine, and remembers what it has returned so far."""
 
-    def __init__(self, devices: Devices, seed: int, num_batches: int | None) -> None:
+    def __init__(
+        self, devices: Devices, seed: int, num_batches: int | None, drops_nonfinite: bool
+    ) -> None:
         self._devices, self._seed, self._num_batches = devices, seed, num_batches
+        self._drops_nonfinite = drops_nonfinite
         self.residents = Residents()
         self._signature: outputs.Signature | None = None
         self._handover_dtypes: dict[tuple[np.dtype, DeviceName], np.dtype] = {}
@@ -105,12 +111,21 @@ class RoutineRunner:
                 "the outputs with `batch.size`, not with the global batch size. Received: shapes "
                 f"{[array.shape for array in arrays]}"
             )
+        tallies: tuple[Tally, ...] = ()
+        if inherited := getattr(routine, "tallies", None):
+            tallies, inherited[:] = tuple(inherited), ()
+        if self._drops_nonfinite:
+            from keras_gpu_sources.feed import nonfinite
+
+            dtypes = [self._handover_dtype(array.dtype, device.name) for array in arrays]
+            arrays, tally = nonfinite.replaced(batch, device, arrays, structure, dtypes)
+            tallies += (tally,)
         if on_outputs is not None:
             arrays, structure = on_outputs(batch, device, arrays, structure)
         dtypes = [self._handover_dtype(array.dtype, device.name) for array in arrays]
         arrays, leases = workspace.take_over(arrays, dtypes)
         lacking = 0 if is_full or not lengths else batch.size - lengths[0]
-        return Part(device, arrays, leases, structure, device.finish(), lacking)
+        return Part(device, arrays, leases, structure, device.finish(), lacking, tallies)
 
     def _handover_dtype(self, dtype: np.dtype, device: DeviceName) -> np.dtype:
         if (dtype, device) not in self._handover_dtypes:

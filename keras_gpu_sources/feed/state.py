@@ -38,6 +38,8 @@ class Meter:
 
     seconds_waited: float = 0.0
     rows: int = 0
+    rows_tested: int = 0  # by `drop_nonfinite`
+    rows_dropped: int = 0
 
 
 class FeedState(Unshared):
@@ -57,8 +59,11 @@ class FeedState(Unshared):
         prefetch: int,
         isolated_stream: bool,
         is_shuffled: bool,
+        drops_nonfinite: bool,
     ) -> None:
         self.num_batches, self.prefetch = num_batches, prefetch
+        self.device, self.given_seed, self.drops_nonfinite = device, seed, drops_nonfinite
+        self.routine_reads_epoch = False  # `source.epoch`, which is wrong for a step made early
         # `keras.utils.set_random_seed` seeds this generator.
         self.seed = random.getrandbits(63) if seed is None else seed
         self.schedule = Schedule(num_batches)
@@ -71,7 +76,7 @@ class FeedState(Unshared):
 
     def _start(self) -> None:
         self.devices = Devices(*self._device_options)
-        self.runner = RoutineRunner(self.devices, self.seed, self.num_batches)
+        self.runner = RoutineRunner(self.devices, self.seed, self.num_batches, self.drops_nonfinite)
         self.programs: dict[Any, Any] = {}  # with compiled=True, the latest ones
         self._forks = forks.depth
 

@@ -56,6 +56,7 @@ class KerasCall:
     class_weight: Any = None
     epochs: range = range(0)
     epoch: int = 0
+    kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # for as long as the call lasts
 
     @property
     def steps_run(self) -> int | None:
@@ -95,6 +96,7 @@ class KerasCall:
                 class_weight=names["class_weight"],
                 epochs=range(names["initial_epoch"], names["epochs"]),
                 epoch=names["initial_epoch" if call.is_building else "epoch"],
+                kept=vars(iterator).setdefault("_kgs_kept", {}),
             )
         except (KeyError, AttributeError) as error:
             raise KerasChangedError(f"`{method}` no longer has {error}") from error

@@ -34,7 +34,7 @@ class ArraySource(Source):
         drop_remainder: Whether to leave out a last batch that is short.
         transform: A routine that is called as `transform(batch, rows)`, with the gathered rows in
             the structure of `data`. What it returns is the batch.
-        seed, device, prefetch: As for `DeviceSource`.
+        seed, device, prefetch, drop_nonfinite: As for `DeviceSource`.
     """
 
     def __init__(
@@ -48,14 +48,25 @@ class ArraySource(Source):
         seed: int | None = None,
         device: str = "auto",
         prefetch: int = 2,
+        drop_nonfinite: bool = False,
     ) -> None:
         arrays, structure = array_data.read(data)
         passes = Passes(batch_size, shuffle=shuffle).over(_count(arrays, structure), drop_remainder)
         if transform is not None:
             arguments.function("transform", transform, "transform(batch, rows)")
-        # With no transform, only this package's own work runs on the stream.
-        super().__init__(passes, seed, device, prefetch, isolated_stream=transform is None)
+        super().__init__(
+            passes,
+            seed,
+            device,
+            prefetch,
+            isolated_stream=transform is None,  # then only this package's own work runs on it
+            drop_nonfinite=drop_nonfinite,
+        )
+        self.__transform = transform
         self.__gather = _Gather(arrays, structure, passes, self.seed, transform)
+
+    def __kgs_given__(self) -> tuple[Any, ...]:
+        return (self.__transform,)
 
     def _routine_for(self, steps: range, options: ReadOptions) -> contextlib.nullcontext[Routine]:
         return contextlib.nullcontext(self.__gather)

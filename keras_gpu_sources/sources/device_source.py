@@ -40,6 +40,8 @@ class DeviceSource(Source):
         compiled: Whether to trace the routine and run it inside the model's compiled step, with no
             Python between the steps of an execution. The batches are the same. The routine may
             use kernels and `keras.ops`, but not NumPy, CuPy or state of its own.
+        drop_nonfinite: Whether each row that holds NaN or infinity, in any output, gives way to a
+            copy of a finite row of the same batch, which the seed chooses.
     """
 
     def __init__(
@@ -53,15 +55,28 @@ class DeviceSource(Source):
         prefetch: int = 2,
         isolated_stream: bool = False,
         compiled: bool = False,
+        drop_nonfinite: bool = False,
     ) -> None:
         if routine is not None:
             arguments.function("routine", routine, "routine(batch)")
         elif type(self).generate is DeviceSource.generate:
             raise TypeError("Pass a `routine`, or define `generate(self, batch)` in a subclass.")
         self.__routine, self.__is_compiled = routine, arguments.flag("compiled", compiled)
-        passes, origin = Passes(batch_size, num_batches), (type(self), routine)
-        isolated = arguments.flag("isolated_stream", isolated_stream)
-        super().__init__(passes, seed, device, prefetch, isolated_stream=isolated, origin=origin)
+        if self.__is_compiled and arguments.flag("drop_nonfinite", drop_nonfinite):
+            raise ValueError(
+                "drop_nonfinite=True cannot be combined with compiled=True, since a compiled step "
+                "could not report a batch with no finite row. Use compiled=False, or have the "
+                "routine give such rows a `sample_weight` of 0 and finite values."
+            )
+        super().__init__(
+            Passes(batch_size, num_batches),
+            seed,
+            device,
+            prefetch,
+            isolated_stream=arguments.flag("isolated_stream", isolated_stream),
+            origin=(type(self), routine),
+            drop_nonfinite=drop_nonfinite,
+        )
 
     @property
     def batch_size(self) -> int:
@@ -83,6 +98,9 @@ class DeviceSource(Source):
         if self.__is_compiled:
             return contextlib.nullcontext(functools.partial(run_on_device, generate))
         return contextlib.nullcontext(lambda batch, device: generate(batch))
+
+    def __kgs_given__(self) -> tuple[Any, ...]:
+        return (self.__routine,)
 
     def __kgs_traceable__(self) -> Callable[[Batch], Any] | None:
         return self.generate if self.__is_compiled else None

@@ -135,7 +135,7 @@ class ImageSource(Source):
             seed=self.seed,
         )
         self.__loader = Loader(options, used.labels, passes, transform)
-        self.workers = count
+        self.__transform, self.workers = transform, count
         # Copies, so that sorting one of them changes no batch.
         names = used.labels and used.labels.class_names
         self.__file_paths, self.__class_names = list(used.paths), list(names) if names else None
@@ -160,6 +160,9 @@ class ImageSource(Source):
     def file_paths(self) -> list[str]:
         """This subset's files, in the order in which `shuffle=False` gives them."""
         return self.__file_paths
+
+    def __kgs_given__(self) -> tuple[Any, ...]:
+        return (self.__transform,)
 
     def _routine_for(self, steps: range, options: ReadOptions) -> Reading:
         return Reading(self.__loader, self.__decoder, self.__crew)

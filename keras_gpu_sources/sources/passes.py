@@ -64,6 +64,13 @@ class Passes:
     def rows_at(self, step: int) -> int:
         return len(self.places(step))
 
+    def rows_before(self, step: int) -> int:
+        """The rows of all earlier steps."""
+        if self.count is None or self.num_batches is None:
+            return step * self.batch_size
+        rows_a_pass = self.places(self.num_batches - 1).stop
+        return step // self.num_batches * rows_a_pass + self.places(step).start
+
     def permutation(self, seed: int, epoch: int) -> np.ndarray:
         """Which item stands at each place of a shuffled pass."""
         require_room(8 * (self.count or 0), "Shuffle fewer items.")

@@ -49,7 +49,7 @@ class SampleSource(Source):
         workers: The number of threads or processes. By default, one for each core.
         use_multiprocessing: Whether the workers are processes, which pays if the function holds
             Python's global lock.
-        seed, device, prefetch: As for `DeviceSource`.
+        seed, device, prefetch, drop_nonfinite: As for `DeviceSource`.
     """
 
     def __init__(
@@ -69,6 +69,7 @@ class SampleSource(Source):
         seed: int | None = None,
         device: str = "auto",
         prefetch: int = 2,
+        drop_nonfinite: bool = False,
     ) -> None:
         arguments.function("function", function, "function(item, rng)")
         self.__skips = arguments.choice("on_error", on_error, ("raise", "skip")) == "skip"
@@ -81,10 +82,20 @@ class SampleSource(Source):
         self.__workers = Workers(function, count, use_processes)
         batches = Passes(batch_size, num_batches, shuffle=shuffle)
         self.__items = Items(items, batches, drop_remainder)
-        passes, origin = self.__items.passes, (SampleSource, function, id(items))
-        # Only this package's own uploads run on the stream.
-        super().__init__(passes, seed, device, prefetch, isolated_stream=True, origin=origin)
+        self.__given = function, items
+        super().__init__(
+            self.__items.passes,
+            seed,
+            device,
+            prefetch,
+            isolated_stream=True,  # only this package's own uploads run on the stream
+            origin=(SampleSource, function, id(items)),
+            drop_nonfinite=drop_nonfinite,
+        )
         self.workers, self.use_multiprocessing = count, use_processes
+
+    def __kgs_given__(self) -> tuple[Any, ...]:
+        return self.__given
 
     def _routine_for(self, steps: range, options: ReadOptions) -> Assembly:
         if options.placement.spans_processes:

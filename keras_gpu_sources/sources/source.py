@@ -2,10 +2,11 @@
 
 import contextlib
 import copy
+import threading
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from keras_gpu_sources.arguments import whole_number
+from keras_gpu_sources.arguments import flag, whole_number
 from keras_gpu_sources.devices.base import DeviceName
 from keras_gpu_sources.feed import compiled, for_keras, limits
 from keras_gpu_sources.feed.batch import Batch
@@ -18,7 +19,11 @@ from keras_gpu_sources.keras_internals.keras_call import KerasCall
 from keras_gpu_sources.keras_internals.own_function import Executions
 from keras_gpu_sources.sources.passes import Passes
 
+if TYPE_CHECKING:
+    from keras_gpu_sources.sources.array_source import ArraySource
+
 _MOST_PREFETCHED = 4096
+_HOOKS = ("on_epoch_begin", "on_epoch_end")
 
 
 class Source(DirectDataset):
@@ -38,6 +43,7 @@ class Source(DirectDataset):
         *,
         isolated_stream: bool,
         origin: Any = None,
+        drop_nonfinite: bool = False,
     ) -> None:
         super().__init__()
         self._batch_size = passes.batch_size
@@ -51,6 +57,7 @@ class Source(DirectDataset):
             device=None if device == "auto" else DeviceName.parse(device),
             isolated_stream=isolated_stream,
             is_shuffled=passes.shuffle,
+            drops_nonfinite=flag("drop_nonfinite", drop_nonfinite),
         )
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -71,6 +78,25 @@ class Source(DirectDataset):
     def __kgs_traceable__(self) -> Callable[[Batch], Any] | None:
         """The routine, if it is to run inside the model's compiled step."""
         return None
+
+    def __kgs_given__(self) -> tuple[Any, ...]:
+        """The user's functions and objects that a step depends on, and that may change."""
+        raise NotImplementedError
+
+    def __kgs_inner__(self) -> tuple["Source", ...]:
+        """The sources that this one is made of."""
+        return ()
+
+    def __kgs_origins__(self) -> list[tuple[int, Any]]:
+        """The seed and the origin of this source, and of each that it is made of."""
+        own = [(self.__state.seed, self.__origin)] if self.__origin else []
+        return own + [each for inner in self.__kgs_inner__() for each in inner.__kgs_origins__()]
+
+    def __kgs_rows_at__(self, step: int) -> int:
+        return self.__passes.rows_at(step) if self.__passes.count else self._batch_size
+
+    def __kgs_rows_before__(self, step: int) -> int:
+        return self.__passes.rows_before(step) if self.__passes.count else step * self._batch_size
 
     @property
     def batch_size(self) -> int:
@@ -96,6 +122,8 @@ class Source(DirectDataset):
     @property
     def epoch(self) -> int | None:
         """The current pass, or None if the source is endless. A custom loop sets it."""
+        if threading.current_thread() is not threading.main_thread():
+            self.__state.routine_reads_epoch = True
         return self.num_batches and feed_of(self).current_pass().start // self.num_batches
 
     @epoch.setter
@@ -117,6 +145,20 @@ class Source(DirectDataset):
         step, feed = whole_number("step", step, 0, LAST_STEP), feed_of(self)
         (batch,) = feed.read(range(step, step + 1), ReadOptions(feed.placement(), prefetch=0))
         return batch
+
+    def cache(self, *, shuffle: bool = False, verbose: bool = True) -> "ArraySource":
+        """Makes the current pass now, and returns a source that holds it on the device.
+
+        >>> source = kgs.DeviceSource(simulate, batch_size=256, num_batches=20, seed=2)
+        >>> model.fit(training, validation_data=source.cache(), epochs=10)  # simulated once
+
+        Args:
+            shuffle: Whether each pass of the new source has its rows in a new order.
+            verbose: Whether to show the progress.
+        """
+        from keras_gpu_sources.sources.caching import cached
+
+        return cached(feed_of(self), shuffle, verbose)
 
     def __getitem__(self, index: int) -> Any:
         """Returns batch `index` of the current pass."""
@@ -154,10 +196,17 @@ class Source(DirectDataset):
         )
 
     def __kgs_feed__(self) -> Feed:
-        rows_at = self.__passes.rows_at if self.__passes.count else lambda step: self._batch_size
-        traceable = self.__kgs_traceable__()
+        hooks = [getattr(getattr(self, name), "__func__", None) for name in _HOOKS]
         recipe = Recipe(
-            self._routine_for, rows_at, self._batch_size, self.__origin, self, traceable
+            self._routine_for,
+            self.__kgs_rows_at__,
+            self.__kgs_rows_before__,
+            self._batch_size,
+            self.__kgs_origins__(),
+            hooks=self,
+            has_hooks=hooks != [getattr(Source, name) for name in _HOOKS],
+            inner=tuple(map(feed_of, self.__kgs_inner__())),
+            traceable=self.__kgs_traceable__(),
         )
         return Feed(recipe, self.__state)
 
@@ -182,7 +231,8 @@ def feed_of(source: Any) -> Feed:
     """The feed of a source, through which the rest of the package reads it."""
     if not isinstance(source, Source):
         raise TypeError(
-            "`source` must be a DeviceSource, SampleSource, ArraySource or ImageSource. "
+            "`source` must be a DeviceSource, SampleSource, ArraySource, ImageSource, "
+            "ReplaySource or MixedSource. "
             f"Received: {type(source)}"
         )
     return source.__kgs_feed__()

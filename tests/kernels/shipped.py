@@ -59,15 +59,25 @@ def launches():
 
 def _package_launches():
     from keras_gpu_sources.checking.races import stamp_slowly
+    from keras_gpu_sources.feed import nonfinite
     from keras_gpu_sources.feed.class_weights import weigh
     from keras_gpu_sources.feed.compiled.storage import convert
+    from keras_gpu_sources.sources.replay_source import draw_places
 
     key, table = make_key(0, 0, 0, 0), np.zeros((2, 2), np.float32)
+    counts, flags = np.zeros(2, np.int64), np.zeros(2, np.uint8)
     yield fills._uniform_kernel, (table, key, 1)
     yield fills._normal_kernel, (table, key, 1)
     yield fills._states_kernel, (np.zeros(2, fills.RNG_STATE_DTYPE), key, 1)
     yield convert, (table[0], np.zeros(2))
     yield stamp_slowly, (table, 1, 1, key)
+    yield draw_places, (counts, key, 0, 1, 1)
+    yield nonfinite.count_groups, (counts, flags, 1)
+    yield nonfinite.choose_rows, (counts, counts, counts, flags, 1, key)
+    for word in (np.uint16, np.uint32, np.uint64):
+        yield nonfinite.mark_rows, (flags, table.astype(word), word(1), 1)
+    for word in (np.uint8, np.uint16, np.uint32):
+        yield nonfinite.copy_rows, (table.astype(word), table.astype(word), counts, 1)
     for targets in (table, table.astype(np.int32)):
         yield weigh, (table[0], targets, np.zeros(2, np.int64), table[0])
 

@@ -77,12 +77,16 @@ PLAIN = {
         "shuffle": False,
         **OF_DOTS,
     },
+    "MixedSource": {"routine": place_in_pass},
+    "ReplaySource": {"routine": place_in_pass},
     "SampleSource": {"function": twice, "items": STEPS},
 }
 RANDOM = {
     "ArraySource": {"data": np.arange(12, dtype="float32")[:, None], "shuffle": True},
     "DeviceSource": {"routine": noise, "num_batches": 3},
     "ImageSource": {"directory": DOTS, "transform": pixel, **OF_DOTS},
+    "MixedSource": {"routine": noise},
+    "ReplaySource": {"routine": noise},
     "SampleSource": {"function": sample_noise, "items": range(12), "shuffle": True},
 }
 SOURCES = _found()
@@ -92,7 +96,16 @@ every_source = pytest.mark.parametrize("cls", SOURCES, ids=lambda cls: cls.__nam
 def make(cls, kind=PLAIN, **options):
     (name,) = [base.__name__ for base in cls.__mro__ if base in SOURCES][:1]
     assert name in kind, f"Add {name} to the tables in {__file__}."
-    return cls(**{**kind[name], "batch_size": 4, "device": "cpu", **options})
+    options = {**kind[name], "batch_size": 4, "device": "cpu", **options}
+    if name == "MixedSource":
+        routine, size = options.pop("routine"), options.pop("batch_size")
+        shares = [kgs.DeviceSource(routine, batch_size=rows) for rows in (1, size - 1)]
+        options = {"sources": shares, "num_batches": 3, **options}
+    if name == "ReplaySource":  # each step draws from the rows of the same step
+        inner = kgs.DeviceSource(options.pop("routine"), batch_size=4)
+        defaults = {"capacity": options["batch_size"], "reuse": 1, "num_batches": 3}
+        options = {"source": inner, "verbose": False, **defaults, **options}
+    return cls(**options)
 
 
 def first_cells(source):

@@ -78,6 +78,16 @@ GIVEN = {
         batch_size=10,
         num_batches=1,
     ),
+    "MixedSource": lambda data: kgs.MixedSource([GIVEN["ArraySource"](data)], num_batches=3),
+    "ReplaySource": lambda data: (
+        kgs.ReplaySource(  # one row at a time, so that they keep their order
+            kgs.ArraySource(data, batch_size=4, shuffle=False),
+            capacity=1,
+            reuse=1,
+            batch_size=1,
+            num_batches=10,
+        )
+    ),
 }
 
 
