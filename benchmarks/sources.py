@@ -53,14 +53,19 @@ class Stock(keras.utils.PyDataset):
 class SlowStep(keras.callbacks.Callback):
     """Stands for a device that is busy: it takes time, and no core."""
 
+    def __init__(self, seconds: float = PAUSE) -> None:
+        super().__init__()
+        self._seconds = seconds
+
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        time.sleep(PAUSE)
+        time.sleep(self._seconds)
 
 
 def run(report: Report) -> None:
     for rows, steps in ((64, 3),) if report.quick else ((4096, 150), (32, 500)):
         _feeding(report, rows, steps)
     _overlap(report, steps=3 if report.quick else 40)
+    _replay(report, steps=8 if report.quick else 64)
     _scaling(report, *((32, 3) if report.quick else (4096, 100)))
 
 
@@ -166,6 +171,39 @@ def _overlap(report: Report, steps: int) -> None:
         ]
         title = f"{name}: a routine and a step that each wait {PAUSE * 1e3:.0f} ms"
         report.race(title, contenders, _error, unit="step")
+
+
+def _replay(report: Report, steps: int) -> None:
+    rows, reuse, step_seconds = 256, 8, PAUSE / 4
+    title = f"ReplaySource: a routine that waits {reuse} times as long as the step takes"
+    if not report.wants(title):
+        return
+    busy = [SlowStep(step_seconds)]
+    step_alone = _fitter(Resident(_source(rows, steps).at(0), steps), steps, callbacks=busy)
+    step_alone()
+    began = time.perf_counter()
+    step_alone()
+    pause = reuse * (time.perf_counter() - began) / steps
+
+    def slow_source() -> Any:
+        def routine(batch: kgs.Batch) -> Any:
+            time.sleep(pause)
+            return free_routine(batch)
+
+        free_routine = FreeRoutine()
+        return _source(rows, steps, routine)
+
+    # Long, since what is prefetched while the others run is a head start of a few batches.
+    length = reuse * steps
+    replay = kgs.ReplaySource(
+        slow_source(), capacity=16 * rows, reuse=reuse, num_batches=length, verbose=False
+    )
+    contenders = [
+        Contender(f"reuse={reuse}", _fitter(replay, length, callbacks=busy), length, 1e-4),
+        Contender("the routine alone", _fitter(slow_source(), steps, callbacks=busy), steps, 1e-4),
+        Contender("the step alone", step_alone, steps, 1e-4),
+    ]
+    report.race(title, contenders, _error, unit="step")
 
 
 def _reader(source: Any) -> Callable[[], None]:

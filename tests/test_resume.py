@@ -20,6 +20,12 @@ def draw(batch):
     return x, x[:, :3].mean(axis=(1, 2))
 
 
+def failing(batch):
+    x, y = draw(batch)
+    y[batch.step % 4] = np.nan
+    return x, y
+
+
 def sample(item, rng):
     return rng.random((6, 6, 3), "float32"), [item / 10] * 3
 
@@ -27,7 +33,12 @@ def sample(item, rng):
 def sources():
     images = np.random.default_rng(0).random((14, 6, 6, 3), "float32")
     options = {"batch_size": 4, "seed": 1, "device": "cpu"}
+    real = kgs.ArraySource((images, images[:, 0, 0]), shuffle=True, **options)
+    simulated = kgs.DeviceSource(failing, num_batches=3, drop_nonfinite=True, **options)
+    replay = kgs.ReplaySource(simulated, capacity=10, reuse=3, device="cpu", verbose=False)
+    parts = [replay, real, simulated.cache(shuffle=True, verbose=False)]
     return {
+        "made of sources": (kgs.MixedSource(parts, num_batches=4, device="cpu"), None),
         "passes": (kgs.DeviceSource(draw, num_batches=4, **options), None),
         "endless": (kgs.DeviceSource(draw, **options), 4),
         "array": (kgs.ArraySource((images, images[:, 0, 0]), shuffle=True, **options), 3),

@@ -15,6 +15,7 @@ import pytest
 import keras_gpu_sources as kgs
 from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.sources.source import feed_of
 from tests.distribution import cases
 from tests.sources.helpers import BACKEND, assert_trained_on, linear, regression, rows_of
 
@@ -75,6 +76,13 @@ for step in range(3):
     launch(cases.look_up, (x, y, make_key(1, step, 0, 0), cases.TARGETS, 0), rows=8)
     batches.append((x, y))
 assert_trained_on(model, batches)
+
+# Each process draws its share from all the rows, and joins it with its share of the other source.
+inner = kgs.DeviceSource(regression, batch_size=8, seed=1)
+mixed = kgs.MixedSource([kgs.ReplaySource(inner, capacity=16, reuse=2), inner], num_batches=3)
+model.fit(mixed, verbose=0)
+feed = feed_of(mixed)
+assert_trained_on(model, batches + [feed.make(step).arrays for step in range(3)])
 
 with pytest.raises(ValueError, match="same `seed`"):
     model.fit(kgs.ArraySource(rows_of(0), batch_size=8, shuffle=True), verbose=0)

@@ -215,3 +215,50 @@ def test_check_passes_what_can_be_shared_and_stats_count_all_replicas(monkeypatc
     with calling():
         history = model.fit(source, callbacks=[kgs.callbacks.SourceStats(source)], verbose=0)
     assert history.history["samples_per_second"] == [8]
+
+
+def test_replicas_share_the_making_of_a_replay_buffer_and_draw_what_one_device_does():
+    log = []
+
+    def routine(batch):
+        log.append((batch.step, batch.offset, batch.size))
+        return regression(batch)
+
+    def replay(routine):
+        inner = kgs.DeviceSource(routine, batch_size=8, seed=1, prefetch=0)
+        return kgs.ReplaySource(inner, capacity=20, reuse=3, batch_size=6, num_batches=5)
+
+    with scope():
+        model = linear()
+    with calling():
+        model.fit(replay(routine), verbose=0)
+    assert log == [(step, offset, 4) for step in range(4) for offset in (0, 4)]
+    assert_trained_on(model, host(list(replay(regression))))
+
+
+def test_each_replica_joins_its_share_of_each_source():
+    data = rows_of(50, size=12)[:2]
+    cached = kgs.DeviceSource(regression, batch_size=8, num_batches=2).cache()
+    real = kgs.ArraySource(data, batch_size=4, shuffle=False, device="cpu")
+    source = kgs.MixedSource([real, cached], num_batches=4)
+    with scope():
+        (_, first), (_, second) = local_parts(source.at(0)[0])
+        model = linear()
+    np.testing.assert_array_equal(first, np.concatenate([data[0][:2], rows_of(0)[0][:4]]))
+    np.testing.assert_array_equal(second, np.concatenate([data[0][2:4], rows_of(0)[0][4:]]))
+    with calling():
+        model.fit(source, verbose=0)
+    assert_trained_on(model, host([source.at(step) for step in range(4)]))
+    odd = kgs.DeviceSource(regression, batch_size=3)
+    with scope(), pytest.raises(ValueError, match=r"cannot share `sources\[0\]`.*batch_size=3"):
+        kgs.MixedSource([odd, odd]).at(0)
+
+
+def test_each_replica_replaces_its_failed_rows_with_its_own():
+    def routine(batch):
+        rows = np.arange(batch.offset, batch.offset + batch.size, dtype="float32")
+        return np.where(rows % 3 == 1, rows, np.float32("nan"))
+
+    with scope():
+        parts = local_parts(kgs.DeviceSource(routine, batch_size=6, drop_nonfinite=True).at(0))
+    assert [rows.tolist() for _, rows in parts] == [[1] * 3, [4] * 3]

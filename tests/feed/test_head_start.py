@@ -243,7 +243,8 @@ class TestReach:
             np.random.default_rng,
             recorder,
             lambda: np.zeros(2**20),
-            lambda: iter([]), lambda: numba.njit(parallel=True)(lambda: 0),,
+            lambda: iter([]),
+            lambda: numba.njit(parallel=True)(lambda: 0),
         ],
     )
     def test_what_cannot_be_compared_is_not_taken_for_constant(self, hidden):
@@ -257,6 +258,6 @@ class TestReach:
         table.flags.writeable = False
 
         def routine(batch):
-            return portable_kernels.reverse, c_kernels.maths, np.sum, keras.ops.sum, kgs.random.normal, normal, table
+            return portable_kernels.reverse, c_kernels.maths, np.sum, keras.ops.sum, normal, table
 
         assert not Reach.of(on_cpu(routine)).has_changed()

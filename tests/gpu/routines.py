@@ -117,6 +117,34 @@ def wrong_steps(model, source, **options):
     return [step for step in range(len(source)) if (reads[:, step] != step + 1).any()]
 
 
+def mixed(rounds, **options):
+    """Half of each batch is made on a GPU, and half on the host."""
+    on_host = source_of(
+        lambda batch: np.full((batch.size, COLUMNS), batch.step + 1, np.float32), device="cpu"
+    )
+    sources = [source_of(pooled(rounds), isolated_stream=True, **options), on_host]
+    return kgs.MixedSource(sources, num_batches=STEPS, device="cuda")
+
+
+def replayed(rounds, **options):
+    """With these sizes a step draws from the rows of the same step of the source."""
+    source = source_of(pooled(rounds), **{"isolated_stream": True, "num_batches": 7, **options})
+    return kgs.ReplaySource(source, capacity=ROWS, reuse=1, num_batches=STEPS, verbose=False)
+
+
+def cached(rounds, **options):
+    return source_of(pooled(rounds), isolated_stream=True, **options).cache(verbose=False)
+
+
+def with_failures(rounds, **options):
+    def routine(batch):
+        x = pooled(rounds)(batch)
+        x[batch.step % batch.size, 1:3] = np.nan
+        return x
+
+    return source_of(routine, isolated_stream=True, drop_nonfinite=True, **options)
+
+
 def array_source_being_written(rounds):
     """An `ArraySource` over a CuPy array, whose kernel is still queued on the default stream."""
     import cupy

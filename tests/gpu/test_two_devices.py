@@ -67,6 +67,19 @@ def test_an_array_source_gives_each_gpu_its_rows(model, scope):
     np.testing.assert_array_equal(joined_halves(source, scope), whole)
 
 
+def test_a_replay_buffer_and_a_cache_give_each_gpu_the_rows_of_both(model, scope):
+    def inner():
+        return kgs.DeviceSource(
+            lambda b: b.normal((b.size, 3)), batch_size=6, num_batches=5, seed=5
+        )
+
+    replay = kgs.ReplaySource(inner(), capacity=14, reuse=2, num_batches=9, verbose=False)
+    for source in (replay, inner().cache(shuffle=True, verbose=False)):
+        whole = np.concatenate(model.to_numpy(list(source)))
+        assert len(np.unique(whole)) > 40
+        np.testing.assert_array_equal(joined_halves(source, scope), whole)
+
+
 @pytest.mark.parametrize(
     ("kind", "compiled"), [*((kind, False) for kind in regression.KINDS), ("device", True)]
 )

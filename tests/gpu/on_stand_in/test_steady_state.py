@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
+from keras_gpu_sources.sources.source import feed_of
 from tests.gpu import routines
 from tests.gpu.keras_model import BACKEND
+from tests.gpu.on_stand_in.leftovers import free_old_sources
 from tests.gpu.routines import ROWS, source_of
 from tests.kernels import c_kernels
 from tests.stand_in import driver
@@ -39,7 +41,7 @@ SOURCES = {
 }
 
 
-def calls_when_warm(model, batches):
+def calls_when_warm(model, batches, downloads=0):
     def read(count):
         for batch in itertools.islice(batches, count):
             model.queue_read(batch[0] if isinstance(batch, tuple) else batch)
@@ -53,7 +55,8 @@ def calls_when_warm(model, batches):
         read(STEPS)
     calls = collections.Counter(call.kind for call in log)
     assert calls["launch"] + calls["copy"] >= STEPS  # so that an empty log cannot pass
-    for kind in ("download", "pageable upload", "peer copy", "device sync", "load"):
+    assert calls["download"] == downloads
+    for kind in ("pageable upload", "peer copy", "device sync", "load"):
         assert calls[kind] == 0, kind
     # TensorFlow's fence waits for its own stream, once in eight batches.
     assert calls["stream sync"] == (STEPS // 8 if BACKEND == "tensorflow" else 0)
@@ -67,6 +70,45 @@ def test_no_allocation_no_host_copy_and_no_wide_sync(framework, name):
     assert calls["upload"] == (STEPS if name in ("samples", "refills_a_host_array") else 0)
     # Only TensorFlow makes the host wait for a batch. torch's fence is an event.
     assert calls["event sync"] == {"tensorflow": STEPS, "jax": 0, "torch": STEPS // 8}[BACKEND]
+
+
+@pytest.mark.parametrize("name", ["replay", "mix", "cache", "drop_nonfinite"])
+def test_a_source_of_sources_adds_no_wait_and_stays_on_the_device(framework, name):
+    inner = SOURCES["pooled"](prefetch=0, drop_nonfinite=name == "drop_nonfinite")
+    if name == "cache":
+        cached = source_of(routines.pooled(1), prefetch=0).cache(verbose=False)
+        batches = itertools.chain.from_iterable(itertools.repeat(cached))
+    elif name == "replay":
+        batches = iter(kgs.ReplaySource(inner, capacity=100, reuse=3, verbose=False))
+    else:
+        batches = iter(kgs.MixedSource([inner, inner]) if name == "mix" else inner)
+    calls, log = calls_when_warm(framework, batches, downloads=STEPS * (name == "drop_nonfinite"))
+    assert {call.nbytes for call in log if call.kind == "download"} <= {8}  # a count
+    assert (calls["allocation"], calls["upload"]) == (0, 0)
+    assert calls["event sync"] == {"tensorflow": STEPS, "jax": 0, "torch": STEPS // 8}[BACKEND]
+
+
+def test_filling_a_replay_buffer_takes_no_wait_and_a_cache_one(framework):
+    def waits_and_allocations(source, fill):
+        source.at(0)  # which loads the kernel
+        free_old_sources()
+        with driver.logged() as log:
+            _kept = fill(source)  # since freeing memory waits
+        calls = collections.Counter(call.kind for call in log)
+        assert calls["copy"] >= routines.STEPS and not calls["download"]
+        return sum(calls[f"{kind} sync"] for kind in ("event", "stream", "device")), calls[
+            "allocation"
+        ]
+
+    def replay(source):
+        feed = feed_of(kgs.ReplaySource(source, capacity=routines.STEPS * ROWS, reuse=2))
+        return feed, feed.make(0)
+
+    replay(source_of(routines.pooled(1), prefetch=0))
+    for fill, expected in ((replay, 0), (kgs.DeviceSource.cache, 1)):
+        waits, allocations = waits_and_allocations(source_of(routines.pooled(1), prefetch=0), fill)
+        assert waits == expected
+        assert allocations <= 5  # however far the host runs ahead
 
 
 def test_a_pooled_batch_costs_one_launch_and_no_copy(framework):

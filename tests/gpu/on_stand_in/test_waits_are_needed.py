@@ -4,7 +4,10 @@ import cupy
 import numpy as np
 import pytest
 
+import keras_gpu_sources as kgs
 from keras_gpu_sources.__main__ import main
+from keras_gpu_sources.devices.base import DeviceName
+from keras_gpu_sources.sources.source import feed_of
 from tests.gpu import routines
 from tests.gpu.keras_model import BACKEND
 from tests.gpu.on_stand_in import mutation
@@ -43,12 +46,17 @@ def being_written():
     return routines.array_source_being_written(1)
 
 
+def replayed():
+    return routines.replayed(1, prefetch=0)
+
+
 # Each with the frameworks that depend on it, and a source that shows it.
 WAITS = {
     "devices.cuda:_EventReady.wait:synchronize": (["tensorflow"], isolated),
     "devices.cuda:_EventReady.ordered:wait_event": (["jax", "torch"], isolated),
     "devices.cuda:CudaDevice.finish:streamWaitEvent": (["jax"], own_stream),
     "devices.cuda:CudaDevice._from_interface:wait_event": (["tensorflow", "jax"], own_stream),
+    "devices.cuda:CudaDevice.continue_after:wait_event": (["tensorflow", "jax", "torch"], replayed),
     "devices.cuda:CudaDevice.keep:wait_event": (["tensorflow", "jax", "torch"], being_written),
     "devices.pool:Pool._reclaim:fence": (["tensorflow", "jax", "torch"], isolated),
     "devices.pool:Pool._reclaim:earlier_wait": (["jax", "torch"], isolated),
@@ -86,6 +94,28 @@ def test_without_it_the_model_sees_wrong_data(framework, monkeypatch, site, make
     mutation.remove(monkeypatch, site)
     free_old_sources()
     assert wrong_steps(framework, make_source()) != []
+
+
+def test_a_source_has_to_wait_until_another_has_copied_its_batch(framework, monkeypatch):
+    def wrong():
+        free_old_sources()
+        inner = source_of(routines.pooled(1), isolated_stream=True, prefetch=0)
+        device = feed_of(inner).device(DeviceName("cuda"))
+        if is_removed:
+            monkeypatch.setattr(device, "continue_after", lambda ready: None)
+        source = kgs.MixedSource([inner], num_batches=4)
+        batches = [feed_of(source).make(step) for step in range(4)]
+        device.stream.synchronize()  # so the inner source runs as far ahead as it may
+        return [
+            n
+            for n, part in enumerate(batches)
+            if part.device.to_host(part.arrays[0]).min() != n + 1
+        ]
+
+    is_removed = False
+    assert wrong() == []
+    is_removed = True
+    assert wrong() != []
 
 
 @pytest.mark.framework_kernels
