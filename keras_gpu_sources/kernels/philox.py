@@ -48,6 +48,7 @@ class Function(enum.IntEnum):
     UNIFORM4 = 3
     NORMAL4 = 4
     RNG_STATE = 5
+    DISTRIBUTIONS = 6  # all of `distributions/`, which the generator's key tells apart
 
 
 def _philox(builder: Any, counter: Sequence[Any], key: Sequence[Any]) -> list[Any]:
@@ -78,6 +79,11 @@ def _counter(builder: Any, function: Function, row: Any, draw: Any, lane: Any) -
         builder.shl(builder.and_(row_high, _I32(0xFFF)), _I32(16)),
     )
     return [draw_low, row_low, builder.trunc(lane, _I32), builder.or_(rest, _I32(function << 28))]
+
+
+def generate(builder: Any, function: Function, bits: Any, row: Any, draw: Any, lane: Any) -> Any:
+    """Emits one run of the generator, which gives four words. `row` includes the key's offset."""
+    return _philox(builder, _counter(builder, function, row, draw, lane), _halves(builder, bits))
 
 
 class Transforms:
@@ -113,16 +119,29 @@ class Transforms:
         magnitude = b.bitcast(b.fmul(x, b.load(ratio)), self._int)
         return b.bitcast(b.or_(magnitude, b.and_(word, self._int(0x80000000))), self._real)
 
+    def exponential(self, wide: Any) -> Any:
+        """-log((m + 1/2) / 2**63), where m is the top 63 bits of one 64-bit word."""
+        b = self._builder
+        t, x = (
+            self._fma(b.sitofp(b.lshr(bits, _I64(1)), _F32), 2.0**-63, 2.0**-64)
+            for bits in (wide, b.not_(wide))
+        )
+        return self._fma(self._minus_log2(t, x), 0.6931472, 0.0)
+
     def _fraction(self, word: Any) -> Any:
         low_bits = self._builder.and_(word, self._int(0x7FFFFFFF))
         return self._fma(self._builder.sitofp(low_bits, self._real), 2.0**-31, 2.0**-32)
 
-    def _minus_log2(self, value: Any) -> Any:
+    def _minus_log2(self, value: Any, complement: Any = None) -> Any:
+        """`complement` is 1 - value, which has the digits that a value near 1 has lost."""
         b = self._builder
         bits = b.bitcast(value, self._int)
         exponent = b.ashr(b.sub(bits, self._int(_SQRT_HALF_BITS)), self._int(23))
         mantissa = b.bitcast(b.sub(bits, b.shl(exponent, self._int(23))), self._real)
         r = b.fsub(mantissa, self._real(1.0))
+        if complement is not None:
+            is_near_one = b.icmp_signed("==", exponent, self._int(0))
+            r = b.select(is_near_one, b.fsub(self._real(0.0), complement), r)
         whole = b.sitofp(b.sub(self._int(0), exponent), self._real)
         return self._fma(r, self._polynomial(_MINUS_LOG2, r), whole)
 
@@ -159,23 +178,26 @@ def sampler(function: Function, count: int, transform: Callable[..., Any] | None
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         key, row, draw, lane = args
         bits, offset = cgutils.unpack_tuple(builder, key, 2)
-        counter = _counter(builder, function, builder.add(offset, row), draw, lane)
-        words = _philox(builder, counter, _halves(builder, bits))[:count]
+        words = generate(builder, function, bits, builder.add(offset, row), draw, lane)[:count]
         if transform is not None:
             words = _apply(context, builder, transform, words)
         return words[0] if count == 1 else cgutils.pack_array(builder, words)
 
     @intrinsic
     def sample(typing_context: Any, key: Any, row: Any, draw: Any, lane: Any) -> Any:
-        if key != _KEY_TYPE:
-            raise errors.TypingError(f"`key` must come from batch.new_key(). Received: {key}")
-        if not all(isinstance(index, types.Integer) for index in (row, draw, lane)):
-            raise errors.TypingError(
-                f"`row`, `draw` and `lane` must be integers. Received: {row}, {draw}, {lane}"
-            )
+        check_types(key, row, draw, lane)
         return result(key, types.int64, types.int64, types.int64), codegen
 
     return sample
+
+
+def check_types(key: Any, row: Any, draw: Any, lane: Any) -> None:
+    if key != _KEY_TYPE:
+        raise errors.TypingError(f"`key` must come from batch.new_key(). Received: {key}")
+    if not all(isinstance(index, types.Integer) for index in (row, draw, lane)):
+        raise errors.TypingError(
+            f"`row`, `draw` and `lane` must be integers. Received: {row}, {draw}, {lane}"
+        )
 
 
 _KEY_TYPE = types.NamedUniTuple(types.uint64, 2, Key)
