@@ -57,6 +57,12 @@ def test_new_collocation_points_solve_the_equation():
     assert numbers(r"exact solution: (\d+\.\d+)", printed)[0] < 0.05
 
 
+def test_the_epidemics_posterior_is_informative_and_calibrated():
+    printed = processes.run(EXAMPLES / "epidemic.py", KGS_EXAMPLE_SIZE="small")
+    assert numbers(r"error is (\d+\.\d+)%", printed)[0] < 15  # half the prior's spread
+    assert numbers(r"the truth in (\d+\.\d+)%", printed) == pytest.approx([50, 80, 95], abs=5)
+
+
 def test_the_benchmark_runs(tmp_path):
     processes.run("-m", "benchmarks", "--quick", "--out", tmp_path)
     written = {path.name.partition("-")[0] + path.suffix for path in tmp_path.iterdir()}

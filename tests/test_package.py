@@ -8,6 +8,8 @@ import subprocess
 import sys
 import zipfile
 
+import keras
+import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
@@ -24,9 +26,13 @@ def test_every_public_name_loads():
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("name", ["DeviceSource", "SampleSource", "ArraySource"])
+@pytest.mark.parametrize(
+    "name", ["DeviceSource", "SampleSource", "ArraySource", "ReplaySource", "MixedSource"]
+)
 def test_the_docstrings_examples_run(name):
-    failed, attempted = doctest.testmod(inspect.getmodule(getattr(kgs, name)))
+    failed, attempted = doctest.testmod(
+        inspect.getmodule(getattr(kgs, name)), extraglobs={"kgs": kgs, "keras": keras, "np": np}
+    )
     assert attempted and not failed
 
 

@@ -149,8 +149,7 @@ class Source(DirectDataset):
     def cache(self, *, shuffle: bool = False, verbose: bool = True) -> "ArraySource":
         """Makes the current pass now, and returns a source that holds it on the device.
 
-        >>> source = kgs.DeviceSource(simulate, batch_size=256, num_batches=20, seed=2)
-        >>> model.fit(training, validation_data=source.cache(), epochs=10)  # simulated once
+        With `validation_data=source.cache()`, the validation set is simulated once.
 
         Args:
             shuffle: Whether each pass of the new source has its rows in a new order.
