@@ -94,11 +94,15 @@ def _stream(
 ) -> Iterator[Any]:
     if call.method != "fit":
         return feed.read(feed.current_pass()[: call.steps_run], options)
-    # Keras makes an iterator for each epoch, if an epoch is a pass.
-    head_start = call.kept.setdefault("head start", HeadStart())
+    head_start = _head_start(call)
     has_own_iterators = bool(epoch_length(feed.num_batches, call.data.steps))
     head_start.goes_on = has_own_iterators and call.epoch + 1 < call.epochs.stop
     return feed.train(options, *_training_span(feed, call), around_hooks, head_start)
+
+
+def _head_start(call: KerasCall) -> HeadStart:
+    """It outlasts the iterator, of which Keras makes one for each epoch if an epoch is a pass."""
+    return call.kept.setdefault("head start", HeadStart())
 
 
 def _training_span(feed: Feed, call: KerasCall) -> tuple[int, int]:
@@ -129,7 +133,9 @@ def _beside_the_model(
     variables = jax_state.Variables(call)
     variables.begin()
     with variables.lent_beside_prefetch():
-        on_outputs.after_first = variables.require_not_run
+        # If the first batch was made early, this would fire at the next pass's, after the epoch.
+        if not _head_start(call).has_begun:
+            on_outputs.after_first = variables.require_not_run
     try:
         yield from _stream(feed, call, options, variables.lent_beside_prefetch)
     except Exception as error:

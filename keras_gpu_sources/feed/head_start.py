@@ -46,6 +46,10 @@ class HeadStart:
         self._watched: tuple[Reach, FeedState] | None = None
         self._early: tuple[int, Making, _Guard] | None = None
 
+    @property
+    def has_begun(self) -> bool:
+        return self._early is not None
+
     def take(self, step: int) -> Making | None:
         """The steps from `step` on, if they have been begun and are still right."""
         if self._early is None:

@@ -45,9 +45,9 @@ class ReplaySource(Source):
     `at` and a resumed run give the same batches, with nothing to save.
 
     >>> numbers = kgs.ArraySource(np.arange(1000, dtype="float32"), batch_size=10, shuffle=False)
-    >>> replay = ReplaySource(numbers, capacity=20, reuse=8, batch_size=160, verbose=False)
-    >>> [(int(min(x)), int(max(x))) for x in map(replay.at, range(3))]
-    [(0, 19), (20, 39), (40, 59)]
+    >>> replay = ReplaySource(numbers, capacity=20, reuse=2, batch_size=4, seed=0, verbose=False)
+    >>> keras.ops.convert_to_numpy(replay.at(50)).tolist()  # from rows 100 to 119
+    [110.0, 112.0, 115.0, 110.0]
 
     Args:
         source: Any source. It is read from its step 0 on, pass after pass, and is not moved.

@@ -5,6 +5,7 @@ import functools
 import itertools
 import sys
 import threading
+import time
 import types
 
 import keras
@@ -74,6 +75,19 @@ def test_the_next_pass_is_begun_before_the_epoch_ends_and_no_step_is_made_twice(
     assert begun == [True] * 3
     assert trained_steps(model) == list(range(12))
     assert log[-12:] == list(range(12))  # and none after the last epoch
+
+
+@pytest.mark.parametrize("num_batches", [1, 2, 5])
+def test_a_slow_early_step_may_end_during_validation(model, num_batches):
+    def routine(batch):
+        time.sleep(0.02)
+        return stamp(batch)
+
+    validation = on_cpu(routine, num_batches=2, seed=1)
+    model.fit(
+        on_cpu(routine, num_batches=num_batches), validation_data=validation, epochs=4, verbose=0
+    )
+    assert trained_steps(model) == list(range(4 * num_batches))
 
 
 @pytest.mark.parametrize("waits", [False, True])

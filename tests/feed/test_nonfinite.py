@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import keras_gpu_sources as kgs
-from tests.sources.helpers import host, linear, on_cpu, only_on, regression
+from tests.sources.helpers import BACKEND, host, linear, on_cpu, only_on, regression
 
 
 def failing(rows):
@@ -52,6 +52,8 @@ def test_the_choice_is_even_and_follows_the_seed():
 @pytest.mark.once
 @pytest.mark.parametrize("dtype", ["float16", ml_dtypes.bfloat16, "float64", "complex64"])
 def test_each_float_dtype_keeps_its_largest_values(dtype):
+    if dtype == "float64" and BACKEND == "jax":
+        pytest.skip("JAX narrows it")
     most = ml_dtypes.finfo(dtype).max
     bad = complex(1, np.inf) if dtype == "complex64" else np.inf
     x = np.array([[np.nan, 1], [most, -most], [0, bad]], dtype)

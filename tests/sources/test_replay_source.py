@@ -20,6 +20,7 @@ from tests.sources.helpers import (
     linear,
     no_prefetch_thread,
     on_cpu,
+    only_on,
     recorder,
     regression,
     stamp,
@@ -158,6 +159,7 @@ def test_two_readers_at_different_steps_do_not_disturb_each_other():
 
 
 @pytest.mark.once
+@only_on("tensorflow", "torch")  # JAX holds more small batches of any source
 def test_memory_is_the_capacity_and_a_few_batches():
     def wide(batch):
         return batch.zeros((batch.size, 2**14))
