@@ -29,6 +29,7 @@ class ReadOptions(NamedTuple):
     prefetch: int
     batches_held: int = 1  # at once
     on_outputs: OutputHook | None = None
+    is_for_compiled_step: bool = False
 
 
 class Recipe(NamedTuple):
@@ -115,7 +116,7 @@ class Feed:
         """Begins to make `steps`, which lie in one pass, each within `around`."""
         self._state.follow_fork()
         rows_at, run = self._recipe.rows_at, self._state.runner.run
-        placement, prefetch, batches_held, on_outputs = options
+        placement, prefetch, batches_held, on_outputs, _ = options
         in_flight = prefetch + 2 * batches_held
 
         def make(routine: Routine, step: int) -> tuple[int, list[Part]]:
@@ -167,7 +168,7 @@ class Feed:
                     part.device.pool.lend(part.leases, devices.fences[part.device.name])
                     tallies += part.tallies
                 began = time.perf_counter()
-                batch = self._hand_over(parts, options.placement)
+                batch = self._hand_over(parts, options)
                 if tallies:  # after the last step nobody would be there to raise their error
                     tallies.settle(meter, wait=step == steps.stop - 1)
                 meter.seconds_waited += time.perf_counter() - began
@@ -234,11 +235,13 @@ class Feed:
         self._state.follow_fork()
         return self._state.devices
 
-    def _hand_over(self, parts: list[Part], placement: Placement) -> Any:
+    def _hand_over(self, parts: list[Part], options: ReadOptions) -> Any:
         # The import waits for `ready`, or the model would read a half-written batch.
-        import_arrays = self._state.devices.handover.import_arrays
-        tensors = [import_arrays(part.arrays, part.ready, part.device.name) for part in parts]
-        structure = parts[0].structure
-        if placement.combine is None:
-            return structure.unflatten(tensors[0])
-        return structure.unflatten(map(placement.combine, zip(*tensors, strict=True)))
+        handover, first, combine = self._state.devices.handover, parts[0], options.placement.combine
+        if combine is None:
+            take = (
+                handover.import_for_step if options.is_for_compiled_step else handover.import_arrays
+            )
+            return first.structure.unflatten(take(first.arrays, first.ready, first.device.name))
+        tensors = [handover.import_arrays(p.arrays, p.ready, p.device.name) for p in parts]
+        return first.structure.unflatten(map(combine, zip(*tensors, strict=True)))

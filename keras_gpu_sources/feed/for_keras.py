@@ -36,7 +36,9 @@ def batches(feed: Feed, call: KerasCall, validation: Feed | None) -> Iterator[An
         yield from itertools.repeat(batch, 2 * call.steps_per_execution + 1)
         raise KerasChangedError("it reads on and on to build the model")
 
-    options = ReadOptions(placement, feed.prefetch, call.steps_per_execution, on_outputs)
+    is_compiled = not _is_eager(call.model) and own_function.has_stock_function(call)
+    held = call.steps_per_execution
+    options = ReadOptions(placement, feed.prefetch, held, on_outputs, is_compiled)
     if not jax_state.takes_variables(call):
         yield from _stream(feed, call, options)
     elif feed.prefetch == 0:

@@ -79,6 +79,10 @@ class Handover(ABC):
     def computing_on(self, device: DeviceName) -> contextlib.AbstractContextManager[Any]:
         """A context in which `keras.ops` makes its tensors on `device`."""
 
+    def import_for_step(self, arrays: list[Array], ready: Ready, device: DeviceName) -> list[Any]:
+        """Like `import_arrays`, where nothing but a model's compiled step gets the result."""
+        return self.import_arrays(arrays, ready, device)
+
     def check_variable(self, variable: keras.Variable, model: keras.Model) -> None:  # noqa: B027
         """Raises or warns if a batch cannot reach the model's step through `variable`."""
 

@@ -154,6 +154,11 @@ class JaxHandover(Handover):
         # Away from the default device, only its being committed keeps an array where it is.
         return list(map(_uncommitted, tensors)) if _is_default(_devices()[device]) else tensors
 
+    def import_for_step(self, arrays: list[Array], ready: Ready, device: DeviceName) -> list[Any]:
+        if device == ("cpu", 0) and jax.default_backend() == "cpu":
+            return arrays  # which a jitted function shares too, at a tenth of `device_put`'s cost
+        return self.import_arrays(arrays, ready, device)
+
     def fence(self, device: DeviceName) -> Fence | None:
         if device.kind == "cpu" and not device.number:
             device = self.default_device()

@@ -33,9 +33,14 @@ def can_take_over(call: KerasCall) -> bool:
     return call.method in _PREFIXES and not call.is_building
 
 
+def has_stock_function(call: KerasCall) -> bool:
+    name = f"make_{_PREFIXES.get(call.method, call.method)}_function"
+    return getattr(getattr(call.model, name), "__module__", "").startswith("keras.")
+
+
 def require_stock_function(call: KerasCall) -> None:
     name = f"make_{_PREFIXES[call.method]}_function"
-    if not getattr(getattr(call.model, name), "__module__", "").startswith("keras."):
+    if not has_stock_function(call):
         raise ValueError(
             f"This model has its own `{name}`, which a source with compiled=True would pass over. "
             f"Move that code into `{_PREFIXES[call.method]}_step`, or use compiled=False."
