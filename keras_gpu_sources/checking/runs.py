@@ -40,6 +40,7 @@ class Watcher:
 
         def record(batch: WatchedBatch, device: Device, arrays: list[Array], structure: Any) -> Any:
             batch.check_guards("The routine")
+            self.log.parameters.report("The routine")
             try:
                 self._rules.require(arrays, structure, step)
             except ValueError as error:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from keras_gpu_sources.checking.parameters import ParameterWatch
 from keras_gpu_sources.devices.base import Array, is_on_gpu
 from keras_gpu_sources.feed.batch import Batch, ShapeLike, as_dtype, as_shape
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels import cuda_target, offline, pitfalls, versions
+from keras_gpu_sources.kernels.distributions.arrays import law_of
 from keras_gpu_sources.kernels.launch import is_numba_kernel, launch, name_of, shape_of
-from keras_gpu_sources.kernels.shapes import MAX_THREADS
+from keras_gpu_sources.kernels.shapes import DEFAULT_BLOCK, MAX_THREADS
 
 # One for each run. Repeated to any width they are huge numbers, which no routine makes by chance.
 MARKS = (0x7A, 0x79, 0x7B, 0x78, 0x77, 0x76)
@@ -32,6 +34,9 @@ class KernelLog:
     seen: dict[int, Any] = dataclasses.field(default_factory=dict)
     faults: list[str] = dataclasses.field(default_factory=list)
     notes: dict[str, None] = dataclasses.field(default_factory=dict)  # an ordered set
+
+    def __post_init__(self) -> None:
+        self.parameters = ParameterWatch(self.faults)
 
 
 class WatchedBatch(Batch):
@@ -58,13 +63,18 @@ class WatchedBatch(Batch):
         return device.view(raw, (device.address_of(raw) or 0) + _GUARD_BYTES, shape, dtype)
 
     def launch(self, kernel: Any, *args: Any, **shape: Any) -> None:
+        if is_numba_kernel(kernel) and law_of(kernel) is not None:
+            self._launch_distribution(kernel, args, shape)
+            return
         name = name_of(kernel)
         is_new = id(kernel) not in self._log.seen
         self._log.seen[id(kernel)] = kernel
+        self._log.parameters.report("The routine")
         if is_new and is_numba_kernel(kernel):
             self._rehearse_on_cpu(kernel, name, args, shape)
         try:
-            super().launch(kernel, *args, **shape)
+            with self._log.parameters.launching(kernel, self._device, shape) as watched:
+                super().launch(watched, *args, **shape)
         except IndexError:
             raise
         except Exception as error:
@@ -82,6 +92,20 @@ class WatchedBatch(Batch):
             for side, guard in zip(("before the start", "past the end"), guards, strict=True):
                 if (self._device.to_host(guard) != _GUARD).any():
                     raise IndexError(f"{culprit} wrote out of bounds, {side} of the {array}.")
+
+    def _launch_threads(self, kernel: Any, args: tuple[Any, ...], rows: int) -> None:
+        if law_of(kernel) is None:
+            super()._launch_threads(kernel, args, rows)
+        else:
+            self._launch_distribution(kernel, args, {"grid": -(-rows // DEFAULT_BLOCK)})
+
+    def _launch_distribution(self, kernel: Any, args: Any, shape: dict[str, Any]) -> None:
+        """The package's own kernel, in which only the parameters can be wrong."""
+        self._log.parameters.report("The routine")
+        if self.stream is not None:  # on a GPU a Numba kernel keeps no record
+            self._run_on_copies(kernel, args, self.size, shape)
+        super().launch(kernel, *args, **shape)
+        self._log.parameters.report(None)
 
     def _compile_for_gpu(self, kernel: Any, name: str, args: tuple[Any, ...]) -> None:
         if cuda_target.import_error:
@@ -111,8 +135,10 @@ class WatchedBatch(Batch):
                 reason = str(error).partition("\n")[0]
                 self._log.notes[f"Skipped the index check of kernel `{name}`: {reason}"] = None
             return
+        self._log.parameters.report(f"Kernel `{name}`")
         if shape.get("grid") is None and not pitfalls.survey(kernel).adapts_to_grid:
             self._try_more_threads(kernel, name, args, shape, as_given)
+            self._log.parameters.forget()
 
     def _try_more_threads(
         self, kernel: Any, name: str, args: Any, shape: dict[str, Any], as_given: list[np.ndarray]

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from keras_gpu_sources.devices.pool import Pool
 
 Array = Any  # NumPy's on the CPU, CuPy's on a GPU
 Shape = tuple[int, ...]
+ShapeLike = int | Sequence[int]
 
 _SPARSE_MODULES = ("scipy.sparse.", "cupyx.scipy.sparse.", "jax.experimental.sparse.", "sparse.")
 

@@ -1,20 +1,19 @@
 """The argument of a routine."""
 
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from keras_gpu_sources.devices.base import Array, Shape
-from keras_gpu_sources.feed import limits
+from keras_gpu_sources.devices.base import Array, Shape, ShapeLike
+from keras_gpu_sources.feed import limits, tensors
+from keras_gpu_sources.feed.distributions import Distributions
 from keras_gpu_sources.feed.residents import Residents
 from keras_gpu_sources.feed.workspace import Workspace
+from keras_gpu_sources.handover.base import Tensor
 from keras_gpu_sources.kernels import fills, keys
 from keras_gpu_sources.kernels.launch import launch
-
-ShapeLike = int | Sequence[int]
 
 _MOST_STATES_PER_ROW = 2**26  # a gibibyte for each row
 
@@ -43,7 +42,7 @@ def as_dtype(dtype: Any) -> np.dtype:
     return parsed
 
 
-class Batch:
+class Batch(Distributions):
     """One device's part of one step: its size, its memory and its random numbers.
 
     A source makes these and passes them to the routine. One is valid only during that call.
@@ -90,6 +89,11 @@ class Batch:
     def seed(self) -> int:
         """An integer fixed by the source's seed, the step and the offset, for other generators."""
         return keys.make_seed(self._source_seed, self.step, self.offset)
+
+    @property
+    def device(self) -> str:
+        """The name of the device, such as "cpu" or "cuda:0", as torch and Warp take it."""
+        return str(self._workspace.device.name)
 
     def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
         """A pooled array on the device, holding stale values. Returning it costs no copy."""
@@ -160,13 +164,25 @@ class Batch:
         """
         return self._residents.get(array, self._workspace.device, self.step)
 
+    def asarray(self, value: Any) -> Array:
+        """A tensor of any backend, or any other array, as an array of this device.
+
+        The result is a pooled copy, unless `value` is such an array already. Work that follows in
+        the routine sees the finished values, and `value` may be dropped at once.
+        """
+        return tensors.to_array(value, self._workspace.device, self.empty)
+
+    def astensor(self, array: Array) -> Tensor:
+        """A copy of `array` as it is now, as a tensor of Keras's backend on this device."""
+        return tensors.to_tensor(self.asarray(array), self._workspace.device, self.empty)
+
     def _launch_threads(self, kernel: Any, args: tuple[Any, ...], rows: int) -> None:
         launch(kernel, args, rows=rows, stream=self.stream)
 
-    def _empty_rows(self, shape: ShapeLike) -> Array:
+    def _empty_rows(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
         if as_shape(shape)[:1] != (self.size,):
             raise ValueError(
                 f"Random numbers are drawn row by row, so `shape[0]` must be `batch.size`, which "
                 f"is {self.size}. Received: shape={shape!r}"
             )
-        return self.empty(shape)
+        return self.empty(shape, dtype)

@@ -77,7 +77,7 @@ class InStep(TracedBatch):
         self.packing = Packing()
         self.residents: list[np.ndarray] = []
         self._moment, self._device, self._stamps = moment, device, stamps
-        self._ticket, self._constants = ticket, constants
+        self._ticket, self._constants, self._is_shared = ticket, constants, is_shared
         self._resident_arrays: dict[int, TracedArray] = {}
         self._slots: dict[int, Slot] = {}
         self._cell_count = self._keys_given = 0
@@ -87,6 +87,15 @@ class InStep(TracedBatch):
     @property
     def seed(self) -> Any:
         return self._number("batch.seed", step_numbers.SEED)
+
+    @property
+    def device(self) -> str:
+        if self._is_shared:
+            raise TypeError(
+                "With compiled=True one trace serves all replicas, so there is no `batch.device`. "
+                "Use compiled=False."
+            )
+        return str(self._device)
 
     def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> TracedArray:
         return self._new(as_shape(shape), as_dtype(dtype))
@@ -178,6 +187,14 @@ class InStep(TracedBatch):
         # A write to a row would not reach the array that it is a view of in NumPy.
         cell.content, cell.is_written, cell.is_constant = content, True, row is not None
         return copy
+
+    def _array_of(self, tensor: Tensor) -> TracedArray:
+        self._require_tensors()
+        dtype = keras.backend.standardize_dtype(tensor.dtype)
+        array = self._new(as_shape(tuple(tensor.shape)), np.dtype(dtype), kind=Storage(dtype, ()))
+        cell = self._cell_of(array)
+        cell.content, cell.is_written = loops.convert(tensor), True
+        return array
 
     def _finish(self, result: Any) -> Any:
         leaves, structure = outputs.flatten(result)

@@ -36,6 +36,10 @@ class _OnDevice(TracedBatch):
     def seed(self) -> int:
         return self._batch.seed
 
+    @property
+    def device(self) -> str:
+        return self._batch.device
+
     def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> TracedArray:
         return TracedArray(self, self._batch.empty(shape, dtype))
 
@@ -64,22 +68,16 @@ class _OnDevice(TracedBatch):
     def tensor(self, array: TracedArray) -> Tensor:
         """A copy, since a later launch may change the array."""
         self._require_open()
-        handover, device = active_handover(), self._device
-        copy = self._batch.empty(array.shape, handover.dtype_for(array.dtype, device.name))
-        device.copy(copy, array.array)
-        (shared,) = handover.import_arrays([copy], device.finish(), device.name)
-        tensor = handover.copy(shared)
-        # The pool must not give `copy` out again before the framework has read it.
-        if (fence := handover.fence(device.name)) and (wait := fence()):
-            wait()
-        is_widened = copy.itemsize > array.dtype.itemsize
-        return keras.ops.cast(tensor, array.dtype.name) if is_widened else tensor
+        return self._batch.astensor(array.array)
 
     def changed(self, array: TracedArray, change: Change, result: Array) -> TracedArray:
         return TracedArray(self, result)
 
     def row(self, array: TracedArray, index: StepNumber) -> TracedArray:
         raise self._used_too_late()  # here `batch.step` is a plain integer
+
+    def _array_of(self, tensor: Tensor) -> TracedArray:
+        return TracedArray(self, self._batch.asarray(tensor))
 
     def _from_tensor(self, tensor: Tensor) -> Any:
         source = self._device.adopt(tensor)

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import keras
 import numpy as np
 
 from keras_gpu_sources.devices.base import is_array
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.compiled.traced_array import USE_KERAS_OPS, TracedArray
+from keras_gpu_sources.handover.base import Tensor
+from keras_gpu_sources.keras_internals.tensor_like import TensorLike
 from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.shapes import DEFAULT_BLOCK
 
@@ -31,6 +34,24 @@ class TracedBatch(Batch):
             "Start them with `batch.launch`, or use compiled=False."
         )
 
+    def asarray(self, value: Any) -> TracedArray:
+        self._require_open()
+        if isinstance(value, TracedArray):
+            return value
+        if isinstance(value, TensorLike | keras.Variable):
+            value = value.value
+        if not keras.ops.is_tensor(value):
+            raise TypeError(
+                "With compiled=True `batch.asarray`, and a distribution's array of parameters, "
+                "take only tensors and the batch's own arrays: others would stay as they were when "
+                "the routine was traced. Pass a constant as `batch.resident(array)`, or use "
+                f"compiled=False. Received: {type(value)}"
+            )
+        return self._array_of(value)
+
+    def astensor(self, array: Any) -> Tensor:
+        return self.asarray(array).value
+
     def run(self, routine: Callable[[Batch], Any]) -> Any:
         try:
             return self._finish(routine(self))
@@ -50,6 +71,9 @@ class TracedBatch(Batch):
 
     def _launch_threads(self, kernel: Any, args: tuple[Any, ...], rows: int) -> None:
         self.launch(kernel, *args, grid=-(-rows // DEFAULT_BLOCK))
+
+    def _array_of(self, tensor: Tensor) -> TracedArray:
+        raise NotImplementedError
 
     def _finish(self, result: Any) -> Any:
         raise NotImplementedError

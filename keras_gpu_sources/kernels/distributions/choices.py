@@ -41,9 +41,8 @@ def categorical(stream: Stream, weights: Any) -> int:
     chosen, below = 0, 0.0
     for i in range(len(weights)):
         weight = real(weights[i])
-        if weight > 0.0:
-            chosen = i
-            below += weight
-            if target < below:
-                break
+        chosen = i if weight > 0.0 else chosen
+        below += weight
+        if below > target:
+            break
     return chosen

@@ -8,6 +8,7 @@ from keras_gpu_sources.kernels.distributions.ranges import LARGEST_SHAPE, SMALLE
 from keras_gpu_sources.kernels.distributions.streams import Law, Stream, to_uniform, words
 
 _SMALLEST, _BELOW_ONE = 2.0**-1022, 1 - 2.0**-53
+_TAIL_AREA = 1.2130613194252668  # exp(-knee) / knee
 
 # The inverse normal CDF as three ratios of polynomials: Wichura's AS 241 (1988), good to 1e-16.
 _centre_above = polynomial(
@@ -54,12 +55,9 @@ def to_normal(word: int) -> float:
 
 
 @exact
-def _lifted_gamma(stream: Stream, shape: float, run: int) -> float:
-    """Marsaglia and Tsang's method (2000), from every other run of the generator.
-
-    It needs a shape of at least 1, and so adds 1 to a smaller one. `_log_drop` takes that back.
-    """
-    d = shape + 2 / 3 if shape < 1.0 else shape - 1 / 3
+def _large_gamma(stream: Stream, shape: float, run: int) -> float:
+    """Marsaglia and Tsang's method (2000), for a shape above 1."""
+    d = shape - 1 / 3
     c = 1.0 / math.sqrt(9.0 * d)
     while True:
         first, second = words(stream, run)
@@ -73,9 +71,35 @@ def _lifted_gamma(stream: Stream, shape: float, run: int) -> float:
 
 
 @exact
-def _log_drop(word: int, shape: float) -> float:
-    """The log of the factor that turns a gamma number of `shape + 1` into one of `shape`."""
-    return log(to_uniform(word)) / shape if shape < 1.0 else 0.0
+def _small_gamma(stream: Stream, shape: float, run: int) -> float:
+    """Ahrens and Dieter's GS (1974), for a shape below 1.
+
+    The hat is a power of x up to a knee, and an exponential from there. Their knee is at 1; this
+    one, at 1/2, rejects fewer.
+    """
+    area, power = fma(shape, _TAIL_AREA, 1.0), 1.0 / shape
+    while True:
+        first, second = words(stream, run)
+        u, v = to_uniform(first), to_uniform(second)
+        if u * area <= 1.0:
+            twice = exp(log(u * area) * power)
+            if v * (4.0 + twice) <= 4.0 - twice or v <= exp(-0.5 * twice):
+                return product(0.5, twice)
+        else:
+            twice = fma(-2.0, log((1.0 - u) * (area * power / _TAIL_AREA)), 1.0)
+            if v * fma(1.0 - shape, twice, shape) <= 1.0 or log(v) <= (shape - 1.0) * log(twice):
+                return product(0.5, twice)
+        run += 2
+
+
+@exact
+def _gamma(stream: Stream, shape: float, run: int) -> float:
+    """It takes every other run of the generator, and so leaves room for a second number."""
+    if shape > 1.0:
+        return _large_gamma(stream, shape, run)
+    if shape < 1.0:
+        return _small_gamma(stream, shape, run)
+    return -log(to_uniform(words(stream, run)[0]))
 
 
 @exact
@@ -83,10 +107,24 @@ def gamma(stream: Stream, shape: float) -> float:
     if not SMALLEST_SHAPE <= shape <= LARGEST_SHAPE:
         _refuse_gamma(stream, shape, 0.0)
         return math.nan
-    x = _lifted_gamma(stream, shape, 1)
-    if shape < 1.0:
-        x *= exp(_log_drop(words(stream, 0)[0], shape))
+    x = _gamma(stream, shape, 0)
     return x if x > _SMALLEST else _SMALLEST
+
+
+@exact
+def _small_beta(stream: Stream, a: float, b: float) -> tuple[float, float]:
+    """Jöhnk's method (1964), for shapes up to 1. It returns his two powers over the larger one.
+
+    Each by itself may be too small for a float64.
+    """
+    run = 0
+    while True:
+        first, second = words(stream, run)
+        log_x, log_y = log(to_uniform(first)) / a, log(to_uniform(second)) / b
+        ratio, larger = exp(-abs(log_x - log_y)), exp(log_y if log_x < log_y else log_x)
+        if fma(larger, ratio, larger) <= 1.0:
+            return (ratio, 1.0) if log_x < log_y else (1.0, ratio)
+        run += 1
 
 
 @exact
@@ -94,15 +132,12 @@ def beta(stream: Stream, a: float, b: float) -> float:
     if not (SMALLEST_SHAPE <= a <= LARGEST_SHAPE and SMALLEST_SHAPE <= b <= LARGEST_SHAPE):
         _refuse_beta(stream, a, b)
         return math.nan
-    x, y = _lifted_gamma(stream, a, 1), _lifted_gamma(stream, b, 2)
-    if a < 1.0 or b < 1.0:
-        # Only the ratio of the two factors counts. Each by itself may be too small for a float64.
-        first, second = words(stream, 0)
-        lead = _log_drop(first, a) - _log_drop(second, b)
-        factor = exp(-abs(lead))
-        x, y = product(x, factor if lead < 0.0 else 1.0), product(y, 1.0 if lead < 0.0 else factor)
+    if a <= 1.0 and b <= 1.0:
+        x, y = _small_beta(stream, a, b)
+    else:
+        x, y = _gamma(stream, a, 0), _gamma(stream, b, 1)
     # From the nearer end, so that the numbers next to 1 are as finely spaced as a float64 allows.
     share = (x if x < y else y) / (x + y)
-    if x < y:
-        return share if share > _SMALLEST else _SMALLEST
-    return 1.0 - share if 1.0 - share < _BELOW_ONE else _BELOW_ONE
+    result = share if x < y else 1.0 - share
+    result = result if result > _SMALLEST else _SMALLEST
+    return result if result < _BELOW_ONE else _BELOW_ONE

@@ -20,12 +20,11 @@ _refuse_poisson, _refuse_binomial = refuser(Law.POISSON), refuser(Law.BINOMIAL)
 
 
 @exact
-def _search(stream: Stream, first: float, a: float, b: float, last: float) -> float:
-    """Inverts the CDF of a law with P(0) = first, and P(k) / P(k - 1) = a / k - b."""
+def _search(stream: Stream, u: float, first: float, a: float, b: float, last: float) -> float:
+    """Inverts at `u` the CDF of a law with P(0) = first, and P(k) / P(k - 1) = a / k - b."""
     run = 0
     while True:
-        k, mass = 0.0, first
-        left = to_uniform(words(stream, run)[0]) - first
+        k, mass, left = 0.0, first, u - first
         while left > 0.0 and k < last:
             k += 1.0
             ratio = a / k - b
@@ -34,6 +33,7 @@ def _search(stream: Stream, first: float, a: float, b: float, last: float) -> fl
         if left <= 0.0:  # else rounding has left the sum of the masses short of 1
             return k
         run += 1
+        u = to_uniform(words(stream, run)[0])
 
 
 @exact
@@ -65,7 +65,10 @@ def poisson(stream: Stream, rate: float) -> int:
         _refuse_poisson(stream, rate, 0.0)
         return -1
     if rate < _SMALL_MEAN:
-        return int(_search(stream, exp(-rate), rate, 0.0, _LONGEST_SEARCH))
+        u = to_uniform(words(stream, 0)[0])
+        if u <= 1.0 - rate:  # which is less than P(0), and cheaper
+            return 0
+        return int(_search(stream, u, exp(-rate), rate, 0.0, _LONGEST_SEARCH))
 
     a, b, cover, sure = poisson_hat(rate)
     mode = float(int(rate))  # added last, so that a large rate takes no digits from the proposal
@@ -131,6 +134,18 @@ def _binomial_by_rejection(stream: Stream, n: float, p: float) -> float:
 
 
 @exact
+def _binomial_by_search(stream: Stream, n: float, p: float) -> float:
+    u, q = to_uniform(words(stream, 0)[0]), 1.0 - p
+    if n == 1.0:  # a coin, with no branch to mispredict
+        return 1.0 if u > q else 0.0
+    if u <= fma(-n, p, 1.0):  # which is less than P(0), and cheaper
+        return 0.0
+    log_q = log(q) + ((1.0 - q) - p) / q  # with what the rounding of q has lost
+    odds, last = p / q, n if n < _LONGEST_SEARCH else _LONGEST_SEARCH
+    return _search(stream, u, exp(n * log_q), fma(n, odds, odds), odds, last)
+
+
+@exact
 def binomial(stream: Stream, n: float, p: float) -> int:
     if not (0.0 <= n <= LARGEST_COUNT and 0.0 <= p <= 1.0 and n == int(n)):
         _refuse_binomial(stream, n, p)
@@ -139,9 +154,5 @@ def binomial(stream: Stream, n: float, p: float) -> int:
     if n * rarer >= _SMALL_MEAN:
         k = _binomial_by_rejection(stream, n, rarer)
     else:
-        q = 1.0 - rarer
-        log_q = log(q) + ((1.0 - q) - rarer) / q  # with what the rounding of q has lost
-        odds = rarer / q
-        last = n if n < _LONGEST_SEARCH else _LONGEST_SEARCH
-        k = _search(stream, exp(n * log_q), fma(n, odds, odds), odds, last)
+        k = _binomial_by_search(stream, n, rarer)
     return int(n - k if p > 0.5 else k)

@@ -17,8 +17,7 @@ _ROUNDER = 1.5 * 2.0**52  # a sum with this has no fraction, and its low bits ar
 
 # log((1 + s) / (1 - s)) = 2s + s**3 * _atanh_rest(s**2), to the last digit for |s| < 0.1716.
 _atanh_rest = polynomial(*(2 / power for power in range(21, 1, -2)))
-_cosh = polynomial(*(1 / math.factorial(power) for power in range(12, -1, -2)))
-_sinh_ratio = polynomial(*(1 / math.factorial(power) for power in range(13, 0, -2)))
+_exp_series = polynomial(*(1 / math.factorial(power) for power in range(13, -1, -1)))
 # log(k!) less Stirling's formula is _stirling_rest(1 / k**2) / k, to 1e-16 from k = 16 on.
 _stirling_rest = polynomial(1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
@@ -42,9 +41,7 @@ def exp(x: float) -> float:
     rounded = fma(x, _LOG2_E, _ROUNDER)
     exponent = rounded - _ROUNDER
     r = fma(exponent, -_LN2_REST, fma(exponent, -_LN2, x))
-    square = r * r
-    mantissa = fma(r, _sinh_ratio(square), _cosh(square))
-    return from_bits(to_bits(mantissa) + (to_bits(rounded) << 52))
+    return from_bits(to_bits(_exp_series(r)) + (to_bits(rounded) << 52))
 
 
 @exact

@@ -35,13 +35,19 @@ def product(typing_context: Any, a: Any, b: Any) -> Any:
 
 
 def polynomial(*coefficients: float) -> Any:
-    """Returns an intrinsic that is Horner's rule, with the highest power first."""
+    """Returns an intrinsic that is this polynomial, with the highest power first.
+
+    It uses Estrin's scheme, whose chain of operations is much shorter than Horner's.
+    """
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total = _F64(coefficients[0])
-        for coefficient in coefficients[1:]:
-            total = _fma(builder, total, args[0], _F64(coefficient))
-        return total
+        terms, power = [_F64(coefficient) for coefficient in reversed(coefficients)], args[0]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            odd_one = terms[-1:] if len(terms) % 2 else []
+            terms = [_fma(builder, high, power, low) for low, high in pairs] + odd_one
+            power = builder.fmul(power, power)
+        return terms[0]
 
     return intrinsic(lambda typing_context, x: (types.float64(types.float64), codegen))
 

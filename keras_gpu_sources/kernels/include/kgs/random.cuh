@@ -15,7 +15,7 @@ struct Key {
 
 namespace detail {
 
-enum Function : unsigned { kBits4, kUniform, kNormal, kUniform4, kNormal4 };
+enum Function : unsigned { kBits4, kUniform, kNormal, kUniform4, kNormal4, kDistributions = 6 };
 
 __device__ __forceinline__ uint4 philox(uint4 c, unsigned k0, unsigned k1) {
 #pragma unroll
@@ -55,9 +55,12 @@ __device__ __forceinline__ float fraction(unsigned word) {
   return fmaf(float(int(word & 0x7FFFFFFFu)), scale, 0.5f * scale);
 }
 
-__device__ __forceinline__ float minus_log2(float value) {
+// `complement` is 1 - value, which has the digits that a value near 1 has lost.
+__device__ __forceinline__ float minus_log2(float value, const float* complement = nullptr) {
   const int bits = __float_as_int(value), exponent = (bits - 0x3F3504F3) >> 23;
-  const float r = __int_as_float(bits - exponent * (1 << 23)) - 1.0f;
+  const float r = complement && exponent == 0
+                      ? 0.0f - *complement
+                      : __int_as_float(bits - exponent * (1 << 23)) - 1.0f;
   const float slope = horner(r, 0.14587063f, -0.23680559f, 0.2499896f, -0.28671914f, 0.36009642f,
                              -0.48093888f, 0.72135687f, -1.4426948f);
   return fmaf(r, slope, float(-exponent));
@@ -112,5 +115,7 @@ __device__ __forceinline__ uint4 bits4(Key key, long long row, long long draw, u
 }
 
 }  // namespace kgs
+
+#include <kgs/distributions.cuh>
 
 #endif

@@ -1,0 +1,124 @@
+"""Kernels that fill a whole array from a distribution, with a thread for each cell."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_gpu_sources.kernels.cuda_target import cuda
+from keras_gpu_sources.kernels.distributions import choices, continuous, counts, streams
+from keras_gpu_sources.kernels.distributions.operations import exact, real, whole
+from keras_gpu_sources.kernels.distributions.ranges import refuser
+from keras_gpu_sources.kernels.distributions.streams import Law, Stream
+from keras_gpu_sources.kernels.keys import Key
+
+# For each run of axes along which a parameter varies: the cells to one step along it, its length,
+# and the parameter's values to one step.
+Strides = tuple[tuple[int, int, int], ...]
+Spread = tuple[Any, Strides]  # the values are a tuple or an array
+
+_ONE_VALUE: Strides = ((1, 1, 0),)
+_UNUSED: Spread = ((0.0,), _ONE_VALUE)
+
+_SAMPLERS = {
+    Law.UNIFORM64: lambda stream, a, b: streams.to_uniform(streams.words(stream, 0)[0]),
+    Law.NORMAL64: lambda stream, a, b: continuous.to_normal(streams.words(stream, 0)[0]),
+    Law.EXPONENTIAL: lambda stream, a, b: streams.to_exponential(streams.words(stream, 0)[0]),
+    Law.INTEGERS: lambda stream, a, b: choices.integers(stream, whole(a), whole(b)),
+    Law.CATEGORICAL: lambda stream, a, b: choices.categorical(stream, a),
+    Law.POISSON: lambda stream, a, b: counts.poisson(stream, real(a)),
+    Law.BINOMIAL: lambda stream, a, b: counts.binomial(stream, real(a), real(b)),
+    Law.GAMMA: lambda stream, a, b: continuous.gamma(stream, real(a)),
+    Law.BETA: lambda stream, a, b: continuous.beta(stream, real(a), real(b)),
+}
+_OF_INTEGERS = (Law.INTEGERS, Law.CATEGORICAL, Law.POISSON, Law.BINOMIAL)
+
+
+def fill(
+    law: Law, out: Any, key: Key, parameters: Sequence[Spread], launch: Callable[..., None]
+) -> None:
+    """Sets cell `d` of each row of the C-contiguous `out` to draw `d` of that row."""
+    if out.size:
+        first, second = (*parameters, _UNUSED, _UNUSED)[:2]
+        cells, draws = out.reshape(-1), out.size // out.shape[0]
+        args = (cells, key, draws, *first, *second, *_ends(law, out.dtype))
+        launch(KERNELS[law], args, rows=out.size)
+
+
+def strides(own: Sequence[int], shape: Sequence[int]) -> Strides:
+    """How a C-ordered parameter of the shape `own` is broadcast to `shape`."""
+    runs: list[tuple[int, int, int]] = []
+    cells = values = 1
+    for own_length, length in zip(own[::-1], shape[::-1], strict=False):
+        if own_length > 1 and runs and runs[-1][0] * runs[-1][1] == cells:
+            runs[-1] = (runs[-1][0], runs[-1][1] * length, runs[-1][2])
+        elif own_length > 1:
+            runs.append((cells, length, values))
+        cells, values = cells * length, values * own_length
+    return tuple(runs) or _ONE_VALUE
+
+
+def law_of(kernel: Any) -> Law | None:
+    """The distribution, if `kernel` is one of this module's."""
+    return next((law for law, own in KERNELS.items() if own is kernel), None)
+
+
+def _ends(law: Law, dtype: np.dtype) -> tuple[Any, Any]:
+    """The least and the greatest result. Rounding to float32 must not reach 0 or 1."""
+    if law in _OF_INTEGERS:
+        return np.int64(np.iinfo(dtype).min), np.int64(np.iinfo(dtype).max)
+    limits = np.finfo(dtype)
+    least = float(limits.tiny) if law in (Law.GAMMA, Law.BETA) else -math.inf
+    return least, 1 - float(limits.epsneg) if law == Law.BETA else math.inf
+
+
+@exact
+def _place(cell: int, count: int, runs: Strides) -> Any:
+    """Which of a parameter's `count` values is the cell's."""
+    place = np.int64(0)
+    if count > 1:
+        for cells, length, stride in runs:
+            # Unsigned, because Python's rounding of a negative quotient takes time.
+            place += np.int64(np.uint64(cell) // np.uint64(cells) % np.uint64(length)) * stride
+    return place
+
+
+def _make_kernel(law: Law) -> Any:
+    sample, open_stream = exact(_SAMPLERS[law]), streams.opener(law)
+    refuse = refuser(law, is_too_large=True)
+
+    def clamped(stream: Stream, x: float, least: float, most: float) -> float:
+        return least if x < least else most if x > most else x
+
+    def fitted(stream: Stream, k: int, least: int, most: int) -> int:
+        if least <= k <= most:
+            return k
+        refuse(stream, k, 0.0)
+        return -1
+
+    finish = exact(fitted if law in _OF_INTEGERS else clamped)
+
+    @cuda.jit
+    def fill_distribution(
+        out: Any,
+        key: Key,
+        draws: int,
+        a: Any,
+        a_runs: Strides,
+        b: Any,
+        b_runs: Strides,
+        least: Any,
+        most: Any,
+    ) -> None:
+        cell = cuda.grid(1)
+        if cell < out.shape[0]:
+            row = np.int64(np.uint64(cell) // np.uint64(draws))
+            stream = open_stream(key, row, cell - row * draws, 0)
+            value = sample(stream, a[_place(cell, len(a), a_runs)], b[_place(cell, len(b), b_runs)])
+            out[cell] = finish(stream, value, least, most)
+
+    return fill_distribution
+
+
+KERNELS = {law: _make_kernel(law) for law in Law}
