@@ -1,6 +1,14 @@
 """The documented layout of `kgs.random`, in plain Python integers."""
 
-FUNCTIONS = {"bits4": 0, "uniform": 1, "normal": 2, "uniform4": 3, "normal4": 4, "rng_state": 5}
+FUNCTIONS = {
+    "bits4": 0,
+    "uniform": 1,
+    "normal": 2,
+    "uniform4": 3,
+    "normal4": 4,
+    "rng_state": 5,
+    "distributions": 6,
+}
 
 # Philox4x32-10 from Random123's tests/kat_vectors, as (counter, key, result).
 KNOWN_ANSWERS = [
