@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.compiled.routines import in_step, set_all, source
+from tests.compiled.routines import compile_model, in_step, set_all, source
 from tests.feed.test_tensors import teacher
-from tests.sources.helpers import host
+from tests.sources.helpers import host, only_on
 
 SHAPES = np.array([0.05, 1.5, 1e4])
 
@@ -55,3 +55,25 @@ def test_a_fixed_model_runs_in_the_step_and_a_kernel_writes_a_copy_of_its_result
 def test_a_host_array_is_refused(use):
     with pytest.raises(TypeError, match=r"compiled=True `batch.asarray`.*batch.resident"):
         source(use).at(0)
+
+
+def trained_on_its_own_results(model):
+    def routine(batch):
+        x = keras.ops.ones((batch.size, 3))
+        return x, batch.asarray(model(x) + 1)
+
+    compile_model(model, each=4, optimizer=keras.optimizers.SGD(0.1))
+    model.fit(source(routine, num_batches=4, prefetch=0), verbose=0)
+    return model.get_weights()[1]
+
+
+@only_on("tensorflow")
+def test_a_routine_sees_the_weights_that_are_being_trained():
+    assert trained_on_its_own_results(teacher()) == pytest.approx(4 * 0.1 * 2)
+
+
+@only_on("jax")
+@pytest.mark.colab
+def test_on_jax_it_is_told_that_it_does_not():
+    with pytest.warns(UserWarning, match="as they were when the epoch began"):
+        assert trained_on_its_own_results(teacher()) < 0.5

@@ -64,6 +64,12 @@ def test_a_cell_is_one_draw_of_its_row(name, parameters, dtype):
     np.testing.assert_array_equal(drawn(name, *parameters), expected, strict=True)
 
 
+def test_a_long_row_is_shared_between_threads():
+    key = make_key(5, 2, 0, 0)
+    expected = [[kgs.random.uniform64(key, row, draw) for draw in range(19)] for row in range(3)]
+    np.testing.assert_array_equal(drawn("uniform64", shape=(3, 19)), expected)
+
+
 @given(shapes.mutually_broadcastable_shapes(num_shapes=2, max_dims=5, max_side=3))
 def test_a_parameter_broadcasts_as_in_numpy(both):
     own, shape = both.input_shapes[0], both.result_shape

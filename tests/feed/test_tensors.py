@@ -56,7 +56,7 @@ def test_variables_scalars_lists_and_the_devices_own_arrays():
 
 @pytest.mark.parametrize("group", [list, tuple, lambda x: dict(enumerate(x)), str])
 def test_several_outputs_are_not_stacked(group):
-    with pytest.raises(TypeError, match="one tensor or array.*call it on each"):
+    with pytest.raises(TypeError, match=r"one tensor or array.*call it on each"):
         within(lambda batch: batch.asarray(group([keras.ops.ones(2), keras.ops.ones(2)])))
 
 

@@ -131,7 +131,7 @@ FROZEN = {
     "normal64": "f54355c8f3dba4f2",
     "exponential": "54920ecb4b25c009",
     "gamma": "1f8b7fc64614b354",
-    "beta": "8e156e59e8bae0b4",
+    "beta": "beda1734332365cb",
     "poisson": "810fa90a793742fc",
     "binomial": "4969a0e49d4bde15",
     "integers": "468bd6e747f01beb",

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -77,12 +78,25 @@ class Executions:
             with self._lent():
                 self._tracer.begin(steps.start)
             self._rules.require(*self._tracer.trace.returned, steps.start)
+            self._warn_of_frozen_weights()
         # Ever more rarely, so that a callback which changes the routine is found early and cheaply.
         elif is_last or self._parts_run.bit_count() == 1:
             with self._lent():
                 self._tracer.require_unchanged(_WITHIN_AN_EPOCH)
         self._parts_run = None if is_last else (self._parts_run or 0) + 1
         return steps
+
+    def _warn_of_frozen_weights(self) -> None:
+        """With one execution in an epoch, no later trace would show that they have changed."""
+        read, call = self._tracer.variables_read, self._call
+        is_frozen = read and self._variables and call.method == "fit"
+        if is_frozen and not read.isdisjoint(map(id, call.model.trainable_variables)):
+            warnings.warn(
+                "The routine reads weights of the model that is being trained. With compiled=True "
+                "on JAX it sees them as they were when the epoch began. Use compiled=False with "
+                "prefetch=0 to see each step's.",
+                stacklevel=2,
+            )
 
     def _run_part(self, stock: Callable[..., Any], state: Any, steps: range) -> Any:
         tracer, call, began = self._tracer, self._call, time.perf_counter()

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 
 from keras_gpu_sources.feed import outputs
@@ -20,6 +19,7 @@ from keras_gpu_sources.feed.compiled.tickets import MOST_WORDS, Tickets
 from keras_gpu_sources.feed.feed import Feed
 from keras_gpu_sources.feed.runner import OutputHook
 from keras_gpu_sources.handover.base import Placement, Tensor, active_handover
+from keras_gpu_sources.keras_internals.stateless import NotingScope
 
 _PROGRAMS_KEPT = 8
 _STATE = (
@@ -92,6 +92,7 @@ class Tracer:
         if extend is not None:
             self._routine = lambda batch: extend(batch, routine(batch))
         self._uses_tensors = False
+        self.variables_read: set[int] = set()  # by id
         (first, *_), default = placement.replicas, active_handover().default_device()
         if placement.combine is None and first.device != default:
             raise ValueError(
@@ -160,7 +161,7 @@ class Tracer:
         return tuple(slot[:2] for slot in batch.packing.slots), residents, batch.returned[1]
 
     def _run(self, batch: InStep) -> Any:
-        with self._feed.lock, keras.StatelessScope() as scope:
+        with self._feed.lock, NotingScope(self.variables_read) as scope:
             result = batch.run(self._routine)
         if scope.state_mapping:
             raise RuntimeError(

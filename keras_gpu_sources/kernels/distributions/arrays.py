@@ -1,4 +1,4 @@
-"""Kernels that fill a whole array from a distribution, with a thread for each cell."""
+"""Kernels that fill a whole array from a distribution."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,6 +18,7 @@ from keras_gpu_sources.kernels.keys import Key
 Strides = tuple[tuple[int, int, int], ...]
 Spread = tuple[Any, Strides]  # the values are a tuple or an array
 
+_CELLS = 8  # for each thread, which then works out its row and a plain parameter's constants once
 _ONE_VALUE: Strides = ((1, 1, 0),)
 _UNUSED: Spread = ((0.0,), _ONE_VALUE)
 
@@ -43,7 +44,7 @@ def fill(
         first, second = (*parameters, _UNUSED, _UNUSED)[:2]
         cells, draws = out.reshape(-1), out.size // out.shape[0]
         args = (cells, key, draws, *first, *second, *_ends(law, out.dtype))
-        launch(KERNELS[law], args, rows=out.size)
+        launch(KERNELS[law], args, rows=out.shape[0] * -(-draws // _CELLS))
 
 
 def strides(own: Sequence[int], shape: Sequence[int]) -> Strides:
@@ -111,12 +112,14 @@ def _make_kernel(law: Law) -> Any:
         least: Any,
         most: Any,
     ) -> None:
-        cell = cuda.grid(1)
-        if cell < out.shape[0]:
-            row = np.int64(np.uint64(cell) // np.uint64(draws))
-            stream = open_stream(key, row, cell - row * draws, 0)
-            value = sample(stream, a[_place(cell, len(a), a_runs)], b[_place(cell, len(b), b_runs)])
-            out[cell] = finish(stream, value, least, most)
+        thread, threads_a_row = cuda.grid(1), (draws + _CELLS - 1) // _CELLS
+        row = np.int64(np.uint64(thread) // np.uint64(threads_a_row))
+        if row * draws < out.shape[0]:
+            first = (thread - row * threads_a_row) * _CELLS
+            for draw in range(first, min(first + _CELLS, draws)):
+                cell, stream = row * draws + draw, open_stream(key, row, draw, 0)
+                a_place, b_place = _place(cell, len(a), a_runs), _place(cell, len(b), b_runs)
+                out[cell] = finish(stream, sample(stream, a[a_place], b[b_place]), least, most)
 
     return fill_distribution
 

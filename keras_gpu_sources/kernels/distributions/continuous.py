@@ -120,9 +120,10 @@ def _small_beta(stream: Stream, a: float, b: float) -> tuple[float, float]:
     run = 0
     while True:
         first, second = words(stream, run)
-        log_x, log_y = log(to_uniform(first)) / a, log(to_uniform(second)) / b
-        ratio, larger = exp(-abs(log_x - log_y)), exp(log_y if log_x < log_y else log_x)
-        if fma(larger, ratio, larger) <= 1.0:
+        log_x = product(log(to_uniform(first)), 1.0 / a)
+        log_y = product(log(to_uniform(second)), 1.0 / b)
+        ratio, log_larger = exp(-abs(log_x - log_y)), log_y if log_x < log_y else log_x
+        if log_larger < -0.7 or exp(log_larger) * (1.0 + ratio) <= 1.0:  # exp(-0.7) < 1/2
             return (ratio, 1.0) if log_x < log_y else (1.0, ratio)
         run += 1
 

@@ -6,10 +6,12 @@
 namespace kgs {
 namespace detail {
 
-constexpr double kSmallest = 2.2250738585072014e-308, kBelowOne = 0.9999999999999999;
-constexpr double kTailArea = 1.2130613194252668;
-
 __device__ __forceinline__ double not_a_number() { return __longlong_as_double(0x7FF8ll << 48); }
+
+__device__ __forceinline__ double above_zero(double x) {
+  const double smallest = 2.2250738585072014e-308;
+  return x > smallest ? x : smallest;
+}
 
 __device__ __forceinline__ bool is_shape(double x) { return 1e-300 <= x && x <= 1e300; }
 
@@ -59,15 +61,17 @@ __device__ inline double large_gamma(const Stream& stream, double shape, unsigne
 }
 
 __device__ inline double small_gamma(const Stream& stream, double shape, unsigned long long run) {
-  const double area = fma(shape, kTailArea, 1.0), power = 1.0 / shape;
+  const double tail_area = 1.2130613194252668;
+  const double area = fma(shape, tail_area, 1.0), power = 1.0 / shape;
   for (;; run += 2) {
     const Words words = stream.run(run);
     const double u = to_uniform64(words.first), v = to_uniform64(words.second);
     if (u * area <= 1.0) {
       const double twice = own_exp(own_log(u * area) * power);
-      if (v * (4.0 + twice) <= 4.0 - twice || v <= own_exp(-0.5 * twice)) return product(0.5, twice);
+      if (v * (4.0 + twice) <= 4.0 - twice || v <= own_exp(-0.5 * twice))
+        return product(0.5, twice);
     } else {
-      const double twice = fma(-2.0, own_log((1.0 - u) * (area * power / kTailArea)), 1.0);
+      const double twice = fma(-2.0, own_log((1.0 - u) * (area * power / tail_area)), 1.0);
       if (v * fma(1.0 - shape, twice, shape) <= 1.0 || own_log(v) <= (shape - 1.0) * own_log(twice))
         return product(0.5, twice);
     }
@@ -85,20 +89,19 @@ __device__ inline double draw_gamma(const Stream& stream, double shape) {
     stream.refuse(shape, 0.0);
     return not_a_number();
   }
-  const double x = any_gamma(stream, shape, 0);
-  return x > kSmallest ? x : kSmallest;
+  return above_zero(any_gamma(stream, shape, 0));
 }
 
 __device__ inline void small_beta(const Stream& stream, double a, double b, double& x, double& y) {
   for (unsigned long long run = 0;; ++run) {
     const Words words = stream.run(run);
-    const double log_x = own_log(to_uniform64(words.first)) / a;
-    const double log_y = own_log(to_uniform64(words.second)) / b;
+    const double log_x = product(own_log(to_uniform64(words.first)), 1.0 / a);
+    const double log_y = product(own_log(to_uniform64(words.second)), 1.0 / b);
     const double ratio = own_exp(-fabs(log_x - log_y));
-    const double larger = own_exp(log_x < log_y ? log_y : log_x);
+    const double log_larger = log_x < log_y ? log_y : log_x;
     x = log_x < log_y ? ratio : 1.0;
     y = log_x < log_y ? 1.0 : ratio;
-    if (fma(larger, ratio, larger) <= 1.0) return;
+    if (log_larger < -0.7 || own_exp(log_larger) * (1.0 + ratio) <= 1.0) return;
   }
 }
 
@@ -115,7 +118,8 @@ __device__ inline double draw_beta(const Stream& stream, double a, double b) {
     y = any_gamma(stream, b, 1);
   }
   const double share = (x < y ? x : y) / (x + y), result = x < y ? share : 1.0 - share;
-  return result < kSmallest ? kSmallest : result < kBelowOne ? result : kBelowOne;
+  const double below_one = 0.9999999999999999;
+  return result < below_one ? above_zero(result) : below_one;
 }
 
 }  // namespace detail
