@@ -64,9 +64,10 @@ class ParameterWatch:
     def launching(self, kernel: Any, device: Device, shape: dict[str, Any]) -> Iterator[Any]:
         """Gives what to launch in place of `kernel`. CUDA C keeps a record only when told where."""
         source, record = None if is_numba_kernel(kernel) else source_of(kernel), ranges.host_record
-        # Only the RawKernel itself knows that it has opted in to more shared memory.
+        # A RawKernel may have settings that its source lacks, such as more shared memory.
         is_plain = shape.get("shared_memory", 0) <= MAX_SHARED_BYTES
-        if source and is_plain and "kgs" in source.code and _MAY_DRAW.search(source.code):
+        sign = "kgs" if source is kernel else "kgs/"
+        if source and is_plain and sign in source.code and _MAY_DRAW.search(source.code):
             if device.stream is not None:
                 if device.name not in self._gpu_records:
                     self._gpu_records[device.name] = device.keep(np.zeros_like(record))

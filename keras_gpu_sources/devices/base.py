@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -167,6 +168,10 @@ def as_host_array(value: Any) -> np.ndarray:
     require_dense(value)
     if hasattr(value, "detach"):  # torch does not export a tensor that tracks gradients
         value = value.detach()
+        if (
+            str(getattr(value, "dtype", "")) == "torch.bfloat16"
+        ):  # nor one of a dtype that NumPy itself lacks
+            return value.view(sys.modules["torch"].int16).numpy().view("bfloat16")
     return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
 
 

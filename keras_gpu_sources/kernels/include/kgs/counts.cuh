@@ -6,11 +6,11 @@
 namespace kgs {
 namespace detail {
 
-// Outside a struct, NVRTC would give each a place in the memory of every kernel's module.
-struct Limits {
-  static constexpr double kLargestCount = 1e15, kSmallMean = 10, kLongestSearch = 80;
-  static constexpr double kNearMode = 16;
-};
+// Functions, since NVRTC would give a constexpr double a place in every kernel's module.
+__device__ constexpr double largest_count() { return 1e15; }
+__device__ constexpr double small_mean() { return 10.0; }
+__device__ constexpr double longest_search() { return 80.0; }
+__device__ constexpr double near_mode() { return 16.0; }
 
 __device__ inline double search(const Stream& stream, double u, double first, double a, double b,
                                 double last) {
@@ -34,19 +34,19 @@ struct Proposal {
 __device__ __forceinline__ Proposal propose(Words words, double a, double b, double centre) {
   const double u = to_uniform64(words.first) - 0.5, edge = 0.5 - fabs(u);
   const double step = fma((a + a) / edge + b, u, centre);
-  const double far = 2 * Limits::kLargestCount;
+  const double far = 2 * largest_count();
   return {fabs(step) > far ? -far : floor(step), edge, to_uniform64(words.second)};
 }
 
 __device__ inline long long draw_poisson(const Stream& stream, double rate) {
-  if (!(0.0 <= rate && rate <= Limits::kLargestCount)) {
+  if (!(0.0 <= rate && rate <= largest_count())) {
     stream.refuse(rate, 0.0);
     return -1;
   }
-  if (rate < Limits::kSmallMean) {
+  if (rate < small_mean()) {
     const double u = to_uniform64(stream.run(0).first);
     if (u <= 1.0 - rate) return 0;
-    return (long long)search(stream, u, own_exp(-rate), rate, 0.0, Limits::kLongestSearch);
+    return (long long)search(stream, u, own_exp(-rate), rate, 0.0, longest_search());
   }
   const double b = fma(2.53, sqrt(rate), 0.931), a = fma(0.02483, b, -0.059);
   const double sure = 0.9091 - 3.55 / (b - 2.0), mode = floor(rate);
@@ -63,7 +63,7 @@ __device__ inline long long draw_poisson(const Stream& stream, double rate) {
 }
 
 __device__ inline bool is_below_mass(double height, double k, double mode, double n, double p) {
-  if (fabs(k - mode) <= Limits::kNearMode) {
+  if (fabs(k - mode) <= near_mode()) {
     const double q = 1.0 - p, last = k < mode ? mode : k;
     double above = 1.0, below = 1.0, i = k < mode ? k : mode;
     while (i < last) {
@@ -104,18 +104,18 @@ __device__ inline double binomial_by_search(const Stream& stream, double n, doub
   if (n == 1.0) return u > q ? 1.0 : 0.0;
   if (u <= fma(-n, p, 1.0)) return 0.0;
   const double log_q = own_log(q) + ((1.0 - q) - p) / q, odds = p / q;
-  const double last = fmin(n, Limits::kLongestSearch);
+  const double last = fmin(n, longest_search());
   return search(stream, u, own_exp(n * log_q), fma(n, odds, odds), odds, last);
 }
 
 __device__ inline long long draw_binomial(const Stream& stream, double n, double p) {
-  if (!(0.0 <= n && n <= Limits::kLargestCount && 0.0 <= p && p <= 1.0 && n == floor(n))) {
+  if (!(0.0 <= n && n <= largest_count() && 0.0 <= p && p <= 1.0 && n == floor(n))) {
     stream.refuse(n, p);
     return -1;
   }
   const double rarer = p > 0.5 ? 1.0 - p : p;
-  const double k = n * rarer >= Limits::kSmallMean ? binomial_by_rejection(stream, n, rarer)
-                                                   : binomial_by_search(stream, n, rarer);
+  const double k = n * rarer >= small_mean() ? binomial_by_rejection(stream, n, rarer)
+                                             : binomial_by_search(stream, n, rarer);
   return (long long)(p > 0.5 ? n - k : k);
 }
 
