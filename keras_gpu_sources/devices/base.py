@@ -2,8 +2,9 @@
 
 import contextlib
 import re
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from keras_gpu_sources.devices.pool import Pool
 
 Array = Any  # NumPy's on the CPU, CuPy's on a GPU
 Shape = tuple[int, ...]
+ShapeLike = int | Sequence[int]
 
 _SPARSE_MODULES = ("scipy.sparse.", "cupyx.scipy.sparse.", "jax.experimental.sparse.", "sparse.")
 
@@ -183,6 +185,10 @@ def as_host_array(value: Any) -> np.ndarray:
     require_dense(value)
     if hasattr(value, "detach"):  # torch does not export a tensor that tracks gradients
         value = value.detach()
+        if (
+            str(getattr(value, "dtype", "")) == "torch.bfloat16"
+        ):  # nor one of a dtype that NumPy itself lacks
+            return value.view(sys.modules["torch"].int16).numpy().view("bfloat16")
     return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
 
 
