@@ -58,17 +58,26 @@ def launches():
 
 
 def _package_launches():
+    from benchmarks import distributions
     from keras_gpu_sources.checking.races import stamp_slowly
     from keras_gpu_sources.feed import nonfinite
     from keras_gpu_sources.feed.class_weights import weigh
     from keras_gpu_sources.feed.compiled.storage import convert
     from keras_gpu_sources.sources.replay_source import draw_places
+    from keras_gpu_sources.kernels.distributions import arrays
 
     key, table = make_key(0, 0, 0, 0), np.zeros((2, 2), np.float32)
     counts, flags = np.zeros(2, np.int64), np.zeros(2, np.uint8)
     yield fills._uniform_kernel, (table, key, 1)
     yield fills._normal_kernel, (table, key, 1)
     yield fills._states_kernel, (np.zeros(2, fills.RNG_STATE_DTYPE), key, 1)
+    for law in (arrays.Law.BETA, arrays.Law.BINOMIAL, arrays.Law.CATEGORICAL):
+        calls, out = [], table.astype("int32" if law in arrays._OF_INTEGERS else "float32")
+        values = table if law.name == "CATEGORICAL" else np.zeros(2, "int64")
+        given = [(values, arrays.strides((2,), (2, 2)))] * 2
+        arrays.fill(law, out, key, given, lambda *call, rows, calls=calls: calls.append(call))
+        yield from calls
+    yield distributions.kernel_for("poisson"), (table, key, (1.0,))
     yield convert, (table[0], np.zeros(2))
     yield stamp_slowly, (table, 1, 1, key)
     yield draw_places, (counts, key, 0, 1, 1)
