@@ -176,6 +176,9 @@ class Batch(Distributions):
         """A copy of `array` as it is now, as a tensor of Keras's backend on this device."""
         return tensors.to_tensor(self.asarray(array), self._workspace.device, self.empty)
 
+    def _is_on_gpu(self) -> bool:
+        return self.device.startswith("cuda")
+
     def _launch_threads(self, kernel: Any, args: tuple[Any, ...], rows: int) -> None:
         launch(kernel, args, rows=rows, stream=self.stream)
 

@@ -93,10 +93,13 @@ class Distributions:
     def _launch_threads(self, kernel: Any, args: tuple[Any, ...], rows: int) -> None:
         raise NotImplementedError
 
+    def _is_on_gpu(self) -> bool:
+        raise NotImplementedError
+
     def _draw(self, law: Law, shape: ShapeLike, dtype: str, **given: Parameter) -> Array:
         out = self._empty_rows(shape, dtype)
         parameters = [self._spread(law, name, value, out.shape) for name, value in given.items()]
-        arrays.fill(law, out, self.new_key(), parameters, self._launch_threads)
+        arrays.fill(law, out, self.new_key(), parameters, self._launch_threads, self._is_on_gpu())
         return out
 
     def _spread(self, law: Law, name: str, value: Parameter, shape: Shape) -> arrays.Spread:

@@ -75,7 +75,7 @@ def _package_launches():
         calls, out = [], table.astype("int32" if law in arrays._OF_INTEGERS else "float32")
         values = table if law.name == "CATEGORICAL" else np.zeros(2, "int64")
         given = [(values, arrays.strides((2,), (2, 2)))] * 2
-        arrays.fill(law, out, key, given, lambda *call, rows, calls=calls: calls.append(call))
+        arrays.fill(law, out, key, given, lambda *call, rows, calls=calls: calls.append(call), True)
         yield from calls
     yield distributions.kernel_for("poisson"), (table, key, (1.0,))
     yield convert, (table[0], np.zeros(2))

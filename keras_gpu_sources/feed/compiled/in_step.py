@@ -196,6 +196,9 @@ class InStep(TracedBatch):
         cell.content, cell.is_written = loops.convert(tensor), True
         return array
 
+    def _is_on_gpu(self) -> bool:
+        return self._device.kind == "cuda"
+
     def _finish(self, result: Any) -> Any:
         leaves, structure = outputs.flatten(result)
         self.log.append(structure)

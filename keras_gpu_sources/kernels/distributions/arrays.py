@@ -18,7 +18,9 @@ from keras_gpu_sources.kernels.keys import Key
 Strides = tuple[tuple[int, int, int], ...]
 Spread = tuple[Any, Strides]  # the values are a tuple or an array
 
-_CELLS = 8  # for each thread, which then works out its row and a plain parameter's constants once
+# For each thread, which works out its row and a plain parameter's constants once for them all.
+# A GPU wants many threads, and a CPU long loops.
+_CELLS_ON_GPU, _CELLS_ON_CPU = 8, 256
 _ONE_VALUE: Strides = ((1, 1, 0),)
 _UNUSED: Spread = ((0.0,), _ONE_VALUE)
 
@@ -37,14 +39,20 @@ _OF_INTEGERS = (Law.INTEGERS, Law.CATEGORICAL, Law.POISSON, Law.BINOMIAL)
 
 
 def fill(
-    law: Law, out: Any, key: Key, parameters: Sequence[Spread], launch: Callable[..., None]
+    law: Law,
+    out: Any,
+    key: Key,
+    parameters: Sequence[Spread],
+    launch: Callable[..., None],
+    is_on_gpu: bool,
 ) -> None:
     """Sets cell `d` of each row of the C-contiguous `out` to draw `d` of that row."""
     if out.size:
         first, second = (*parameters, _UNUSED, _UNUSED)[:2]
         cells, draws = out.reshape(-1), out.size // out.shape[0]
-        args = (cells, key, draws, *first, *second, *_ends(law, out.dtype))
-        launch(KERNELS[law], args, rows=out.shape[0] * -(-draws // _CELLS))
+        each = _CELLS_ON_GPU if is_on_gpu else _CELLS_ON_CPU
+        args = (cells, key, draws, each, *first, *second, *_ends(law, out.dtype))
+        launch(KERNELS[law], args, rows=out.shape[0] * -(-draws // each))
 
 
 def strides(own: Sequence[int], shape: Sequence[int]) -> Strides:
@@ -105,6 +113,7 @@ def _make_kernel(law: Law) -> Any:
         out: Any,
         key: Key,
         draws: int,
+        each: int,
         a: Any,
         a_runs: Strides,
         b: Any,
@@ -112,11 +121,14 @@ def _make_kernel(law: Law) -> Any:
         least: Any,
         most: Any,
     ) -> None:
-        thread, threads_a_row = cuda.grid(1), (draws + _CELLS - 1) // _CELLS
+        thread, threads_a_row = (
+            cuda.grid(1),
+            np.int64(np.uint64(draws + each - 1) // np.uint64(each)),
+        )
         row = np.int64(np.uint64(thread) // np.uint64(threads_a_row))
         if row * draws < out.shape[0]:
-            first = (thread - row * threads_a_row) * _CELLS
-            for draw in range(first, min(first + _CELLS, draws)):
+            first = (thread - row * threads_a_row) * each
+            for draw in range(first, min(first + each, draws)):
                 cell, stream = row * draws + draw, open_stream(key, row, draw, 0)
                 a_place, b_place = _place(cell, len(a), a_runs), _place(cell, len(b), b_runs)
                 out[cell] = finish(stream, sample(stream, a[a_place], b[b_place]), least, most)
