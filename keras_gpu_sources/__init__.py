@@ -23,7 +23,7 @@ if _typing.TYPE_CHECKING:
     from keras_gpu_sources.sources.replay_source import ReplaySource
     from keras_gpu_sources.sources.sample_source import SampleSource
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ArraySource",
     "Augmented",

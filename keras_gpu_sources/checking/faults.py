@@ -19,7 +19,7 @@ _NAN_MARK = 0xFF  # repeated to any width, a float's NaN, which spreads to what 
 
 
 def check(source: Source, *, replay: bool = True) -> Report:
-    """Makes a few batches and looks for faults. It does not move the source.
+    """Makes a few batches and looks for faults. The current pass stays as it is.
 
     It finds batches that `fit` would refuse, cells that were never written, NaN and infinity, a
     step that differs when it is made again, steps that are all the same, indices out of bounds,

@@ -1,0 +1,83 @@
+site_name: keras_gpu_sources
+site_dir: build/site
+strict: true
+use_directory_urls: false # so that the site can be read from a folder
+exclude_docs: |
+  *.py
+  __pycache__
+  !/examples/**/*.py
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+hooks: [docs/hooks.py]
+markdown_extensions:
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 2
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+            filters: ["!^_"]
+            # Signatures carry the types, and `seed, device, prefetch:` share one entry.
+            docstring_options: { warnings: false, warn_unknown_params: false }
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start:
+      - Overview: index.md
+      - first-lesson.md
+  - Make data:
+      - Moving code over: porting.md
+      - random-numbers.md
+      - checking.md
+      - Slow simulators: slow-simulators.md
+      - samples.md
+      - arrays.md
+      - images-from-files.md
+      - using-the-model.md
+      - Tiny models: compiled.md
+      - recipes.md
+  - Augment:
+      - layers.md
+      - targets.md
+      - clips-and-volumes.md
+      - own-layer.md
+  - Run:
+      - many-gpus.md
+      - resuming.md
+      - troubleshooting.md
+  - Reference:
+      - sources.md
+      - kernels.md
+      - differences-from-keras.md
+      - performance.md
+      - performance-layers.md
+      - verification.md
+      - how-it-works.md
+  - API:
+      - api/kgs.md
+      - api/layers.md
+      - api/random.md
+      - api/ops.md
+      - api/callbacks.md
+  - contributing.md
