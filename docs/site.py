@@ -32,7 +32,9 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     if page.file.abs_src_path is None:
         return markdown
     source, folder = Path(page.file.abs_src_path), Path(page.file.src_uri).parent
-    return _LINK.sub(lambda link: os.path.relpath(_in_site(_target(link[0], source)), folder), markdown)
+    return _LINK.sub(
+        lambda link: os.path.relpath(_in_site(_target(link[0], source)), folder), markdown
+    )
 
 
 def _target(link: str, page: Path) -> Path:
@@ -51,5 +53,7 @@ def _reference(name: str) -> str:
         value = getattr(module, member)
         if not inspect.ismodule(value):
             # With what a class has from this package's bases. Keras's are not loaded.
-            lines.append(f"::: {value.__module__}.{member}\n    options: {{inherited_members: true}}")
+            lines.append(
+                f"::: {value.__module__}.{member}\n    options: {{inherited_members: true}}"
+            )
     return "\n\n".join(lines)

@@ -5,6 +5,7 @@ of coffee by Rachel Michetti.
 """
 
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -36,18 +37,38 @@ def save(figure: Any, name: str) -> None:
     image.save(HERE / f"{name}.png", optimize=True)
 
 
+def strip(ax: Any, original: np.ndarray, draws: np.ndarray, title: str) -> None:
+    def tile(image: np.ndarray, gap: int) -> np.ndarray:
+        margins = ((0, SIZE - len(image)), (0, SIZE - len(image) + gap), (0, 0))
+        return np.pad(image, margins, constant_values=255)
+
+    ax.imshow(np.hstack([tile(original, 12), *(tile(x, 2) for x in draws)]).clip(0, 255) / 255)
+    ax.text(0, -6, "original", fontsize=9, color="0.35")
+    ax.text(SIZE + 12, -6, title, fontsize=11)
+    ax.axis("off")
+
+
+def readme() -> None:
+    """Runs the README's own pipeline."""
+    blocks = re.findall(r"```python\n(.*?)```", (HERE.parents[1] / "README.md").read_text(), re.S)
+    names = {"keras": keras, "kgs": kgs}
+    exec(blocks[1], names)
+    cat = photo("chelsea")
+    figure, ax = plt.subplots(figsize=(9.6, 1.85), layout="constrained")
+    strip(ax, cat, keras.ops.convert_to_numpy(names["augment"](np.stack([cat] * 5))), "augmented")
+    save(figure, "readme")
+
+
 def gallery(name: str, members: list) -> None:
-    """Each layer's draws side by side, two layers to a row."""
+    """The original and each layer's draws side by side, two layers to a row."""
     coffee, cat = photo("coffee"), photo("chelsea")
     rows = (len(members) + 1) // 2
-    figure, axes = plt.subplots(rows, 2, figsize=(10.6, 1.55 * rows), layout="constrained")
+    figure, axes = plt.subplots(rows, 2, figsize=(13.2, 1.55 * rows), layout="constrained")
     for ax, layer in zip(axes.flat, members, strict=False):
         mixes = isinstance(layer, layers.MixUp | layers.CutMix | layers.Mosaic)
         images = np.stack([coffee, cat if mixes else coffee] * (DRAWS // 2))
         shown = keras.ops.convert_to_numpy(layer(images))
-        gaps = np.pad(shown, ((0, 0), (0, 0), (0, 2), (0, 0)), constant_values=255)
-        ax.imshow(np.hstack(gaps).clip(0, 255) / 255)
-        ax.set_title(type(layer).__name__, loc="left", fontsize=11)
+        strip(ax, coffee, shown, type(layer).__name__)
     for ax in axes.flat:
         ax.axis("off")
     save(figure, name)
@@ -118,3 +139,4 @@ gallery(
     ],
 )
 targets()
+readme()

@@ -1,0 +1,115 @@
+"""Every Python block of the manual runs. Where a page says what comes out, that does."""
+
+import re
+
+import keras
+import numba.cuda
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import stats
+
+from tests import pages, processes
+from tests.sources.helpers import host
+
+pytestmark = pytest.mark.example
+# The test that runs each of these pages, on more backends or section by section.
+ELSEWHERE = {
+    "compiled.md": "compiled/test_manual.py",
+    "own-layer.md": "layers/test_own_layers.py",
+    "random-numbers.md": "test_recipes.py",
+    "recipes.md": "test_recipes.py",
+}
+
+
+def weights(names):
+    return np.hstack(list(map(np.ravel, names["model"].get_weights())))
+
+
+def learns(*expected, tolerance=0.01):
+    return lambda names: np.testing.assert_allclose(weights(names), expected, atol=tolerance)
+
+
+def first_lesson(names):
+    assert names["history"].history["val_loss"][0] < 0.01
+    assert names["classifier"].evaluate(names["images"], names["labels"], verbose=0)[1] == 1
+
+
+def slow_simulators(names):
+    learns(1, 2)(names)
+    share = np.mean(names["history"].history["nonfinite_share"])
+    assert share == pytest.approx(stats.norm.cdf(-2), abs=0.004)
+
+
+def samples(names):
+    learns(0.6, -0.2, 0)(names)  # a row of the inverse
+    assert host(names["padded"].at(0))[1]["labels"].tolist() == [[7, -1, -1, -1], [7, 7, 7, -1]]
+
+
+def checking(names):
+    assert names["message"] in (processes.ROOT / "docs/checking.md").read_text()
+
+
+def using_the_model(names):
+    assert names["source"].width == 1.5**2
+
+
+def porting(names):
+    assert host(names["source"].at(0)).tolist() == [0, 0, 1, 1]
+
+
+def images_from_files(names):
+    assert (names["breeds"].class_names, len(names["guesses"])) == (["collie", "pug"], 5)
+
+
+CHECKS = {
+    "arrays.md": learns(1, 1, 1, 1, 0),
+    "checking.md": checking,
+    "first-lesson.md": first_lesson,
+    "images-from-files.md": images_from_files,
+    "many-gpus.md": learns(1, 1, 1, 1, 0, tolerance=0.02),
+    "porting.md": porting,
+    "resuming.md": learns(1, 1, 1, 1, 0),
+    "samples.md": samples,
+    "slow-simulators.md": slow_simulators,
+    "sources.md": learns(1, 1, 1, 1, 0, tolerance=0.02),
+    "using-the-model.md": using_the_model,
+}
+PAGES = [
+    path.name
+    for path in sorted((processes.ROOT / "docs").glob("*.md"))
+    if "```python" in path.read_text() and path.name not in ELSEWHERE
+]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The working folder, with the files that the pages speak of."""
+    for name in ("flowers/daisy", "flowers/rose", "new"):
+        (tmp_path / name).mkdir(parents=True)
+        for number in range(5):
+            Image.new("RGB", (40, 30), (50 * number, 0, 0)).save(tmp_path / name / f"{number}.jpg")
+    table = "path,breed,age,weight\nnew/0.jpg,pug,3,8.5\nnew/1.jpg,collie,5,21.0\n"
+    (tmp_path / "dogs.csv").write_text(table)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("numba.cuda.jit", numba.cuda.jit)  # which `allow_signatures` replaces
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_page_runs(page, folder):
+    keras.utils.set_random_seed(0)
+    names = pages.run(page, folder)
+    if page in CHECKS:
+        CHECKS[page](names)
+
+
+def test_no_block_is_left_out():
+    assert set(CHECKS) <= set(PAGES)
+    for page, test in ELSEWHERE.items():
+        assert page in (processes.ROOT / "tests" / test).read_text()
+    sections = (processes.ROOT / "docs/recipes.md").read_text().split("\n## ")[1:]
+    tested = re.findall(
+        r'recipe\("(.*?)"\)', (processes.ROOT / "tests/test_recipes.py").read_text()
+    )
+    assert sorted(section.partition("\n")[0] for section in sections) == sorted(tested)
