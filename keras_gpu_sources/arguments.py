@@ -3,7 +3,7 @@
 import math
 import numbers
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 import numpy as np
@@ -112,6 +112,28 @@ def range_about_zero(name: str, value: Any, limit: float = 1.0) -> Range:
     return (-abs(first), abs(first)) if is_number(value) else (first, second)
 
 
+def zoom_range(name: str, value: Any) -> Range:
+    low, high = range_about_zero(name, value)
+    # Keras takes the one number 1, whose range ends at -1, which no draw reaches.
+    if low == -1 and value != 1:
+        refuse(name, "above -1, at which nothing of the image is left", value)
+    return max(low, -0.999), high
+
+
+def is_triple(value: Any) -> bool:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return isinstance(value, tuple | list) and len(value) == 3
+
+
+def for_each_axis(name: str, value: Any, check: Callable[[str, Any], Any]) -> tuple:
+    """What `check` gives for a volume's depth, height and width. One value stands for all three."""
+    try:
+        return tuple(check(name, x) for x in (value if is_triple(value) else [value] * 3))
+    except ValueError as error:
+        expected = str(error).partition(" must be ")[2].partition(". Received: ")[0]
+    refuse(name, f"{expected}; or three of those, for depth, height and width", value)
+
+
 def positive_range(name: str, value: Any, high: float = math.inf) -> Range:
     if not (is_pair(value) and 0 < value[0] <= value[1] <= high):
         limit = "" if high == math.inf else f" <= {high:g}"
@@ -164,7 +186,11 @@ def fill_value(name: str, value: Any, dtype: str = "float32") -> float:
     return math.nan if math.isnan(value) else float(value)
 
 
-def interpolation(value: Any) -> str:
+def interpolation(value: Any, spatial_axes: int = 2) -> str:
+    """In a volume "trilinear" is the usual name of what is "bilinear" in an image."""
+    if spatial_axes == 3:
+        value = choice("interpolation", value, ("trilinear", "bilinear", "nearest"))
+        return "nearest" if value == "nearest" else "bilinear"
     return choice("interpolation", value, ("bilinear", "nearest"))
 
 

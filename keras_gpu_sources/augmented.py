@@ -47,9 +47,9 @@ class Augmented(keras.Model):
     take the centre.
 
     Args:
-        model: Any Keras model with the stock `train_step` and `test_step`. It takes images, or a
-            dict with the key "images". Its own `compute_loss`, `compute_metrics` and
-            `predict_step` are used, and a KerasHub task's preprocessor runs after `augment`.
+        model: Any Keras model with the stock `train_step` and `test_step`. It takes images, clips
+            or volumes, or a dict with the key "images". Its own `compute_loss`, `compute_metrics`
+            and `predict_step` are used, and a KerasHub task's preprocessor runs after `augment`.
         augment: A layer, or a list of layers for a `Pipeline`.
         targets: What `y` is: "labels", "segmentation_masks", "bounding_boxes", "keypoints" or
             "pixel_targets". If `y` is a dict, list or tuple of several kinds, give the same

@@ -1,6 +1,7 @@
 """A picture of a batch before and after augmentation, with its targets drawn on top."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
@@ -9,7 +10,7 @@ import numpy as np
 from keras_gpu_sources import arguments
 from keras_gpu_sources.augmented import Augmented
 from keras_gpu_sources.keras_internals import layer_kinds
-from keras_gpu_sources.layers import data_dict
+from keras_gpu_sources.layers import data_dict, lost_targets
 from keras_gpu_sources.layers.targets import Targets, as_pipeline
 from keras_gpu_sources.ops import boxes, tensors
 
@@ -26,12 +27,13 @@ def preview(
     value_range: tuple[float, float] | None = None,
     bounding_box_format: str | None = None,
     data_format: str | None = None,
+    view: str | None = None,
 ) -> Any:
     """Draw the first samples of `data`, and below them the same samples augmented.
 
     Args:
-        data: Images; a dict of images and targets; `(x, y)`; or something that yields batches of
-            those, such as a source or a `tf.data.Dataset`.
+        data: Images, clips or volumes; a dict of images and targets; `(x, y)`; or something that
+            yields batches of those, such as a source or a `tf.data.Dataset`.
         augment: A layer, a list of layers, or an `Augmented` model. Its seeds are put back
             afterwards, so a preview does not change a training run.
         targets: What `y` is, as for `Augmented`. By default that of an `Augmented` model; else
@@ -42,6 +44,9 @@ def preview(
             fit, and else their own extremes.
         bounding_box_format: By default that of `augment`.
         data_format: By default that of `augment`, or Keras's setting.
+        view: For data of rank 5: "slices" draws the three middle slices of a volume, and "frames"
+            the first, middle and last frame of a clip. By default "frames" if there are boxes,
+            keypoints or 2-D geometric layers, and else "slices".
 
     Returns:
         A Matplotlib figure.
@@ -72,21 +77,27 @@ def preview(
         rows["after"] = _augmented(pipeline, rows["before"], box_format)
 
     count = min(count, len(rows["before"][data_dict.IMAGES]))
-    rows = _with_pixel_targets(rows)
+    view = _view_of(rows["before"], pipeline, view)
+    spacing = layer_kinds.setting([pipeline], "spacing") or (1, 1, 1)
+    panels = []
+    for name, entries in _with_pixel_targets(rows).items():
+        given = value_range if name in ("before", "after") else None
+        limits = arguments.value_range(given or _likely_range(entries[data_dict.IMAGES]))
+        for cut, aspect, shown in _cuts(entries, view, data_format, spacing):
+            panels.append((f"{name}{cut}", shown, limits, aspect))
     figure, axes = pyplot.subplots(
-        len(rows),
+        len(panels),
         count,
-        figsize=(_INCHES * count, (_INCHES + 0.2) * len(rows)),
+        figsize=(_INCHES * count, (_INCHES + 0.2) * len(panels)),
         squeeze=False,
         layout="constrained",
     )
-    for row, (name, entries) in zip(axes, rows.items(), strict=True):
-        given = value_range if name in ("before", "after") else None
-        limits = arguments.value_range(given or _likely_range(entries[data_dict.IMAGES]))
+    for row, (name, entries, limits, aspect) in zip(axes, panels, strict=True):
         for i, ax in enumerate(row):
             sample = keras.tree.map_structure(lambda leaf, i=i: leaf[i], entries)
             _draw_sample(ax, sample, limits, box_format, data_format)
-        if len(rows) > 1:
+            ax.set_aspect(aspect)
+        if len(panels) > 1:
             row[0].set_ylabel(name)
     return figure
 
@@ -98,13 +109,13 @@ def _first_batch(data: Any, targets: Any, data_format: str) -> dict[str, Any]:
         if data is None:
             raise ValueError("`data` has no batch to draw.")
     x, y, _ = keras.utils.unpack_x_y_sample_weight(keras.tree.map_structure(_to_numpy, data))
-    shape = data_dict.images_of(x).shape
-    size = shape[tensors.spatial_slice(data_format)]
+    images = data_dict.images_of(x)
+    size = images.shape[tensors.spatial_slice(data_format, data_dict.axes_in(images))]
     entries = Targets(targets or _likely_kind(y, size)).as_dict(x, y)
     entries = {
         key: entries[key] for key in (data_dict.IMAGES, *data_dict.TARGETS) if key in entries
     }
-    return entries if len(shape) == 4 else keras.tree.map_structure(lambda v: v[None], entries)
+    return entries if images.ndim > 3 else keras.tree.map_structure(lambda v: v[None], entries)
 
 
 def _augmented(pipeline: Any, entries: dict, box_format: str | None) -> dict:
@@ -130,6 +141,46 @@ def _with_pixel_targets(rows: dict[str, dict]) -> dict[str, dict]:
     return found
 
 
+def _view_of(entries: dict, pipeline: Any, view: str | None) -> str | None:
+    """None for images."""
+    if view is not None:
+        arguments.choice("view", view, ("slices", "frames"))
+    if entries[data_dict.IMAGES].ndim < 5:
+        return None
+    planar = data_dict.BOXES in entries or data_dict.KEYPOINTS in entries
+    if planar and view == "slices":
+        arguments.refuse("view", '"frames" for boxes and keypoints, which are 2-D', view)
+    return view or ("frames" if planar or lost_targets.geometry_axes([pipeline]) == 2 else "slices")
+
+
+def _cuts(entries: dict, view: str | None, data_format: str, spacing: Any) -> Iterator[tuple]:
+    """The batches of images to draw, each with its name and a pixel's height over its width."""
+    if view is None:
+        yield "", 1.0, entries
+        return
+
+    def cut(axis: int, share: float) -> dict:
+        def take(key: str, x: np.ndarray) -> np.ndarray:
+            if key == data_dict.LABELS:
+                return x
+            is_map = key not in (data_dict.BOXES, data_dict.KEYPOINTS)
+            at = 1 + axis + (is_map and x.ndim == 5 and data_format == "channels_first")
+            return x.take(min(int(share * x.shape[at]), x.shape[at] - 1), at)
+
+        return {
+            key: keras.tree.map_structure(functools.partial(take, key), value)
+            for key, value in entries.items()
+        }
+
+    if view == "frames":
+        for name, share in (("first", 0.0), ("middle", 0.5), ("last", 1.0)):
+            yield f"\n{name} frame", 1.0, cut(0, share)
+        return
+    for axis, name in enumerate(("depth", "height", "width")):
+        down, across = (length for i, length in enumerate(spacing) if i != axis)
+        yield f"\nat half {name}", down / across, cut(axis, 0.5)
+
+
 def _to_numpy(x: Any) -> np.ndarray:
     # A `tf.data` batch holds TensorFlow tensors on any backend.
     array = keras.ops.convert_to_numpy(x) if keras.ops.is_tensor(x) else np.asarray(x)
@@ -146,10 +197,10 @@ def _likely_kind(y: Any, size: tuple) -> Any:
     if isinstance(y, list | tuple):
         return [_likely_kind(part, size) for part in y]
     shape = np.shape(y)
-    if size in (shape[-2:], shape[-3:-1]):
+    if size in (shape[-len(size) :], shape[-len(size) - 1 : -1]):
         return data_dict.MASKS
-    sides = (shape[1:3], shape[2:]) if len(shape) == 4 else ()
-    to_scale = any(rows > 1 and rows * size[1] == columns * size[0] for rows, columns in sides)
+    sides = (shape[-3:-1], shape[-2:]) if len(shape) == len(size) + 2 else ()
+    to_scale = any(rows > 1 and rows * size[-1] == columns * size[-2] for rows, columns in sides)
     return data_dict.PIXELS if to_scale else data_dict.LABELS
 
 

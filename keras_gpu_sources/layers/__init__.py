@@ -41,6 +41,12 @@ from keras_gpu_sources.layers.policies.aug_mix import AugMix
 from keras_gpu_sources.layers.policies.rand_augment import RandAugment
 from keras_gpu_sources.layers.policies.trivial_augment import TrivialAugment
 from keras_gpu_sources.layers.random_choice import RandomChoice
+from keras_gpu_sources.layers.volumes.gaussian_blur_3d import GaussianBlur3D
+from keras_gpu_sources.layers.volumes.random_affine_3d import RandomAffine3D
+from keras_gpu_sources.layers.volumes.random_crop_3d import RandomCrop3D
+from keras_gpu_sources.layers.volumes.random_elastic_transform_3d import RandomElasticTransform3D
+from keras_gpu_sources.layers.volumes.random_flip_3d import RandomFlip3D
+from keras_gpu_sources.layers.volumes.random_gaussian_blur_3d import RandomGaussianBlur3D
 
 __all__ = [
     "AugMix",
@@ -51,6 +57,7 @@ __all__ = [
     "Equalization",
     "Filter2D",
     "GaussianBlur",
+    "GaussianBlur3D",
     "GeometricLayer",
     "MaxNumBoundingBoxes",
     "MixUp",
@@ -58,16 +65,21 @@ __all__ = [
     "Pipeline",
     "PixelLayer",
     "RandAugment",
+    "RandomAffine3D",
     "RandomBrightness",
     "RandomChoice",
     "RandomColorDegeneration",
     "RandomColorJitter",
     "RandomContrast",
     "RandomCrop",
+    "RandomCrop3D",
     "RandomElasticTransform",
+    "RandomElasticTransform3D",
     "RandomErasing",
     "RandomFlip",
+    "RandomFlip3D",
     "RandomGaussianBlur",
+    "RandomGaussianBlur3D",
     "RandomGaussianNoise",
     "RandomGrayscale",
     "RandomHue",

@@ -89,7 +89,7 @@ class ImageLayer(Layer):
     follows_training = False
     needs_rgb = False
     clips_to_value_range = False
-    spatial_axes = 2
+    spatial_axes = 2  # a layer with 2 takes a volume for a clip
 
     def __init__(self, *, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -124,7 +124,9 @@ class ImageLayer(Layer):
         raise NotImplementedError
 
     def channels_in(self, shape: tuple) -> int | None:
-        return shape[-1 - self.spatial_axes if self.data_format == "channels_first" else -1]
+        if self.data_format == "channels_first":
+            return shape[0 if len(shape) == 3 else 1]
+        return shape[-1]
 
     def check_image_shape(self, shape: tuple) -> None:
         """Refuse images that the layer has no meaning for."""

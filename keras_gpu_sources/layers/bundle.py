@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_gpu_sources.layers import data_dict, ragged
 from keras_gpu_sources.layers.data_dict import BOXES, KEYPOINTS, LABELS, MASKS, PIXELS, WEIGHTS
-from keras_gpu_sources.ops import boxes, tensors
+from keras_gpu_sources.ops import boxes, clips, tensors
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
@@ -29,6 +29,8 @@ class Bundle:
 
     Each `update_*` method shows one kind of target to a function in a standard form, and stores
     the result in the form in which it came. Update the targets first, and then `images`.
+
+    For a 2-D layer, clips are one long batch of frames, and so are their targets.
     """
 
     def __init__(
@@ -36,10 +38,16 @@ class Bundle:
     ) -> None:
         images = data_dict.images_of(inputs, spatial_axes)
         self.given_dtype = tensors.dtype_of(images)
-        self.batched = len(images.shape) == spatial_axes + 2
-        images = tensors.to_batch(images, data_format, spatial_axes)
-        self.images = native.cast(images, tensors.working_dtype(dtype))
-        self._spatial_axes = spatial_axes
+        self.batched = len(images.shape) > 3
+        self._axes = data_dict.axes_in(images)
+        images = tensors.to_batch(images, data_format, self._axes)
+        self._leading = tuple(images.shape[:1])  # what is known of the axes that targets share
+        self._clips: Scalar = None
+        self.frames: Scalar = None  # in each clip
+        if self._axes > spatial_axes:
+            self._leading = tuple(images.shape[:2])
+            self._clips, self.frames = ops.shape(images)[:2]
+        self.images = native.cast(self._folded(images), tensors.working_dtype(dtype))
         self._entries = dict(inputs) if isinstance(inputs, Mapping) else None
         self._data_format = data_format
         self._dtype = dtype
@@ -47,7 +55,23 @@ class Bundle:
 
     @property
     def count(self) -> Scalar:
+        """How many `images` there are. Each frame of a clip is one."""
         return ops.shape(self.images)[0]
+
+    @property
+    def samples(self) -> Scalar:
+        return self.count if self.frames is None else self._clips
+
+    def sample_numbers(self) -> Tensor:
+        """For each of the `images` its sample's number, as a float."""
+        return clips.repeat(tensors.positions(self.samples), self.frames)
+
+    def rows_of(self, samples: Tensor) -> Tensor:
+        """For each of the `images`, the index of its counterpart in the sample that is named."""
+        if self.frames is None:
+            return samples
+        first = self._unfolded(samples) * native.to_index(self.frames)
+        return clips.fold(first + native.indices(self.frames))
 
     @property
     def size(self) -> Size:
@@ -57,7 +81,7 @@ class Bundle:
         return self._entries is not None and self._entries.get(key) is not None
 
     def scale_of(self, x: Tensor) -> tuple[Scalar, ...] | None:
-        """The pixels of a target to each one of the images, down and across. None if it is one."""
+        """The pixels of a target to each one of the images, along each axis. None if it is one."""
         if x is self.images or not self.has(PIXELS):
             return None
         scale = tensors.ratios(ops.shape(x)[1:-1], self.size)
@@ -82,11 +106,11 @@ class Bundle:
 
     def pack(self) -> Any:
         """The layer's output."""
-        images = tensors.from_batch(self.images, self._data_format, self.batched)
+        images = tensors.from_batch(self._unfolded(self.images), self._data_format, self.batched)
         return data_dict.with_images(self._entries, cast_images(images, self._dtype))
 
     def update_labels(self, function: Callable[[Tensor], Tensor]) -> None:
-        self._update(LABELS, function)
+        self._update(LABELS, lambda labels: self._update_by_sample(labels, function))
 
     def update_masks(self, function: Callable[[Tensor], Tensor]) -> None:
         """`function` sees `(batch, height, width, channels)`."""
@@ -100,21 +124,27 @@ class Bundle:
         """Weights with a height and a width are shown like masks, and others like labels."""
 
         def update(weights: Tensor) -> Tensor:
-            if len(weights.shape) > self._spatial_axes:
+            if len(weights.shape) > 2:
                 return self._update_map(WEIGHTS, weights, by_pixel)
-            return by_sample(weights) if by_sample else weights
+            return self._update_by_sample(weights, by_sample) if by_sample else weights
 
         self._update(WEIGHTS, update)
 
     def update_keypoints(self, function: Callable[[Tensor], Tensor]) -> None:
         """`function` sees `(batch, ..., n, 2 or 3)` in float32."""
-        self._update(KEYPOINTS, lambda points: function(_coordinates(KEYPOINTS, points)))
+
+        def update(points: Tensor) -> Tensor:
+            points = self._frames_of(KEYPOINTS, points, least_rank=4)
+            return self._unfolded(function(_coordinates(KEYPOINTS, points)))
+
+        self._update(KEYPOINTS, update)
 
     def update_box_dicts(self, function: Callable[[dict], dict]) -> None:
         """`function` sees a dict of dense tensors, each `(batch, n, ...)`."""
 
         def update(entry: Mapping) -> dict:
             entry = {key: self._add_batch(BOXES, ragged.dense(key, v)) for key, v in entry.items()}
+            entry = {k: self._frames_of(k, v, 4 if k == "boxes" else 2) for k, v in entry.items()}
             entry["boxes"] = _coordinates("boxes", entry["boxes"])
             if tensors.dtype_of(entry["labels"]).startswith(("uint", "bool")):
                 raise ValueError(
@@ -126,7 +156,10 @@ class Bundle:
                     f"Each box needs a label. Received: boxes.shape={tuple(entry['boxes'].shape)}, "
                     f"labels.shape={tuple(entry['labels'].shape)}"
                 )
-            return {key: v if self.batched else v[0] for key, v in function(entry).items()}
+            return {
+                key: self._unfolded(v) if self.batched else v[0]
+                for key, v in function(entry).items()
+            }
 
         if self._entries is not None and self.has(BOXES):
             updated = data_dict.map_box_dicts(update, self._entries[BOXES])
@@ -168,7 +201,8 @@ class Bundle:
         size = tuple(self.images.shape[1:-1])
         for leaf in keras.tree.flatten(labels):
             shape = () if leaf is None else tuple(leaf.shape)[self.batched :]
-            if size in (shape[: len(size)], shape[-len(size) :]):
+            starts = (0, len(shape) - len(size), len(self._leading) - 1)
+            if any(shape[start : start + len(size)] == size for start in starts):
                 raise ValueError(
                     f'These "{LABELS}" have the height and width of the images, but labels are not '
                     f'moved. Give them as "{MASKS}" (in `Augmented`, `targets="{MASKS}"`). '
@@ -188,35 +222,57 @@ class Bundle:
 
     def _add_batch(self, key: str, leaf: Tensor) -> Tensor:
         leaf = leaf if self.batched else leaf[None]
-        if not tensors.agree(leaf.shape[:1], self.images.shape[:1]):
+        if not tensors.agree(leaf.shape[:1], self._leading[:1]):
             raise ValueError(
-                f'"{key}" must have one entry for each of the {self.images.shape[0]} images. '
+                f'"{key}" must have one entry for each of the {self._leading[0]} images. '
                 f"Received: shape={tuple(leaf.shape)}"
             )
         return leaf
 
+    def _folded(self, x: Tensor) -> Tensor:
+        return x if self.frames is None else clips.fold(x)
+
+    def _unfolded(self, x: Tensor) -> Tensor:
+        return x if self.frames is None else clips.unfold(x, self._clips, self.frames)
+
+    def _frames_of(self, key: str, x: Tensor, least_rank: int, given: Tensor = None) -> Tensor:
+        """`_folded`, for a target. That was `given` in another layout, perhaps."""
+        fits = len(x.shape) >= least_rank and tensors.agree(x.shape[:2], self._leading)
+        if self.frames is not None and not fits:
+            raise ValueError(
+                f'With clips, "{key}" must have a frame axis as the images do, and there are '
+                f"{self._leading[0]} clips of {self._leading[1]} frames. Repeat what holds for a "
+                f"whole clip. Received: shape={tuple((x if given is None else given).shape)}"
+            )
+        return self._folded(x)
+
+    def _update_by_sample(self, leaf: Tensor, function: Callable) -> Tensor:
+        result = function(clips.repeat(leaf, self.frames))
+        return result if self.frames is None else self._unfolded(result)[:, 0]
+
     def _update_map(self, key: str, leaf: Tensor, function: Callable) -> Tensor:
-        flat = len(leaf.shape) == self._spatial_axes + 1
+        flat = len(leaf.shape) == self._axes + 1
         standard = leaf[..., None] if flat else leaf
-        if len(leaf.shape) == self._spatial_axes + 2:
-            standard = tensors.to_batch(leaf, self._data_format, self._spatial_axes)
+        if len(leaf.shape) == self._axes + 2:
+            standard = tensors.to_batch(leaf, self._data_format, self._axes)
+        standard, size = self._frames_of(key, standard, 5, leaf), tuple(self.images.shape[1:-1])
         if key == PIXELS or (key == WEIGHTS and self.has(PIXELS)):
             _check_picture(key, leaf, standard, len(self.images.shape))
-        elif not tensors.agree(standard.shape[1:-1], self.images.shape[1:-1]):
+        elif not tensors.agree(standard.shape[1:-1], size):
             raise ValueError(
-                f'"{key}" must have the height and width of the images, '
-                f"{tuple(self.images.shape[1:-1])}, with or without a channel axis. Resize them "
-                f"after the augmentation. Received: shape={tuple(leaf.shape)}"
+                f'"{key}" must have the {"depth, " * (len(size) - 2)}height and width of the '
+                f"images, {size}, with or without a channel axis. Resize them after the "
+                f"augmentation. Received: shape={tuple(leaf.shape)}"
             )
-        result = function(standard)
+        result = self._unfolded(function(standard))
         return result[..., 0] if flat else tensors.from_batch(result, self._data_format, True)
 
 
 def _check_picture(key: str, leaf: Tensor, standard: Tensor, rank: int) -> None:
     if len(standard.shape) != rank or 0 in tuple(standard.shape[1:-1]):
         raise ValueError(
-            f'"{key}" must have a height and a width, with or without a channel axis. '
-            f"Received: shape={tuple(leaf.shape)}"
+            f'"{key}" must have {"a depth, " * (rank - 4)}a height and a width, with or without a '
+            f"channel axis. Received: shape={tuple(leaf.shape)}"
         )
     if key == PIXELS and tensors.dtype_of(leaf) == "bool":
         raise ValueError(

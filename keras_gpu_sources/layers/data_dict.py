@@ -5,7 +5,6 @@ from typing import Any
 
 import keras
 
-from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.tensors import Tensor
 
 IMAGES = "images"
@@ -47,8 +46,29 @@ def images_of(inputs: Any, spatial_axes: int = 2) -> Tensor:
             'Give one tensor of images, or a dict such as {"images": x, "labels": y}. '
             f"Received: a {type(inputs).__name__} of {len(inputs)}"
         )
-    tensors.check_rank(inputs.shape, spatial_axes)
+    _check_rank(tuple(inputs.shape), spatial_axes)
     return inputs
+
+
+def _check_rank(shape: tuple, spatial_axes: int) -> None:
+    if spatial_axes == 3 and len(shape) != 5:
+        # One volume has the rank of a batch of images, whose samples would blend as its slices.
+        found = ", not 2-D images" if len(shape) < 5 else ""
+        raise ValueError(
+            "A 3-D layer takes a batch of volumes, `(batch, depth, height, width, channels)`"
+            f"{found}. Give one volume a batch axis, `x[None]`, and grey ones a channel axis. For "
+            f"images use a 2-D layer. Received: images.shape={shape}"
+        )
+    if len(shape) not in (3, 4, 5):
+        raise ValueError(
+            "Images must have a channel axis: rank 3 for one image, rank 4 for a batch, or rank 5 "
+            f"for a batch of clips or volumes. Received: images.shape={shape}"
+        )
+
+
+def axes_in(images: Tensor) -> int:
+    """How many axes a sample has besides its channels. The frames of a clip count as one."""
+    return 3 if len(images.shape) == 5 else 2
 
 
 def with_images(inputs: Any, images: Tensor) -> Any:

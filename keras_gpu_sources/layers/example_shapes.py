@@ -12,6 +12,9 @@ Shapes = dict[Path, tuple]
 _BATCH, _CHANNELS, _OTHER = "batch", "channels", "other"
 _SIZES = {_BATCH: (8, 12), _OTHER: (11, 13), _CHANNELS: (3, 3), "boxes": (4, 4), "points": (2, 2)}
 _SIDES = (96, 160)
+# Of clips and volumes. On torch the examples are really computed, so they are small.
+_DEEP_SIDES = {"frames": (5, 7), "rows": (48, 80), "columns": (48, 80)}
+_SIZES |= _DEEP_SIDES
 
 
 def examples(layer: Any, shapes: Shapes) -> list[Shapes]:
@@ -48,10 +51,10 @@ def common(results: list[tuple], given: tuple, tried: list[tuple]) -> tuple:
 
 
 def _image_axes(layer: Any, rank: int) -> list[str]:
-    sides = [f"side {n}" for n in range(layer_kinds.setting([layer], "spatial_axes") or 2)]
+    sides = list(_DEEP_SIDES) if rank == 5 else ["height", "width"]
     first = arguments.data_format(layer_kinds.setting([layer], "data_format")) == "channels_first"
     image = [_CHANNELS, *sides] if first else [*sides, _CHANNELS]
-    return [_BATCH, *(f"frames {n}" for n in range(rank))][: max(rank - len(image), 0)] + image
+    return [_BATCH, *image] if rank > 3 else image
 
 
 def _axes(path: Path, rank: int, images: list[str]) -> list[str]:
@@ -65,6 +68,8 @@ def _axes(path: Path, rank: int, images: list[str]) -> list[str]:
     axes = [_OTHER] * rank
     if rank and images[0] == _BATCH:
         axes[0] = _BATCH
+    if rank > 1 and "frames" in images and key in (data_dict.BOXES, data_dict.KEYPOINTS):
+        axes[1] = "frames"
     if rank > 1 and (key == data_dict.KEYPOINTS or path[-1:] == ("boxes",)):
         axes[-1] = "points" if key == data_dict.KEYPOINTS else "boxes"
     return axes

@@ -22,6 +22,23 @@ from keras_gpu_sources.ops import tensors
 _TRIAL_SIDE = 256  # stands in for a height or a width that is not known while tracing
 
 
+def geometry_axes(layers: Sequence[keras.Layer]) -> int | None:
+    """Whether `layers`, and those inside them, move pixels in 2 axes or in 3. Both is an error."""
+    found = {}
+    for inner in (inner for layer in layers for inner in layer_kinds.sublayers(layer)):
+        kind = image_layers.kind_of(inner)
+        if _moves(inner) or (kind and kind.moves):
+            found[getattr(inner, "spatial_axes", 2)] = type(inner).__name__
+    if len(found) > 1:
+        raise ValueError(
+            f"2-D and 3-D geometry cannot be mixed: `{found[2]}` takes its input for clips, and "
+            f"`{found[3]}` for volumes. To move within slices only, use a 3-D layer, as in "
+            "`RandomAffine3D(rotation=(0.1, 0, 0))` or `RandomFlip3D(axes=(1, 2))`. "
+            f"Received: layers={[layer.name for layer in layers]}"
+        )
+    return next(iter(found), None)
+
+
 def check_dict_layer(layer: keras.Layer, inputs: Mapping, box_format: str | None) -> None:
     """For a layer that is about to get the dict, and is or holds image layers of Keras."""
     for inner, kind in _keras_movers(layer):
@@ -97,13 +114,16 @@ def check_unnamed_labels(layer: keras.Layer, x: Any, y: Any) -> None:
     if not shapes or not any(map(_leaves_labels_behind, layer_kinds.sublayers(layer))):
         return
     images = data_dict.images_of(x)
-    if len(images.shape) != 4:
+    rank = len(images.shape)
+    if rank < 4:
         return
-    at = tensors.spatial_slice(layer_kinds.setting([layer], "data_format"))
-    height, width = images.shape[at]
-    for shape in shapes:
-        rows, columns = size = shape[at] if len(shape) == 4 else shape[-2:]
-        if 1 in size or size == (height, width):  # the layers themselves refuse the second
+    at = tensors.spatial_slice(
+        layer_kinds.setting([layer], "data_format"), geometry_axes([layer]) or 2
+    )
+    *_, height, width = own = tuple(images.shape[at])
+    for shape in [shape for shape in shapes if len(shape) >= rank - 1]:
+        *_, rows, columns = size = shape[at] if len(shape) == rank else shape[-len(own) :]
+        if 1 in size or size == own:  # the layers themselves refuse the second
             continue
         known = all(map(tensors.is_known, (*size, height, width)))
         to_scale = known and rows * width == columns * height
@@ -113,9 +133,9 @@ def check_unnamed_labels(layer: keras.Layer, x: Any, y: Any) -> None:
             f'it, say `targets="{data_dict.PIXELS}"`. '
             f"Received: x.shape={tuple(images.shape)}, y.shape={shape}"
         )
-        if to_scale and (len(shape) == 4 or rows > height):
+        if to_scale and (len(shape) == rank or rows > height):
             raise ValueError(message)
-        if to_scale or len(shape) == 4:
+        if to_scale or len(shape) == rank:
             warnings.warn(message, stacklevel=2)
 
 
@@ -132,7 +152,8 @@ def check_images_layer(layer: keras.Layer, inputs: Mapping, result: Any, data_fo
                 f"Received: keys={list(inputs)}"
             )
     if follow := _following(inputs, mixed=False):
-        images, at = data_dict.images_of(inputs), tensors.spatial_slice(data_format)
+        images = data_dict.images_of(inputs)
+        at = tensors.spatial_slice(data_format, data_dict.axes_in(images))
         if not all(map(tensors.is_known, images.shape[at])):
             shape = list(images.shape)
             shape[at] = [side if tensors.is_known(side) else _TRIAL_SIDE for side in shape[at]]

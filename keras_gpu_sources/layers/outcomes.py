@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_gpu_sources.layers import data_dict, padding, ragged
-from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.ops import clips, tensors
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
@@ -16,12 +16,13 @@ _BY_SAMPLE = (data_dict.IMAGES, *data_dict.TARGETS, data_dict.WEIGHTS)
 
 def count_of(inputs: Any) -> Scalar:
     images = data_dict.images_of(inputs)
-    return ops.shape(images)[0] if len(images.shape) == 4 else 1
+    return ops.shape(images)[0] if len(images.shape) > 3 else 1
 
 
 def select(chosen: Tensor, a: Any, b: Any, remedy: str) -> Any:
     """The `chosen` samples of `a`, and the others of `b`. `remedy` is for shapes that differ."""
-    batched = len(data_dict.images_of(a).shape) == 4
+    rank = len(data_dict.images_of(a).shape)
+    batched = rank > 3
 
     def pick(key: str, x: Any, y: Any, pad: Callable | None = None) -> Any:
         if x is y:
@@ -30,8 +31,7 @@ def select(chosen: Tensor, a: Any, b: Any, remedy: str) -> Any:
         x, y = (v if tensors.dtype_of(v) == dtype else native.cast(v, dtype) for v in (x, y))
         x, y = (x, y) if batched else (x[None], y[None])
         if pad:
-            count = tensors.maximum(ops.shape(x)[1], ops.shape(y)[1])
-            x, y = pad(x, count), pad(y, count)
+            x, y = _padded_alike(x, y, pad, framed=rank == 5)
         if not tensors.agree(x.shape, y.shape):
             raise ValueError(
                 f'The samples of a batch need one shape. {remedy} Received: "{key}" of shapes '
@@ -72,6 +72,15 @@ def select(chosen: Tensor, a: Any, b: Any, remedy: str) -> Any:
             f"The samples of a batch need the same keys. {remedy} Received: {list(a)} and {list(b)}"
         )
     return {key: pick_entry(key) for key in a}
+
+
+def _padded_alike(x: Tensor, y: Tensor, pad: Callable, framed: bool) -> list[Tensor]:
+    """Boxes or keypoints, as many in one as in the other."""
+    if framed:
+        padded = _padded_alike(clips.fold(x), clips.fold(y), pad, False)
+        return [clips.unfold(v, *ops.shape(x)[:2]) for v in padded]
+    count = tensors.maximum(ops.shape(x)[1], ops.shape(y)[1])
+    return [pad(x, count), pad(y, count)]
 
 
 def common_spec(specs: list[Any], remedy: str) -> Any:

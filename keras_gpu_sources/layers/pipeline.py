@@ -39,8 +39,9 @@ class Pipeline(Layer):
     """Runs layers in order, and turns each run of geometric ones into one resample.
 
     Flips, crops, affine and perspective layers merge where their fill and interpolation agree.
-    A crop ends a run. One resample is faster and sharper than several, and the fill applies once,
-    so borders differ from those of the same layers in a `Sequential`.
+    So do the 3-D flip, affine, elastic and crop layers. A crop ends a run. One resample is faster
+    and sharper than several, and the fill applies once, so borders differ from those of the same
+    layers in a `Sequential`.
 
     Args:
         layers: Any Keras layers. With a dict input, one that does not take a dict gets the images
@@ -75,6 +76,7 @@ class Pipeline(Layer):
         casts = kwargs.pop(_CASTS, kwargs.get("dtype") is not None)
         super().__init__(name=name, bounding_box_format=bounding_box_format, **kwargs)
         self._members = members.checked(layers)
+        lost_targets.geometry_axes(self._members)
         self.bounding_box_format = members.common_format([self, *layers])
         self._options = _Options(
             arguments.number("p", p, 0.0, 1.0),

@@ -55,7 +55,8 @@ class PixelLayer(RandomLayer):
         """The changed images, in the same shape. This is called in training only.
 
         Args:
-            images: `(batch, height, width, channels)` in float32.
+            images: `(batch, height, width, channels)` in float32. Clips come as one batch of
+                frames, with each draw repeated for the frames of a clip.
             draws: Random numbers for each sample: `uniform`, `normal`, `integers` and `chance`,
                 and a `key` for a kernel.
         """
@@ -63,7 +64,7 @@ class PixelLayer(RandomLayer):
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
         self.warn_if_clipped(bundle.given_dtype)
-        draws, changed = self.start_draws(bundle.count)
+        draws, changed = self.start_draws(bundle.samples, bundle.frames)
         images = bundle.images
         transform = self.transform if configs.is_ours(type(self).transform) else self._checked
         result = transform(images, draws)

@@ -8,14 +8,13 @@ import keras
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.keras_internals import image_layers, layer_kinds
-from keras_gpu_sources.layers import configs, data_dict, members, outcomes
+from keras_gpu_sources.layers import configs, data_dict, lost_targets, members, outcomes
 from keras_gpu_sources.layers.base import ImageLayer, Layer, register
 from keras_gpu_sources.layers.bundle import Bundle, cast_images
 from keras_gpu_sources.layers.geometry import runs
 from keras_gpu_sources.layers.pipeline import Pipeline
 from keras_gpu_sources.layers.random_layer import RandomLayer
-from keras_gpu_sources.ops import tensors
-from keras_gpu_sources.ops.homography import Homography
+from keras_gpu_sources.ops import clips, tensors
 from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 _MAX_LAYERS = 100
@@ -64,6 +63,7 @@ class RandomChoice(RandomLayer):
         super().__init__(seed=seed, p=p, data_format=data_format, **kwargs)
         self.bounding_box_format = members.common_format([self, *layers])
         self._members = layers
+        self.spatial_axes = lost_targets.geometry_axes(layers) or 2
         # `weights` is Keras's name for a layer's variables.
         self._odds = None if weights is None else _checked_weights(weights, len(layers))
         self._resting = next((i for i, x in enumerate(layers) if _fixes_size(x)), None)
@@ -105,7 +105,8 @@ class RandomChoice(RandomLayer):
             else:
                 bundle = self.make_bundle(inputs, box_format)
                 options = [self._run_of(i) for i in group]
-                runs.move_by_choice(options, [picks[i] for i in group], bundle)
+                own_picks = [clips.repeat(picks[i], bundle.frames) for i in group]
+                runs.move_by_choice(options, own_picks, bundle)
                 outcome = bundle.pack()
             chosen = runs.any_of([picks[i] for i in group])
             result = (
@@ -125,21 +126,21 @@ class RandomChoice(RandomLayer):
         return runs.movers_of([layer for i in first for layer in self._run_of(i)])
 
     def draw_move(self, bundle: Bundle, size: Size, training: bool) -> runs.Move:
-        resting = runs.Move(Homography(), size)
+        resting = runs.Move.none(size)
         if self._resting is not None:
             resting = runs.draw_run(self._run_of(self._resting), bundle, size, False)
         if not training:
             return resting
-        picks, changed = self._draw(bundle.count)
+        picks, changed = self._draw(bundle.samples, bundle.frames)
         moves = [runs.draw_run(self._run_of(i), bundle, size, True) for i in range(len(picks))]
         return runs.one_of(moves, picks, changed, resting, crops=self._resting is not None)
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
         runs.move_by_layers([self], bundle, training)
 
-    def _draw(self, count: Scalar) -> tuple[list[Tensor], Tensor | None]:
+    def _draw(self, count: Scalar, frames: Scalar = None) -> tuple[list[Tensor], Tensor | None]:
         """For each layer the samples that pick it, and the samples that `p` lets through."""
-        draws, changed = self.start_draws(count)
+        draws, changed = self.start_draws(count, frames)
         totals = list(itertools.accumulate(self._odds or [1.0] * len(self._members)))
         unit = draws.uniform()
         edges = [0.0, *(total / totals[-1] for total in totals)]
@@ -160,7 +161,7 @@ class RandomChoice(RandomLayer):
         def can_share(group: list[int]) -> bool:
             found = [self._run_of(i) for i in group]
             sizes = {
-                next(((x.height, x.width) for x in runs.movers_of(run) if x.fixes_size), None)
+                next((x.size_after(()) for x in runs.movers_of(run) if x.fixes_size), None)
                 for run in found
             }
             return all(found) and len(sizes) == 1 and runs.agree([x for run in found for x in run])

@@ -33,15 +33,18 @@ class RandomLayer(ImageLayer):
         self._class_salt = zlib.crc32(type(self).__name__.encode())
         self._parent_process = seeds.parent_process()
 
-    def start_draws(self, count: Scalar) -> tuple[Draws, Tensor | None]:
-        """This call's random numbers, and which samples to change: None for all of them."""
+    def start_draws(self, count: Scalar, frames: Scalar = None) -> tuple[Draws, Tensor | None]:
+        """This call's random numbers, and which samples to change: None for all of them.
+
+        For clips, both have a sample's entry once for each of its `frames`.
+        """
         chance = self.p
         if self.factor_is_chance:
             # Keras draws a chance from `factor` and then tosses a coin: one toss at the mean.
             low, high = (self.factor,) * 2 if isinstance(self.factor, int | float) else self.factor
             chance *= (low + high) / 2
         salt = self._class_salt + seeds.worker_salt(self._parent_process)
-        draws = Draws(seeds.next_state(self), salt, count)
+        draws = Draws(seeds.next_state(self), salt, count, frames)
         changed = draws.chance(chance)  # drawn even so, so that `p` moves no other draw
         return draws, None if chance == 1 else changed
 

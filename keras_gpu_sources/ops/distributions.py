@@ -1,5 +1,7 @@
 """Further kinds of random number, as floats, one for each sample."""
 
+from collections.abc import Sequence
+
 from keras import ops
 
 from keras_gpu_sources.ops import tensors
@@ -14,6 +16,12 @@ _CANDIDATES = 5
 def whole(draws: Draws, count: Scalar) -> Tensor:
     """One of `0 .. count - 1`."""
     return ops.floor(draws.uniform() * count)
+
+
+def in_step(draws: Draws, ranges: Sequence[Sequence[float]]) -> list[Tensor]:
+    """A number from each range, all at the same place in theirs."""
+    share = draws.uniform()
+    return [low + (high - low) * share for low, high in ranges]
 
 
 def sign(draws: Draws) -> Tensor:

@@ -11,11 +11,12 @@ from typing import Any
 from keras import ops
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.ops import clips, tensors
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
 _GOLDEN = 0x9E3779B9
+_FRAMES = 0x5BD1E995  # sets the salts of frames apart from those of their clips
 # Spreads seeds and steps out, so that no small change of the salt equals a small change of them.
 _ODD = 0x2C1B3C6D
 # Single numbers are made this many at a time, which is all that most layers need.
@@ -33,12 +34,14 @@ class Draws:
         state: Two integers, the layer's seed and its call count.
         salt: Tells kinds of layer apart, so that layers given one seed are independent.
         count: The number of samples.
+        frames: For clips, how many frames each has. A sample's numbers are repeated for each.
     """
 
-    def __init__(self, state: Tensor, salt: int, count: Scalar) -> None:
+    def __init__(self, state: Tensor, salt: int, count: Scalar, frames: Scalar = None) -> None:
         self._state = state
         self._salt = salt
         self._count = count
+        self._frames = frames
         self._columns: list[Tensor] = []
 
     def uniform(self, low: Scalar = 0.0, high: Scalar = 1.0, *, shape: Any = ()) -> Tensor:
@@ -81,6 +84,13 @@ class Draws:
         """A key for `kgs.random`, to pass to a kernel through `kgs.ops.launch`."""
         return KeyTensor(_key(self._state, *self._next_salts()))
 
+    def for_each_frame(self) -> "Draws":
+        """Draws that differ between the frames of a clip, as noise does. For images, these."""
+        if self._frames is None:
+            return self
+        self._salt = (self._salt + _GOLDEN) % 2**32
+        return Draws(self._state, self._salt ^ _FRAMES, self._count * self._frames)
+
     def _next_salts(self) -> tuple[Any, Any]:
         self._salt = (self._salt + _GOLDEN) % 2**32
         return native.to_words(self._salt), native.to_words(native.replica())
@@ -91,7 +101,8 @@ class Draws:
         if math.prod(known) > arguments.MAX_DRAWS:
             expected = f"small enough for at most {arguments.MAX_DRAWS} numbers in the whole batch"
             arguments.refuse("shape", expected, sizes)
-        return _uniform(self._state, *self._next_salts(), shape=(self._count, *sizes))
+        unit = _uniform(self._state, *self._next_salts(), shape=(self._count, *sizes))
+        return clips.repeat(unit, self._frames)
 
 
 class KeyTensor:

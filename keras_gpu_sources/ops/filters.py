@@ -1,7 +1,7 @@
 """Linear filters: the gaussian blur, and correlation with any kernel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.ops import borders, tensors
+from keras_gpu_sources.ops import borders, clips, tensors
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Tensor, span
 
@@ -120,11 +120,24 @@ def filter2d(
     return _like(correlate(batch, kernel, **options), images, data_format)
 
 
-def gaussian_taps(sigma: Tensor, size: int) -> Tensor:
-    """`(n, size)` weights that sum to 1, for `(n,)` sigmas."""
+def blur_alike(images: Tensor, sigmas: Sequence[float], **fill: Any) -> Tensor:
+    """Blur a batch of images or volumes as SciPy does, with a sigma for each axis."""
+    taps = [native.constant(_truncated_taps(np.array([sigma])), images) for sigma in sigmas]
+    return correlate_separable(images, *taps, **fill)
+
+
+def kernel_size_for(sigma: float) -> int:
+    """As many taps as SciPy would use."""
+    return 2 * int(_TRUNCATE * sigma + 0.5) + 1
+
+
+def gaussian_taps(sigma: Tensor, size: int, truncate: bool = False) -> Tensor:
+    """`(n, size)` weights that sum to 1, for `(n,)` sigmas. `truncate` cuts each as SciPy does."""
     distance = tensors.positions(size) - size // 2
     sigma = native.maximum(native.cast(sigma, "float32"), 1e-3)
     weights = ops.exp(-0.5 * ops.square(distance / sigma[:, None]))
+    if truncate:
+        weights = tensors.fill_where(abs(distance) > _TRUNCATE * sigma[:, None] + 0.5, 0.0, weights)
     # Weights this small change nothing, and a CPU is very slow at their subnormal products.
     weights = tensors.fill_where(weights < 1e-10, 0.0, weights)
     return weights / ops.sum(weights, axis=1, keepdims=True)
@@ -141,13 +154,16 @@ def _truncated_taps(sigma: np.ndarray) -> np.ndarray:
 
 @native.compiled
 def correlate_separable(
-    images: Tensor, taps_y: Tensor, taps_x: Tensor, *, fill_mode: str, fill_value: float = 0.0
+    images: Tensor, *taps: Tensor, fill_mode: str, fill_value: float = 0.0
 ) -> Tensor:
-    """Filter down and across with symmetric taps: `(batch, size)`, or `(1, size)` for all."""
-    taps_y, taps_x = native.cast(taps_y, images.dtype), native.cast(taps_x, images.dtype)
+    """Filter along each axis with symmetric taps: `(batch, size)`, or `(1, size)` for all."""
+    taps = tuple(native.cast(x, images.dtype) for x in taps)
     if fill_mode == "constant" and not math.isfinite(fill_value):
-        blurred = correlate_separable(images, taps_y, taps_x, fill_mode=fill_mode)
-        return blurred + _where_reached(correlate_separable, images, (taps_y, taps_x), fill_value)
+        blurred = correlate_separable(images, *taps, fill_mode=fill_mode)
+        return blurred + _where_reached(correlate_separable, images, taps, fill_value)
+    if len(taps) == 3:
+        return _separable_in_volumes(images, taps, fill_mode, fill_value)
+    taps_y, taps_x = taps
 
     def strips(x: Tensor, axis: int, radius: int) -> list[Tensor]:
         return borders.strips(x, axis, (radius, radius), fill_mode, fill_value)
@@ -161,6 +177,23 @@ def correlate_separable(
             images = correlate(images, kernel, fill_mode=fill_mode, fill_value=fill_value)
         return images
     return native.correlate_separable(images, (taps_y, taps_x), strips, by_shifts)
+
+
+def _separable_in_volumes(volumes: Tensor, taps: tuple, mode: str, value: float) -> Tensor:
+    """Each slice as an image, and then along the depth, where a slice is one long row."""
+    batch, depth, height, width, channels = shape = ops.shape(volumes)
+    deep, *within = taps
+    within = [x if x.shape[0] == 1 else clips.repeat(x, depth) for x in within]
+    x = correlate_separable(clips.fold(volumes), *within, fill_mode=mode, fill_value=value)
+    x, radius = native.reshape(x, (batch, depth, height * width * channels)), deep.shape[1] // 2
+    if radius:
+        padded = native.by_device(
+            lambda x: native.materialize(borders.pad(x, 1, (radius, radius), mode, value)),
+            lambda x: borders.pad_rows_by_gather(x, radius, mode, value),
+            native.materialize(x),
+        )
+        x = _sum_of_shifts(padded, deep, 1, depth, 1)
+    return native.reshape(x, shape)
 
 
 def _separable_by_shifts(images: Tensor, taps_y: Tensor, taps_x: Tensor, fill: tuple) -> Tensor:

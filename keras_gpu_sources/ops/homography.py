@@ -1,7 +1,7 @@
-"""Projective maps of the plane, one for each sample."""
+"""Projective maps of the plane or of space, one for each sample."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,20 +9,46 @@ from keras import ops
 
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.native import native
-from keras_gpu_sources.ops.tensors import Scalar, Tensor, is_known
+from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor, is_known
 
 
 @dataclass(frozen=True)
 class Homography:
     """A 3 x 3 matrix that takes `(x, y, 1)` in the output image to the input image.
 
-    Coordinates are pixel-edge: an image covers `[0, width] x [0, height]`. Each of the nine
-    entries, row by row, is a Python number or a float32 tensor of shape `(batch,)`. Products are
+    For a volume it is 4 x 4, and takes `(x, y, z, 1)`. So points list their axes in the reverse
+    order of sizes. Coordinates are pixel-edge: an image covers `[0, width] x [0, height]`.
+
+    Each entry, row by row, is a Python number or a float32 tensor of shape `(batch,)`. Products are
     written out entry by entry, which skips the known zeros, and keeps clear of matrix kernels,
     whose TF32 would move a pixel by a fifth of its width.
     """
 
     entries: tuple[Scalar, ...] = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
+
+    @classmethod
+    def identity(cls, axes: int) -> "Homography":
+        return cls.upright((1.0,) * axes)
+
+    @classmethod
+    def linear(
+        cls, rows: Sequence[Sequence[Scalar]], shift: Sequence = (), pivot: Sequence = ()
+    ) -> "Homography":
+        """`p -> rows @ (p - pivot) + pivot + shift`."""
+        zeros = (0.0,) * len(rows)
+        entries: list[Scalar] = []
+        for i, (row, offset) in enumerate(zip(rows, shift or zeros, strict=True)):
+            rest = [1 - entry if i == j else -entry for j, entry in enumerate(row)]
+            entries += [*row, _dot((*rest, 1.0), (*(pivot or zeros), offset))]
+        return cls((*entries, *zeros, 1.0))
+
+    @classmethod
+    def upright(
+        cls, zooms: Sequence[Scalar], shift: Sequence = (), pivot: Sequence = ()
+    ) -> "Homography":
+        """Scale each axis about `pivot`, and shift."""
+        axes = range(len(zooms))
+        return cls.linear([[zooms[i] if i == j else 0.0 for j in axes] for i in axes], shift, pivot)
 
     @classmethod
     def affine(
@@ -36,15 +62,26 @@ class Homography:
         pivot: tuple[Scalar, Scalar] = (0.0, 0.0),
     ) -> "Homography":
         """`p -> [[xx, xy], [yx, yy]] @ (p - pivot) + pivot + shift`."""
-        x = _dot((1 - xx, -xy, 1.0), (*pivot, shift[0]))
-        y = _dot((-yx, 1 - yy, 1.0), (*pivot, shift[1]))
-        return cls((xx, xy, x, yx, yy, y, 0.0, 0.0, 1.0))
+        return cls.linear([[xx, xy], [yx, yy]], shift, pivot)
 
     @classmethod
     def rotation(cls, turns: Tensor, height: Scalar, width: Scalar) -> "Homography":
         """Turn the picture anticlockwise about its centre."""
+        return cls.turn(turns, (0, 1), center((height, width)))
+
+    @classmethod
+    def turn(
+        cls, turns: Tensor, plane: tuple[int, int], pivot: Sequence[Scalar], aspect: float = 1.0
+    ) -> "Homography":
+        """Turn the picture from the second axis of `plane` towards the first.
+
+        A pixel is `aspect` times as long along the second as along the first.
+        """
         cos, sin = ops.cos(2 * math.pi * turns), ops.sin(2 * math.pi * turns)
-        return cls.affine(cos, -sin, sin, cos, pivot=(width / 2, height / 2))
+        rows, (i, j) = cls.identity(len(pivot)).linear_part, plane
+        rows[i][i] = rows[j][j] = cos
+        rows[i][j], rows[j][i] = _dot((-sin,), (aspect,)), _dot((sin,), (1 / aspect,))
+        return cls.linear(rows, pivot=pivot)
 
     @classmethod
     def onto_quadrilateral(cls, xs: list[Tensor], ys: list[Tensor]) -> "Homography":
@@ -59,8 +96,36 @@ class Homography:
         return cls((*rows[0], *rows[1], g, h, 1.0))
 
     @property
+    def axes(self) -> int:
+        return {9: 2, 16: 3}[len(self.entries)]
+
+    @property
+    def linear_part(self) -> list[list[Scalar]]:
+        return [list(row[:-1]) for row in self.rows[:-1]]
+
+    @property
+    def zooms(self) -> list[Scalar]:
+        return [row[i] for i, row in enumerate(self.rows[:-1])]
+
+    @property
+    def shift(self) -> list[Scalar]:
+        return [row[-1] for row in self.rows[:-1]]
+
+    @property
+    def rows(self) -> list[tuple]:
+        side = self.axes + 1
+        return [self.entries[i * side : (i + 1) * side] for i in range(side)]
+
+    @property
     def is_affine(self) -> bool:
-        return all(map(_equals, self.entries[6:], (0, 0, 1)))
+        return all(map(_equals, self.rows[-1], (0,) * self.axes + (1,)))
+
+    @property
+    def is_upright(self) -> bool:
+        """Whether it is known only to scale and shift."""
+        rows = self.linear_part
+        others = [entry for i, row in enumerate(rows) for j, entry in enumerate(row) if i != j]
+        return self.is_affine and all(_equals(entry, 0) for entry in others)
 
     @property
     def may_be_invertible(self) -> bool:
@@ -73,29 +138,24 @@ class Homography:
     def is_one_window(self) -> bool:
         """Whether it only scales and shifts, and all samples alike, as a crop does at inference."""
         is_shared = all(is_known(entry) or len(entry.shape) == 0 for entry in self.entries)
-        return (
-            is_shared
-            and self.is_affine
-            and _equals(self.entries[1], 0)
-            and _equals(self.entries[3], 0)
-        )
+        return is_shared and self.is_upright
 
     @property
-    def whole_shift(self) -> tuple[int, int] | None:
-        """`(x, y)` if this is known to shift every sample by those whole pixels."""
-        xx, xy, x, yx, yy, y = self.entries[:6]
-        shifts = self.is_affine and all(map(_equals, (xx, xy, yx, yy), (1, 0, 0, 1)))
-        if shifts and is_known(x) and is_known(y) and x == int(x) and y == int(y):
-            return int(x), int(y)
+    def whole_shift(self) -> tuple[int, ...] | None:
+        """`(x, y, ...)` if this is known to shift every sample by those whole pixels."""
+        shifts = self.is_upright and all(_equals(zoom, 1) for zoom in self.zooms)
+        if shifts and all(is_known(entry) and entry == int(entry) for entry in self.shift):
+            return tuple(map(int, self.shift))
         return None
 
     def __iter__(self) -> Iterator[tuple]:
-        """The rows."""
-        return (self.entries[i : i + 3] for i in (0, 3, 6))
+        return iter(self.rows)
 
     def times(self, other: "Homography") -> "Homography":
         """The matrix product. As `@` it would break the graph under `torch.compile`."""
-        return Homography(tuple(_dot(row, other.entries[j::3]) for row in self for j in range(3)))
+        side = self.axes + 1
+        columns = [other.entries[j::side] for j in range(side)]
+        return Homography(tuple(_dot(row, column) for row in self.rows for column in columns))
 
     def where(self, chosen: Tensor, other: "Homography") -> "Homography":
         """This map for the `chosen` samples, and `other` for the rest."""
@@ -107,32 +167,29 @@ class Homography:
         )
 
     def inverse(self) -> "Homography":
+        """Of a map of the plane, where boxes and keypoints need it."""
         adjugate = _adjugate(self.entries)
         determinant = _dot(self.entries[:3], adjugate[::3])
         entries = [_dot((entry,), (1 / determinant,)) for entry in adjugate]
         return Homography((*entries[:6], 0.0, 0.0, 1.0) if self.is_affine else tuple(entries))
 
-    def homogeneous(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Scalar]:
-        """`(x, y, w)` for points of shape `(batch or 1, ...)`, before the division by `w`."""
-        m = [tensors.per_sample(entry, x) for entry in self.entries]
-        # The constant joins the term in y, which on a grid is one number a row.
-        mapped = [_dot((m[i + 1], m[i + 2], m[i]), (y, 1.0, x)) for i in (0, 3, 6)]
-        return mapped[0], mapped[1], mapped[2]
+    def homogeneous(self, x: Tensor, *others: Tensor) -> tuple:
+        """`(x, y, ..., w)` for points of shape `(batch or 1, ...)`, before the division by `w`."""
+        rows = [[tensors.per_sample(entry, x) for entry in row] for row in self.rows]
+        # The constant joins the terms in y and z, which on a grid are one number a row.
+        return tuple(_dot((*row[1:], row[0]), (*others, 1.0, x)) for row in rows)
 
-    def __call__(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        x, y, w = self.homogeneous(x, y)
+    def __call__(self, *points: Tensor) -> tuple[Tensor, ...]:
+        *mapped, w = self.homogeneous(*points)
         if self.is_affine:
-            return x, y
+            return tuple(mapped)
         # What lies on or beyond the horizon goes far away, rather than coming back mirrored.
         scale = 1 / native.maximum(w, 1e-4)
-        return x * scale, y * scale
+        return tuple(values * scale for values in mapped)
 
-    def grid(self, height: Scalar, width: Scalar) -> tuple[Tensor, Tensor]:
-        """Where each output pixel's centre comes from. Broadcasts to `(batch, height, width)`."""
-        return self(
-            tensors.positions(width)[None, None, :] + 0.5,
-            tensors.positions(height)[None, :, None] + 0.5,
-        )
+    def grid(self, *size: Scalar) -> tuple[Tensor, ...]:
+        """Where each output pixel's centre comes from. Broadcasts to `(batch, *size)`."""
+        return self(*pixel_centers(size))
 
     def between_centers(self) -> "Homography":
         """The same map, in coordinates that put the first pixel's centre at 0."""
@@ -142,13 +199,13 @@ class Homography:
             .times(Homography.affine(shift=(0.5, 0.5)))
         )
 
-    def normalized(self, span_y: int, span_x: int, height: int, width: int) -> "Homography":
-        """The same map, into coordinates in which a centred span of the input is -1 to 1."""
-        shift = (-width / span_x, -height / span_y)
-        return Homography.affine(xx=2 / span_x, yy=2 / span_y, shift=shift).times(self)
+    def normalized(self, spans: Sequence[int], size: Sequence[int]) -> "Homography":
+        """The same map, into coordinates in which centred `spans` of the input are -1 to 1."""
+        shift = [-side / span for side, span in zip(size, spans, strict=True)]
+        return Homography.upright([2 / span for span in spans][::-1], shift[::-1]).times(self)
 
     def stacked(self, batch: Scalar) -> Tensor:
-        """`(batch, 9)`."""
+        """`(batch, entries)`."""
         zeros = ops.zeros((batch,), "float32")
         return ops.stack([zeros + entry for entry in self.entries], axis=1)
 
@@ -161,6 +218,20 @@ class Homography:
         """Undo `split`."""
         stacked = native.materialize(stacked)
         return cls(tuple(stacked[:, i] if e is None else e for i, e in enumerate(known)))
+
+
+def center(size: Size) -> tuple[Scalar, ...]:
+    """The middle point of an image or a volume whose sides are floats."""
+    return tuple(side / 2 for side in size[::-1])
+
+
+def pixel_centers(size: Size) -> list[Tensor]:
+    """x, y and perhaps z, each along its own axis of `(1, *size)`."""
+    found = []
+    for axis, side in list(enumerate(size, 1))[::-1]:
+        along = tuple(slice(None) if i == axis else None for i in range(len(size) + 1))
+        found.append(tensors.positions(side)[along] + 0.5)
+    return found
 
 
 def _adjugate(m: Any) -> list[Scalar]:

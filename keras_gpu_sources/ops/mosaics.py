@@ -11,9 +11,9 @@ from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 
-def draw_sources(draws: Draws, partner: Tensor, count: Scalar) -> list[Tensor]:
+def draw_sources(draws: Draws, own: Tensor, partner: Tensor, count: Scalar) -> list[Tensor]:
     """Each sample, its partner, and two more. The four differ if the batch has as many."""
-    own, total = tensors.positions(count), tensors.as_float(count)
+    total = tensors.as_float(count)
     taken = [own, native.cast(partner, "float32")]
     for _ in range(2):
         # The k-th sample that is free: k, moved up past the taken ones until it rests.
@@ -47,8 +47,7 @@ class Tiling:
         upper, lower = native.where(left, a, b), native.where(left, c, d)
         return warping.sample_at(
             x,
-            x_at[:, None, :],
-            y[:, :, None],
+            (x_at[:, None, :], y[:, :, None]),
             native.where(top[:, :, None], upper[:, None], lower[:, None]),
             interpolation=interpolation,
             fill_mode="nearest",

@@ -11,7 +11,7 @@ from keras import ops
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.native.interface import Scalar, Tensor
 
-Size = tuple[Scalar, ...]  # one entry for each spatial axis: height and width
+Size = tuple[Scalar, ...]  # one entry for each spatial axis: perhaps depth, height and width
 
 
 def dtype_of(x: Tensor) -> str:

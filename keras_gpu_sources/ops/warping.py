@@ -1,7 +1,9 @@
-"""Resampling: reading an image at computed positions."""
+"""Resampling: reading an image or a volume at computed positions."""
 
 import functools
 import math
+import operator
+from collections.abc import Sequence
 
 from keras import ops
 
@@ -10,6 +12,8 @@ from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.native.interface import PairReader
 from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
+
+Points = Sequence[Tensor]  # x, y and perhaps z, in pixel edges
 
 
 def warp(
@@ -23,8 +27,9 @@ def warp(
 ) -> Tensor:
     """Resample each image through its matrix to `size`. Nearest interpolation takes any dtype."""
     shift = matrix.whole_shift
-    if shift is not None and _window_fits(shift[::-1], size, images.shape[1:3]):
-        return images[:, shift[1] : shift[1] + size[0], shift[0] : shift[0] + size[1]]
+    if shift is not None and _window_fits(shift[::-1], size, images.shape[1:-1]):
+        window = [slice(start, start + side) for start, side in zip(shift[::-1], size, strict=True)]
+        return images[(slice(None), *window)]
 
     def by_gathers(x: Tensor) -> Tensor:
         stacked, known = matrix.split(ops.shape(x)[0])
@@ -40,16 +45,38 @@ def warp(
 
     if fill_mode == "nearest" and matrix.is_one_window:
         return _resize_window(images, matrix, size, interpolation)
-    # The frameworks' kernels multiply the fill by a share of 0, which only a finite one survives.
-    if interpolation == "bilinear" and (fill_mode != "constant" or math.isfinite(fill_value)):
+    if _suits_a_kernel(interpolation, fill_mode, fill_value):
         return native.warp_bilinear(images, matrix, size, fill_mode, fill_value, by_gathers)
     return by_gathers(images)
 
 
+def warp_to(
+    images: Tensor, points: Points, *, interpolation: str, fill_mode: str, fill_value: float
+) -> Tensor:
+    """`sample_at`, by the framework's own kernel if it has one."""
+
+    def by_gathers(x: Tensor) -> Tensor:
+        return sample_at(
+            x, points, interpolation=interpolation, fill_mode=fill_mode, fill_value=fill_value
+        )
+
+    if interpolation == "nearest":
+        return native.sample_nearest(images, points, fill_mode, fill_value, by_gathers)
+    if _suits_a_kernel(interpolation, fill_mode, fill_value):
+        return native.sample_bilinear(images, points, fill_mode, fill_value, by_gathers)
+    return by_gathers(images)
+
+
+def _suits_a_kernel(interpolation: str, fill_mode: str, fill_value: float) -> bool:
+    # The frameworks' kernels multiply the fill by a share of 0, which only a finite one survives.
+    return interpolation == "bilinear" and (fill_mode != "constant" or math.isfinite(fill_value))
+
+
 def _resize_window(images: Tensor, matrix: Homography, size: Size, interpolation: str) -> Tensor:
     """Rows and then columns. Unlike the frameworks' own warps, this exports to any runtime."""
-    zoom_x, _, left, _, zoom_y, top = matrix.entries[:6]
-    for axis, zoom, start in ((1, zoom_y, top), (2, zoom_x, left)):
+    for axis, (zoom, start) in enumerate(
+        zip(matrix.zooms[::-1], matrix.shift[::-1], strict=True), 1
+    ):
         centers = (tensors.positions(size[axis - 1]) + 0.5) * zoom + start
         length = ops.shape(images)[axis]
         if interpolation == "nearest":
@@ -58,7 +85,8 @@ def _resize_window(images: Tensor, matrix: Homography, size: Size, interpolation
             continue
         first, step, share = _neighbors(centers - 0.5, length, "nearest")
         before, after = (native.take(images, index, axis) for index in (first, first + step))
-        share = native.reshape(native.cast(share, images.dtype), (-1,) + (1,) * (3 - axis))
+        later = len(size) + 1 - axis
+        share = native.reshape(native.cast(share, images.dtype), (-1,) + (1,) * later)
         images = before + (after - before) * share
     return images
 
@@ -66,46 +94,50 @@ def _resize_window(images: Tensor, matrix: Homography, size: Size, interpolation
 @native.compiled
 def sample_at(
     images: Tensor,
-    x: Tensor,
-    y: Tensor,
+    points: Points,
     samples: Tensor | None = None,
     *,
     interpolation: str,
     fill_mode: str,
     fill_value: float,
 ) -> Tensor:
-    """Read images at pixel-edge positions that broadcast to `(batch, rows, columns)`.
+    """Read images at pixel-edge positions that broadcast to `(batch, *size)`.
 
     Each sample reads its own image, or at each position the one that `samples` names.
     """
-    batch, height, width, channels = ops.shape(images)
-    if all(map(tensors.is_known, (batch, height, width))) and batch * height * width >= 2**31:
+    batch, *size, channels = ops.shape(images)
+    count = functools.reduce(operator.mul, size, batch)
+    if tensors.is_known(count) and count >= 2**31:
         raise ValueError(
             "A batch to resample must have fewer than 2**31 pixels. Use smaller batches. "
             f"Received: images.shape={tuple(images.shape)}"
         )
-    pixels = native.reshape(images, (batch * height * width, channels))
-    stride = native.to_index(width)
-    samples = native.indices(batch)[:, None, None] if samples is None else samples
-    first_row = samples * native.to_index(height)
+    pixels = native.reshape(images, (count, channels))
+    axes = list(zip(points[::-1], size, strict=True))
+    lengths = [native.to_index(side) for side in size]
+
+    def row_of_pixels(indices: Sequence[Tensor]) -> Tensor:
+        row = samples
+        if row is None:
+            row = native.indices(batch)[(slice(None),) + (None,) * len(size)]
+        for index, length in zip(indices, lengths, strict=True):
+            row = row * length + index
+        return row
 
     if interpolation == "nearest":
-        row, column = ops.floor(y), ops.floor(x)
-        start = (first_row + native.to_index(borders.fold(row, height, fill_mode))) * stride
-        values = native.take(
-            pixels, start + native.to_index(borders.fold(column, width, fill_mode))
-        )
+        axes = [(ops.floor(at), side) for at, side in axes]
+        indices = [native.to_index(borders.fold(at, side, fill_mode)) for at, side in axes]
+        values = native.take(pixels, row_of_pixels(indices))
         if fill_mode != "constant":
             return values
-        outside = borders.is_outside(row, height) | borders.is_outside(column, width)
+        outside = functools.reduce(operator.or_, [borders.is_outside(*axis) for axis in axes])
         return tensors.fill_where(outside[..., None], fill_value, values)
 
     def blend(a: Tensor, b: Tensor, share: Tensor) -> Tensor:
         return a + (b - a) * native.cast(share, images.dtype)[..., None]
 
-    top, to_bottom, down = _neighbors(y - 0.5, height, fill_mode)
-    left, to_right, across = _neighbors(x - 0.5, width, fill_mode)
-    corner = (first_row + top) * stride + left
+    neighbors = [_neighbors(at - 0.5, side, fill_mode) for at, side in axes]
+    _, to_right, across = neighbors[-1]
 
     def blend_row(start: Tensor) -> Tensor:
         return blend(native.take(pixels, start), native.take(pixels, start + to_right), across)
@@ -117,13 +149,22 @@ def sample_at(
         share = native.cast(across + native.cast(back, "float32"), images.dtype)[..., None]
         return first * (1 - share) + second * share  # unlike `blend`, exact at a share of 1
 
-    adjacent = fill_mode != "wrap" and tensors.is_known(width) and width > 1
+    adjacent = fill_mode != "wrap" and tensors.is_known(size[-1]) and size[-1] > 1
     reader = native.pair_reader(pixels) if adjacent else None
-    read = functools.partial(blend_row_by_pairs, reader) if reader else blend_row
-    values = blend(read(corner), read(corner + to_bottom * stride), down)
+    read_row = functools.partial(blend_row_by_pairs, reader) if reader else blend_row
+
+    def read(start: Tensor, axis: int) -> Tensor:
+        """The blend along `axis` and those after it."""
+        if axis == len(size) - 1:
+            return read_row(start)
+        _, step, share = neighbors[axis]
+        step = functools.reduce(operator.mul, lengths[axis + 1 :], step)
+        return blend(read(start, axis + 1), read(start + step, axis + 1), share)
+
+    values = read(row_of_pixels([first for first, _, _ in neighbors]), 0)
     if fill_mode == "constant":
         # The edge pixels were read in place of the fill, so they give up its share.
-        inside = _share_inside(y, height) * _share_inside(x, width)
+        inside = functools.reduce(operator.mul, [_share_inside(*axis) for axis in axes])
         inside = native.cast(inside, images.dtype)[..., None]
         fill = tensors.fill_where(inside == 1, 0.0, (1 - inside) * fill_value)
         values = tensors.fill_where(inside == 0, 0.0, values) * inside + fill
@@ -165,7 +206,7 @@ def _warp_by_gathers(
     fill_mode: str,
     fill_value: float,
 ) -> Tensor:
-    x, y = Homography.join(stacked, known).grid(*size)
+    points = Homography.join(stacked, known).grid(*size)
     return sample_at(
-        images, x, y, interpolation=interpolation, fill_mode=fill_mode, fill_value=fill_value
+        images, points, interpolation=interpolation, fill_mode=fill_mode, fill_value=fill_value
     )

@@ -16,7 +16,7 @@ from keras_gpu_sources.ops.tensors import Tensor
 
 @register
 class RandomGaussianNoise(PixelLayer):
-    """Adds normal noise to every value, with a strength for each image.
+    """Adds normal noise to every value, with a strength for each image, clip or volume.
 
     Args:
         sigma: The range of the standard deviation, as a share of `value_range` within 0 to 1. One
@@ -55,6 +55,8 @@ class RandomGaussianNoise(PixelLayer):
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         low, high = self.value_range
         sigma = tensors.per_sample(draws.uniform(*self.sigma), images)
-        noise = native.cast(draws.normal(shape=ops.shape(images)[1:]), images.dtype)
+        # One pattern for all slices would draw streaks through a volume.
+        noise = draws.for_each_frame().normal(shape=ops.shape(images)[1:])
+        noise = native.cast(noise, images.dtype)
         noisy = images + noise * (sigma * (high - low)) + self.mean * (high - low)
         return native.clip(noisy, low, high) if self.clip else noisy

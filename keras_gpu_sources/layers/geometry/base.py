@@ -20,6 +20,7 @@ class ResamplingLayer(RandomLayer):
     # None agrees with any neighbour: the layer never looks outside, or only moves whole pixels.
     fill_mode: str | None = None
     interpolation: str | None = None
+    bends = False  # whether its move has waves as well as a matrix
 
     def __init__(
         self,
@@ -33,7 +34,7 @@ class ResamplingLayer(RandomLayer):
     ) -> None:
         super().__init__(**kwargs)
         self.fill_mode = arguments.fill_mode(fill_mode)
-        self.interpolation = arguments.interpolation(interpolation)
+        self.interpolation = arguments.interpolation(interpolation, self.spatial_axes)
         self.fill_value, self.mask_fill_value, self.pixel_target_fill_value = moving.fill_values(
             fill_value, mask_fill_value, pixel_target_fill_value, self.compute_dtype
         )
@@ -91,12 +92,15 @@ class GeometricLayer(ResamplingLayer):
         """
         raise NotImplementedError
 
-    def resting_matrix(self, height: Scalar, width: Scalar) -> Homography:
+    def resting_matrix(self, size: Size) -> Homography:
         """The map at inference, and for the samples that `p` passes over."""
-        return Homography()
+        return Homography.identity(len(size))
 
-    def moves_whole_pixels(self, height: Scalar, width: Scalar) -> bool:
+    def moves_whole_pixels(self, size: Size) -> bool:
         return False
+
+    def changes_inputs(self, training: bool) -> bool:
+        return training or self.fixes_size
 
     @property
     def antialiasing(self) -> bool | None:
@@ -107,14 +111,14 @@ class GeometricLayer(ResamplingLayer):
         return [self]
 
     def draw_move(self, bundle: Bundle, size: Size, training: bool) -> runs.Move:
-        height, width = map(tensors.as_float, size)
-        matrix, changed = self.resting_matrix(height, width), None
+        sides = tuple(map(tensors.as_float, size))
+        matrix, changed = self.resting_matrix(sides), None
         if training:
-            draws, changed = self.start_draws(bundle.count)
-            drawn = matrices.checked(self.matrix(draws, height, width), self, bundle)
+            draws, changed = self.start_draws(bundle.samples, bundle.frames)
+            drawn = matrices.checked(self.matrix(draws, *sides), self, bundle)
             matrix = drawn if changed is None else drawn.where(changed, matrix)
         # A subclass's own matrix need not keep that promise of ours.
-        whole = self.moves_whole_pixels(height, width) and configs.is_ours(type(self).matrix)
+        whole = self.moves_whole_pixels(sides) and configs.is_ours(type(self).matrix)
         blends = () if whole else (None if self.fixes_size else changed,)
         return runs.Move(matrix, self.size_after(size), (changed,), blends, whole)
 
@@ -141,9 +145,6 @@ class CropLayer(InsideLayer):
     def __init__(self, height: int, width: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.height, self.width = sizes.checked(height, width)
-
-    def changes_inputs(self, training: bool) -> bool:
-        return True
 
     def size_after(self, size: Size) -> Size:
         return self.height, self.width

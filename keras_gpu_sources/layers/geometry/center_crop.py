@@ -28,6 +28,7 @@ class CenterCrop(sizes.FixedSizeLayer):
     """
 
     outside_fill = interpolation = antialiasing = None  # it agrees with any neighbour
+    bends = False
 
     def __init__(
         self, height: int, width: int, data_format: str | None = None, **kwargs: Any
@@ -38,9 +39,8 @@ class CenterCrop(sizes.FixedSizeLayer):
         return [self]
 
     def draw_move(self, bundle: Bundle, size: Size, training: bool) -> runs.Move:
-        height, width = map(tensors.as_float, size)
-        whole = sizes.is_known_to_fit(self, height, width)
-        matrix = sizes.center_of(self, height, width)
+        sides = tuple(map(tensors.as_float, size))
+        whole, matrix = sizes.is_known_to_fit(self, sides), sizes.center_of(self, sides)
         return runs.Move(matrix, self.size_after(size), (), () if whole else (None,), whole)
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:

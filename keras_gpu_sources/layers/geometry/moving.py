@@ -9,9 +9,11 @@ import numpy as np
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.data_dict import BOXES, KEYPOINTS, MASKS, PIXELS
 from keras_gpu_sources.ops import boxes, keypoints, resizing, tensors, warping
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.tensors import Size, Tensor
+from keras_gpu_sources.ops.waves import Waves
 
 _PIXEL_FILL = "pixel_target_fill_value"
 
@@ -42,15 +44,25 @@ def fill_values(value: Any, mask_value: Any, pixel_value: Any, dtype: str) -> tu
     )
 
 
-def resampler(bundle: Bundle, matrix: Homography, size: Size, antialias: bool = False) -> Callable:
+def resampler(
+    bundle: Bundle,
+    matrix: Homography,
+    size: Size,
+    antialias: bool = False,
+    waves: Waves | None = None,
+) -> Callable:
     """What warps the images, or a target of any resolution. Only upright windows antialias."""
+    bend = waves and waves.warper(matrix, size)
 
     def resample(x: Tensor, *, interpolation: str, **fill: Any) -> Tensor:
-        own, own_size = matrix, bundle.size_for(x, size)
+        own, own_size, own_bend = matrix, bundle.size_for(x, size), bend
         if scale := bundle.scale_of(x):
-            down, across = tensors.ratios(size, own_size)
-            own = Homography.affine(xx=scale[1], yy=scale[0]).times(matrix)
-            own = own.times(Homography.affine(xx=across, yy=down))
+            to_target = Homography.upright(scale[::-1])
+            from_target = Homography.upright(tensors.ratios(size, own_size)[::-1])
+            own = to_target.times(matrix).times(from_target)
+            own_bend = waves and waves.at(from_target).through(to_target).warper(own, own_size)
+        if own_bend:
+            return own_bend(x, interpolation=interpolation, **fill)
         if not antialias or interpolation == "nearest":
             return warping.warp(x, own, own_size, interpolation=interpolation, **fill)
         across, _, left, _, down, top = own.entries[:6]
@@ -70,12 +82,18 @@ def move_by_matrix(
     *,
     off_grid: str | None = None,
     antialias: bool = False,
+    waves: Waves | None = None,
 ) -> None:
     def forward(x: Tensor, y: Tensor) -> tuple:
         return matrix.inverse().homogeneous(x, y)
 
-    resample = resampler(bundle, matrix, size, antialias)
+    resample = resampler(bundle, matrix, size, antialias, waves)
     bundle.refuse_spatial_labels()
+    for key in filter(bundle.has, (BOXES, KEYPOINTS) if len(size) == 3 else ()):
+        raise ValueError(
+            f'"{key}" are 2-D, and cannot follow a 3-D layer. Draw them into "{MASKS}", or into '
+            f'"{PIXELS}" as heat maps. Received: a dict with the key "{key}"'
+        )
     move_targets(bundle, resample, forward, matrix, size, fill)
     move_pictures(bundle, resample, fill, interpolation, off_grid)
 
@@ -96,7 +114,7 @@ def move_targets(
         resample: Warps a tensor, given `interpolation`, `fill_mode` and `fill_value`.
         forward: Takes points of the input to homogeneous points of the output.
         backward: Takes points of the output to the input.
-        size: The output's height and width.
+        size: The output's size.
         fill: What lies beyond the input.
         per_side: How many straight pieces stand in for the side of a box.
     """

@@ -5,10 +5,9 @@ from typing import Any
 from keras_gpu_sources.layers.base import register
 from keras_gpu_sources.layers.geometry import sizes
 from keras_gpu_sources.layers.geometry.base import CropLayer
-from keras_gpu_sources.ops import distributions
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.tensors import Scalar
+from keras_gpu_sources.ops.tensors import Scalar, Size
 
 
 @register
@@ -47,12 +46,10 @@ class RandomCrop(CropLayer):
         )
 
     def matrix(self, draws: Draws, height: Scalar, width: Scalar) -> Homography:
-        zoom, spare_y, spare_x = sizes.crop_window(self, height, width)
-        shift = (distributions.whole(draws, spare_x + 1), distributions.whole(draws, spare_y + 1))
-        return Homography.affine(xx=zoom, yy=zoom, shift=shift)
+        return sizes.draw_window(draws, self, (height, width))
 
-    def resting_matrix(self, height: Scalar, width: Scalar) -> Homography:
-        return sizes.center_of(self, height, width)
+    def resting_matrix(self, size: Size) -> Homography:
+        return sizes.center_of(self, size)
 
-    def moves_whole_pixels(self, height: Scalar, width: Scalar) -> bool:
-        return sizes.is_known_to_fit(self, height, width)
+    def moves_whole_pixels(self, size: Size) -> bool:
+        return sizes.is_known_to_fit(self, size)

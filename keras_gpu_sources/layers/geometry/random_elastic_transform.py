@@ -75,7 +75,7 @@ class RandomElasticTransform(ResamplingLayer):
         self.value_range = arguments.value_range(value_range)
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
-        draws, changed = self.start_draws(bundle.count)
+        draws, changed = self.start_draws(bundle.samples, bundle.frames)
         length = draws.uniform(*self.scale) * tensors.minimum(*map(tensors.as_float, bundle.size))
         if changed is not None:
             length = tensors.fill_where(~changed, 0.0, length)
@@ -85,8 +85,8 @@ class RandomElasticTransform(ResamplingLayer):
         def resample(images: Tensor, **options: Any) -> Tensor:
             scale = bundle.scale_of(images)
             height, width = bundle.size_for(images, bundle.size)
-            x, y = field.grid(height, width, scale) if scale else grid
-            return warping.sample_at(images, x, y, **options)
+            points = field.grid(height, width, scale) if scale else grid
+            return warping.sample_at(images, points, **options)
 
         def forward(x: Tensor, y: Tensor) -> tuple:
             return (*field.find(x, y), 1.0)

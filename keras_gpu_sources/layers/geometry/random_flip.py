@@ -12,7 +12,7 @@ from keras_gpu_sources.layers.geometry import runs
 from keras_gpu_sources.layers.geometry.base import InsideLayer
 from keras_gpu_sources.ops import distributions, tensors
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.homography import Homography
+from keras_gpu_sources.ops.homography import Homography, center
 from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 _MODES = ("horizontal", "vertical", "horizontal_and_vertical")
@@ -52,13 +52,9 @@ class RandomFlip(InsideLayer):
         self.keypoint_pairs = None if keypoint_pairs is None else _checked_pairs(keypoint_pairs)
 
     def matrix(self, draws: Draws, height: Scalar, width: Scalar) -> Homography:
-        return Homography.affine(
-            xx=distributions.sign(draws) if "horizontal" in self.mode else 1.0,
-            yy=distributions.sign(draws) if "vertical" in self.mode else 1.0,
-            pivot=(width / 2, height / 2),
-        )
+        return flips(draws, ["vertical" in self.mode, "horizontal" in self.mode], (height, width))
 
-    def moves_whole_pixels(self, height: Scalar, width: Scalar) -> bool:
+    def moves_whole_pixels(self, size: Size) -> bool:
         return True
 
     def draw_move(self, bundle: Bundle, size: Size, training: bool) -> runs.Move:
@@ -91,6 +87,12 @@ class RandomFlip(InsideLayer):
 
         bundle.update_keypoints(count_points)
         bundle.update_pixel_targets(check)
+
+
+def flips(draws: Draws, chosen: Sequence[bool], size: Size) -> Homography:
+    """A coin for each `chosen` axis of `size`."""
+    signs = [distributions.sign(draws) if flag else 1.0 for flag in chosen[::-1]]
+    return Homography.upright(signs, pivot=center(size))
 
 
 def _checked_pairs(value: Any) -> tuple[tuple[int, int], ...]:

@@ -12,7 +12,7 @@ from keras_gpu_sources.layers.geometry.base import CropLayer
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.tensors import Scalar
+from keras_gpu_sources.ops.tensors import Scalar, Size
 
 
 @register
@@ -81,7 +81,8 @@ class RandomResizedCrop(CropLayer):
         shift = (draws.uniform(0.0, width - across), draws.uniform(0.0, height - down))
         return Homography.affine(xx=across / self.width, yy=down / self.height, shift=shift)
 
-    def resting_matrix(self, height: Scalar, width: Scalar) -> Homography:
+    def resting_matrix(self, size: Size) -> Homography:
+        height, width = size
         zoom = tensors.minimum(height / self.height, width / self.width)
         shift = ((width - zoom * self.width) / 2, (height - zoom * self.height) / 2)
         return Homography.affine(xx=zoom, yy=zoom, shift=shift)

@@ -55,20 +55,12 @@ class RandomZoom(GeometricLayer):
             p=p,
             **kwargs,
         )
-        self.height_factor = _zoom_range("height_factor", height_factor)
+        self.height_factor = arguments.zoom_range("height_factor", height_factor)
         self.width_factor = (
-            None if width_factor is None else _zoom_range("width_factor", width_factor)
+            None if width_factor is None else arguments.zoom_range("width_factor", width_factor)
         )
 
     def matrix(self, draws: Draws, height: Scalar, width: Scalar) -> Homography:
         down = 1 + draws.uniform(*self.height_factor)
         across = 1 + draws.uniform(*self.width_factor) if self.width_factor else down
         return Homography.affine(xx=across, yy=down, pivot=(width / 2, height / 2))
-
-
-def _zoom_range(name: str, value: Any) -> Range:
-    low, high = arguments.range_about_zero(name, value)
-    # Keras takes the one number 1, whose range ends at -1, which no draw reaches.
-    if low == -1 and value != 1:
-        arguments.refuse(name, "above -1, at which nothing of the image is left", value)
-    return max(low, -0.999), high

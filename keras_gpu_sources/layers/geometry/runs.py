@@ -17,6 +17,7 @@ from keras_gpu_sources.layers.geometry.moving import Fill
 from keras_gpu_sources.ops import keypoints, tensors
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.tensors import Size, Tensor
+from keras_gpu_sources.ops.waves import Waves
 
 Samples = Any  # a boolean for each sample, or None for all of them
 
@@ -33,8 +34,14 @@ class Move:
     blends: tuple[Samples, ...] = ()  # for each that may fall between pixels, those that it moves
     has_whole: bool = False  # whether another layer moves by whole pixels
     swaps: tuple[tuple[keypoints.Pairs, Tensor], ...] = ()  # with the samples that swap them
+    waves: Waves | None = None  # added to where the matrix takes a point. A run has one at most
+
+    @classmethod
+    def none(cls, size: Size) -> "Move":
+        return cls(Homography.identity(len(size)), size)
 
     def then(self, later: "Move") -> "Move":
+        waves = self.waves and self.waves.at(later.matrix)
         return Move(
             self.matrix.times(later.matrix),
             later.size,
@@ -42,6 +49,7 @@ class Move:
             self.blends + later.blends,
             self.has_whole or later.has_whole,
             self.swaps + later.swaps,
+            later.waves.through(self.matrix) if later.waves else waves,
         )
 
 
@@ -65,11 +73,14 @@ def can_join(run: Sequence[Any], layer: Any) -> bool:
     # A flip never looks outside.
     if crops(run) and any(x.outside_fill is not None or x.fixes_size for x in layer.movers()):
         return False
+    # Waves that other waves have bent are no longer plane.
+    if all(any(x.bends for x in movers_of(part)) for part in (run, [layer])):
+        return False
     return agree([*run, layer])
 
 
 def draw_run(layers: Sequence[Any], bundle: Bundle, size: Size, training: bool) -> Move:
-    move = Move(Homography(), size)
+    move = Move.none(size)
     for layer in layers:
         if layer.changes_inputs(training):
             move = move.then(layer.draw_move(bundle, move.size, training))
@@ -83,7 +94,9 @@ def one_of(
     if changed is not None:
         picks = [picked & changed for picked in picks]
     matrix = moves[0].matrix if changed is None else resting.matrix
+    waves = None
     for move, picked in zip(moves, picks, strict=True):
+        waves = move.waves.where(picked, waves) if move.waves else waves
         matrix = matrix if matrix is move.matrix else move.matrix.where(picked, matrix)
     # A layer may pass over a sample that picked it. Its crop need not be the resting one.
     own = [any_of(move.changes) for move in moves]
@@ -96,7 +109,7 @@ def one_of(
         for move, picked in zip(moves, picks, strict=True)
         for pairs, mirrored in move.swaps
     ]
-    return Move(matrix, moves[0].size, (changed,), blends, not blends, tuple(swaps))
+    return Move(matrix, moves[0].size, (changed,), blends, not blends, tuple(swaps), waves)
 
 
 def move_by_choice(options: Sequence[Sequence], picks: Sequence[Tensor], bundle: Bundle) -> None:
@@ -144,6 +157,7 @@ def _apply(move: Move, layers: Sequence[Any], bundle: Bundle) -> None:
         interpolation if move.blends else "nearest",
         off_grid=off_grid,
         antialias=setting("antialiasing", False),
+        waves=move.waves,
     )
     blended = any_of(move.blends)
     if blended is not None and move.has_whole and interpolation != "nearest":

@@ -1,10 +1,12 @@
 """What the layers with a fixed output size share."""
 
+import functools
 from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.layers.base import ImageLayer
-from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.ops import distributions, tensors
+from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.tensors import Scalar, Size
 
@@ -33,20 +35,26 @@ def checked(height: Any, width: Any) -> tuple[int, int]:
     return height, width
 
 
-def crop_window(crop: Any, height: Scalar, width: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-    """Input pixels for each output pixel of `crop`, and the whole rows and columns left over."""
-    zoom = tensors.minimum(tensors.minimum(height / crop.height, width / crop.width), 1.0)
+def draw_window(draws: Draws, crop: Any, size: Size) -> Homography:
+    """Any window of the size that `crop` gives. The sides of `size` are floats, here and below."""
+    zoom, spares = _window(crop, size)
+    shift = [distributions.whole(draws, spare + 1) for spare in spares]
+    return Homography.upright([zoom] * len(size), shift)
+
+
+def center_of(crop: Any, size: Size) -> Homography:
+    zoom, spares = _window(crop, size)
+    return Homography.upright([zoom] * len(size), [tensors.floor(spare / 2) for spare in spares])
+
+
+def is_known_to_fit(crop: Any, size: Size) -> bool:
+    pairs = zip(size, crop.size_after(size), strict=True)
+    return all(tensors.is_known(side) and side >= wanted for side, wanted in pairs)
+
+
+def _window(crop: Any, size: Size) -> tuple[Scalar, list[Scalar]]:
+    """Input pixels for each output pixel of `crop`, and the whole ones left over in x, y and z."""
+    pairs = list(zip(size, crop.size_after(size), strict=True))
+    zoom = functools.reduce(tensors.minimum, [*(side / wanted for side, wanted in pairs), 1.0])
     # The margin keeps a side that the window fills exactly from rounding to -1.
-    spare_y, spare_x = height - zoom * crop.height, width - zoom * crop.width
-    return zoom, tensors.floor(spare_y + 1e-2), tensors.floor(spare_x + 1e-2)
-
-
-def center_of(crop: Any, height: Scalar, width: Scalar) -> Homography:
-    zoom, spare_y, spare_x = crop_window(crop, height, width)
-    shift = (tensors.floor(spare_x / 2), tensors.floor(spare_y / 2))
-    return Homography.affine(xx=zoom, yy=zoom, shift=shift)
-
-
-def is_known_to_fit(crop: Any, height: Scalar, width: Scalar) -> bool:
-    known = tensors.is_known(height) and tensors.is_known(width)
-    return known and height >= crop.height and width >= crop.width
+    return zoom, [tensors.floor(side - zoom * wanted + 1e-2) for side, wanted in pairs[::-1]]

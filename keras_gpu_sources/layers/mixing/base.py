@@ -24,6 +24,7 @@ class MixingLayer(RandomLayer):
     def mix_bundle(
         self, bundle: Bundle, draws: Draws, partner: Tensor, changed: Tensor | None
     ) -> None:
+        """`partner` has a sample's number for each image or frame. See `Bundle.rows_of`."""
         raise NotImplementedError
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
@@ -44,10 +45,10 @@ class MixingLayer(RandomLayer):
                 "never sees. Take it out of the model, and train `kgs.Augmented(model, augment)`.",
                 stacklevel=2,
             )
-        draws, changed = self.start_draws(bundle.count)
+        draws, changed = self.start_draws(bundle.samples, bundle.frames)
         # Any sample but itself, unless it is alone.
-        count = tensors.as_float(bundle.count)
-        partner = tensors.positions(bundle.count) + 1 + distributions.whole(draws, count - 1)
+        count = tensors.as_float(bundle.samples)
+        partner = bundle.sample_numbers() + 1 + distributions.whole(draws, count - 1)
         partner = native.where(partner >= count, partner - count, partner)
         self.mix_bundle(bundle, draws, native.to_index(partner), changed)
 

@@ -53,6 +53,7 @@ class CutMix(MixingLayer):
     def mix_bundle(
         self, bundle: Bundle, draws: Draws, partner: Tensor, changed: Tensor | None
     ) -> None:
+        partner = bundle.rows_of(partner)
         side = ops.sqrt(
             distributions.beta(draws, native.maximum(draws.uniform(*self.factor), 1e-6))
         )

@@ -54,7 +54,7 @@ class MixUp(MixingLayer):
     def mix_bundle(
         self, bundle: Bundle, draws: Draws, partner: Tensor, changed: Tensor | None
     ) -> None:
-        share = distributions.beta(draws, self.alpha)
+        partner, share = bundle.rows_of(partner), distributions.beta(draws, self.alpha)
         if changed is not None:
             share = tensors.fill_where(~changed, 0.0, share)
         # A small alpha can draw a share of 0, and 0 times a partner's NaN would be NaN.

@@ -67,7 +67,8 @@ class Mosaic(MixingLayer):
             if changed is not None:  # the sample's own image then fills the window
                 share = tensors.fill_where(~changed, 1.0, share)
             center.append(ops.round(share * side))
-        tiling = Tiling(draw_sources(draws, partner, bundle.count), tuple(center), size)
+        sources = draw_sources(draws, bundle.sample_numbers(), partner, bundle.samples)
+        tiling = Tiling([bundle.rows_of(source) for source in sources], tuple(center), size)
 
         def tile(x: Tensor, interpolation: str = "nearest") -> Tensor:
             return tiling.pixels(x, bundle.scale_of(x), interpolation)

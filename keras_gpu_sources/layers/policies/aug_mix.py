@@ -94,7 +94,7 @@ class AugMix(ResamplingLayer):
             self._refuse_placed_targets(bundle)
         images, count, chains = bundle.images, bundle.count, self.num_chains
         # The chains run side by side as one larger batch, which compiles once and not for each.
-        draws, changed = self.start_draws(chains * count)
+        draws, changed = self.start_draws(chains * bundle.samples, bundle.frames)
         copies = native.concatenate([images] * chains, 0)
         copied = Bundle(copies, 2, "channels_last", tensors.dtype_of(images), None)
         first_tone = 0 if self.all_ops else _NUM_CORRUPTIONS

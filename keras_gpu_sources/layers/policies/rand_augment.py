@@ -71,7 +71,7 @@ class RandAugment(ResamplingLayer):
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
         self.warn_if_clipped(bundle.given_dtype)
-        draws, changed = self.start_draws(bundle.count)
+        draws, changed = self.start_draws(bundle.samples, bundle.frames)
         before = bundle.copy()
         for _ in range(self.num_ops):
             picked = distributions.whole(draws, operations.NUM_WARPS + operations.NUM_TONES)

@@ -84,7 +84,7 @@ class TrivialAugment(ResamplingLayer):
 
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
         self.warn_if_clipped(bundle.given_dtype)
-        draws, changed = self.start_draws(bundle.count)
+        draws, changed = self.start_draws(bundle.samples, bundle.frames)
         bins = self.num_magnitude_bins
         strength = distributions.whole(draws, bins) / (bins - 1)
         signed = distributions.sign(draws) * strength

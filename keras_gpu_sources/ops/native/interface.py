@@ -48,6 +48,9 @@ class Primitives(Protocol):
     def materialize(self, x: Tensor) -> Tensor:
         """Keep the compiler from computing `x` again for each element that reads it."""
 
+    def after(self, earlier: Tensor, x: Tensor) -> Tensor:
+        """`x`, with no gradient. A compiler finishes `earlier` before it starts on the result."""
+
     def is_concrete(self, x: Tensor) -> bool:
         """Whether the values of `x` can be read now."""
 
@@ -104,3 +107,13 @@ class Primitives(Protocol):
         self, images: Tensor, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
     ) -> Tensor:
         """Resample each sample through its `Homography`."""
+
+    def sample_bilinear(
+        self, images: Tensor, points: Any, mode: str, fill: float, plain: Plain
+    ) -> Tensor:
+        """Read each sample at its x, y and perhaps z, which are in pixel edges."""
+
+    def sample_nearest(
+        self, images: Tensor, points: Any, mode: str, fill: float, plain: Plain
+    ) -> Tensor:
+        """Likewise, for any dtype. A point on the edge between two pixels may take either."""

@@ -74,6 +74,10 @@ def _identity(x: Any) -> Any:
     return x
 
 
+def after(earlier: Any, x: Any) -> Any:
+    return jax.lax.optimization_barrier(jax.lax.stop_gradient((earlier, x)))[1]
+
+
 def is_concrete(x: Any) -> bool:
     return not isinstance(x, jax.core.Tracer)
 
@@ -179,4 +183,12 @@ def sum_taps(images: Any, index: Any, weights: Any, axis: int, plain: Plain) -> 
 def warp_bilinear(
     images: Any, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
 ) -> Any:
+    return plain(images)
+
+
+def sample_bilinear(images: Any, points: Any, mode: str, fill: float, plain: Plain) -> Any:
+    return plain(images)
+
+
+def sample_nearest(images: Any, points: Any, mode: str, fill: float, plain: Plain) -> Any:
     return plain(images)

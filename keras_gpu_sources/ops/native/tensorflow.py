@@ -57,6 +57,16 @@ def _barrier(x: Any) -> Any:
     return held, lambda upstream: upstream
 
 
+def after(earlier: Any, x: Any) -> Any:
+    from tensorflow.compiler.tf2xla.python import xla
+
+    if not fuses():
+        return x
+    _, held = xla.optimization_barrier(tf.stop_gradient(earlier), tf.stop_gradient(x))
+    held.set_shape(x.shape)
+    return held
+
+
 def is_concrete(x: Any) -> bool:
     return not tf.is_symbolic_tensor(x)
 
@@ -253,6 +263,7 @@ def warp_bilinear(
         or mode not in _WARP_FILL_MODES
         or images.dtype != tf.float32
         or not matrix.is_affine
+        or matrix.axes != 2
     ):
         return plain(images)
     rows = matrix.between_centers().stacked(tf.shape(images)[0])
@@ -279,3 +290,11 @@ def warp_bilinear(
         return y, gradient
 
     return warp(images)
+
+
+def sample_bilinear(images: Any, points: Any, mode: str, fill: float, plain: Plain) -> Any:
+    return plain(images)
+
+
+def sample_nearest(images: Any, points: Any, mode: str, fill: float, plain: Plain) -> Any:
+    return plain(images)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,10 @@ def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
 
 
 def materialize(x: Any) -> Any:
+    return x
+
+
+def after(earlier: Any, x: Any) -> Any:
     return x
 
 
@@ -212,28 +217,69 @@ def sum_taps(images: Any, index: Any, weights: Any, axis: int, plain: Plain) -> 
 def warp_bilinear(
     images: Any, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
 ) -> Any:
-    batch, height, width, _ = images.shape
-    if mode not in _GRID_MODES or min(height, width) == 1:
+    spans = _spans(images, mode)
+    if spans is None:
         return plain(images)
-    padding_mode, align_corners = _GRID_MODES[mode]
-    x, y = matrix.normalized(height - align_corners, width - align_corners, height, width).grid(
-        *size
-    )
-    grid = torch.stack([x.expand(batch, *size), y.expand(batch, *size)], 1).permute(0, 2, 3, 1)
-    warped = functional.grid_sample(
-        images.permute(0, 3, 1, 2),
-        grid.to(images.dtype),
-        padding_mode=padding_mode,
-        align_corners=align_corners,
-    ).permute(0, 2, 3, 1)
+    points = matrix.normalized(spans, images.shape[1:-1]).grid(*size)
+    grid = torch.stack([v.expand(len(images), *size) for v in points], 1)
+    return _blended(images, grid, mode, fill)
+
+
+def sample_bilinear(images: Any, points: Any, mode: str, fill: float, plain: Plain) -> Any:
+    spans = _spans(images, mode)
+    if spans is None:
+        return plain(images)
+    return _blended(images, _normalized(points, spans, images), mode, fill)
+
+
+def sample_nearest(images: Any, points: Any, mode: str, fill: float, plain: Plain) -> Any:
+    """`grid_sample` takes floats only, so it reads the pixels' numbers, which start at 1."""
+    batch, *size, channels = images.shape
+    spans, count = _spans(images, mode), math.prod(size)
+    if spans is None or count >= 2**24:
+        return plain(images)
+    numbers = (indices(count) + 1).float().view(1, 1, *size).expand(batch, 1, *size)
+    found = _grid_sample(numbers, _normalized(points, spans, images), mode, "nearest")[:, 0]
+    before = (indices(batch) * count - 1).view(batch, *[1] * len(size))
+    values = take(images.reshape(batch * count, channels), found.long().clamp_(min=1).add_(before))
+    if mode != "constant":
+        return values
+    return torch.where(found[..., None] == 0, constant(fill, values), values)
+
+
+def _normalized(points: Any, spans: list[int], images: Any) -> Any:
+    grid = torch.stack(torch.broadcast_tensors(*points), 1)
+    for axis, (side, span) in enumerate(zip(images.shape[1:-1][::-1], spans[::-1], strict=True)):
+        grid[:, axis].sub_(side / 2).mul_(2 / span)
+    return grid
+
+
+def _spans(images: Any, mode: str) -> list[int] | None:
+    """The length along each axis that `grid_sample` calls -1 to 1. None if it cannot serve."""
+    if mode not in _GRID_MODES or min(images.shape[1:-1]) == 1:
+        return None
+    return [side - _GRID_MODES[mode][1] for side in images.shape[1:-1]]
+
+
+def _grid_sample(planes: Any, grid: Any, mode: str, interpolation: str) -> Any:
+    """Both tensors have their channels first. Those of `grid` are x, y and perhaps z."""
+    grid = grid.movedim(1, -1).to(planes.dtype)
+    return functional.grid_sample(planes, grid, interpolation, *_GRID_MODES[mode])
+
+
+def _blended(images: Any, grid: Any, mode: str, fill: float) -> Any:
+    warped = _grid_sample(images.movedim(-1, 1), grid, mode, "bilinear").movedim(1, -1)
     if mode != "constant" or not fill:
         return warped
     # `grid_sample` fills with zeros only. The fill's share is exactly 0 inside the image, so that
     # a large fill costs the pixels there no digits.
-    across, down = (
-        (v.abs() * (-n / 2)).add_(n / 2 + 0.5).clamp_(0, 1) for v, n in ((x, width), (y, height))
+    inside, *others = (
+        (v.abs() * (-n / 2)).add_(n / 2 + 0.5).clamp_(0, 1)
+        for v, n in zip(grid.unbind(1), images.shape[1:-1][::-1], strict=True)
     )
-    return warped.add((1 - across * down)[..., None], alpha=fill)
+    for share in others:
+        inside = inside * share
+    return warped.add((1 - inside)[..., None], alpha=fill)
 
 
 def _without_autocast(x: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Layers for volumes, `(batch, depth, height, width, channels)`."""
