@@ -1,10 +1,12 @@
+import itertools
+
 import keras
 import numpy as np
 import pytest
 from matplotlib import pyplot
 
 import keras_gpu_sources as kgs
-from tests.layers.helpers import make, noise, numpy, with_targets
+from tests.layers.helpers import make, noise, numpy, volumes, with_targets
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +64,30 @@ def test_one_image_in_any_value_range(scale, offset):
     image = np.linspace(0, 1, 12).reshape(2, 2, 3)
     (ax,) = kgs.preview(image * scale + offset).axes
     np.testing.assert_allclose(pixels(ax), image, atol=1e-5)
+
+
+@pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+def test_a_volume_is_drawn_as_three_slices_in_true_proportion(data_format):
+    x, masks = volumes(), volumes()[..., 0].astype("uint8") % 2
+    after = numpy(make("RandomAffine3D")({"images": x, "segmentation_masks": masks}))
+    given = np.moveaxis(x, -1, 1) if data_format == "channels_first" else x
+    figure = kgs.preview((given, masks), make("RandomAffine3D", data_format=data_format), count=1)
+    assert [ax.get_aspect() for ax in figure.axes] == [1, 2, 2] * 2
+    cuts = [np.s_[0, 2], np.s_[0, :, 5], np.s_[0, :, :, 6]]
+    rows = [(x, masks), (after["images"], after["segmentation_masks"])]
+    for ax, ((images, shown), cut) in zip(figure.axes, itertools.product(rows, cuts), strict=True):
+        np.testing.assert_allclose(pixels(ax), images[cut] / 255, atol=1e-4)
+        np.testing.assert_array_equal(pixels(ax, 1)[..., 3] > 0, shown[cut] > 0)
+
+
+def test_a_clip_is_drawn_as_three_frames():
+    data = with_targets("", volumes())
+    data["keypoints"] += np.arange(5)[:, None, None]
+    figure = kgs.preview(data, count=1, bounding_box_format="xyxy")
+    for ax, frame in zip(figure.axes, (0, 2, 4), strict=True):
+        np.testing.assert_allclose(pixels(ax), data["images"][0, frame] / 255, atol=1e-5)
+        np.testing.assert_allclose(ax.collections[-1].get_offsets(), data["keypoints"][0, frame])
+    assert "last frame" in kgs.preview(volumes(), view="frames", count=1).axes[2].get_ylabel()
 
 
 def test_what_cannot_be_drawn_is_refused():

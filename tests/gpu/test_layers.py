@@ -8,15 +8,27 @@ import pytest
 
 import keras_gpu_sources as kgs
 from tests.gpu.keras_model import BACKEND
-from tests.layers.helpers import EVERY, OWN, RANDOM, VARIANTS, make, noise, with_targets
+from tests.layers.helpers import (
+    ALL,
+    EVERY,
+    EVERY_3D,
+    OWN,
+    RANDOM,
+    VARIANTS,
+    make,
+    noise,
+    with_targets,
+)
 from tests.stand_in import driver
 
 pytestmark = pytest.mark.gpu
 
 # The manual's bounds, on a scale of 0 to 255.
 FILTERS = ("GaussianBlur", "RandomGaussianBlur", "Filter2D", "RandomSharpness")
+FILTERS_3D = ("GaussianBlur3D", "RandomGaussianBlur3D")
 FILTER_BOUND, WARP_BOUND = 0.002, 0.05
-FURTHER = ("detection", "letterbox")  # arguments that take another way through a layer
+# Layers with an input of their own, and arguments that take another way through a layer.
+FURTHER = (*EVERY_3D, "detection", "letterbox", "volumes", "clips")
 MODES = {"tensorflow": ["XLA", "graph"], "jax": ["XLA"], "torch": ["eager"]}[BACKEND]
 
 
@@ -77,7 +89,7 @@ def check(framework, name, mode, channels=3):
         call()
         expected = call()
     assert framework.gpu_of(expected["images"]) is None
-    bound = FILTER_BOUND if name in FILTERS else WARP_BOUND
+    bound = FILTER_BOUND if name in FILTERS + FILTERS_3D else WARP_BOUND
     keras.tree.map_structure(
         lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound),
         *framework.to_numpy([result, expected]),
@@ -86,7 +98,7 @@ def check(framework, name, mode, channels=3):
 
 def test_no_layer_is_left_out():
     bases = {"PixelLayer", "GeometricLayer"}
-    assert {*EVERY, "Pipeline"} - set(OWN) == set(kgs.layers.__all__) - bases
+    assert {*ALL, "Pipeline"} - set(OWN) == set(kgs.layers.__all__) - bases
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -98,6 +110,11 @@ def test_with_every_target(framework, name, mode):
 @pytest.mark.parametrize("name", FURTHER)
 def test_another_way_through_a_layer(framework, name):
     check(framework, name, MODES[-1])
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="the others have one mode")
+def test_volumes_under_xla(framework):
+    check(framework, "volumes", "XLA")
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -10,6 +10,7 @@ from tests.layers.own_layers import RandomHaze, RandomSlide
 BACKEND = keras.config.backend()
 # Nearly every test uses this shape, so that JAX compiles each operation once.
 BATCH, HEIGHT, WIDTH = 16, 10, 12
+DEPTH = 5
 SCIPY_MODES = {
     "reflect": "reflect",
     "mirror": "mirror",
@@ -71,8 +72,19 @@ POLICIES = {
 }
 RANDOM = {**PIXEL, **GEOMETRIC, **MIXING, **POLICIES, "RandomChoice": {}}
 EVERY = {**FIXED, **RANDOM}
+RANDOM_3D = {
+    "RandomFlip3D": {},
+    "RandomCrop3D": {"size": (3, 6, 8)},
+    "RandomAffine3D": {"rotation": 0.1, "zoom": 0.3, "translation": 0.2, "spacing": (2, 1, 1)},
+    "RandomElasticTransform3D": {"magnitude": (0.3, 0.6), "smoothness": 3},
+    "RandomGaussianBlur3D": {"sigma": (0.3, 0.6)},
+}
+EVERY_3D = {"GaussianBlur3D": {"sigma": (0.5, 0.6, 0.3)}, **RANDOM_3D}
+# `RANDOM` and `EVERY` are the layers for images. These two have those for volumes as well.
+ALL_RANDOM = {**RANDOM, **RANDOM_3D}
+ALL = {**EVERY, **EVERY_3D}
 OWN = {"RandomHaze": RandomHaze, "RandomSlide": RandomSlide}
-CROPS = ("RandomCrop", "RandomResizedCrop", "CenterCrop", "Resizing")
+CROPS = ("RandomCrop", "RandomResizedCrop", "CenterCrop", "Resizing", "RandomCrop3D")
 RGB_ONLY = (
     "RandomSaturation",
     "RandomHue",
@@ -83,18 +95,27 @@ RGB_ONLY = (
 
 
 def make(name, /, **overrides):
-    seed = {"seed": 7} if name in RANDOM else {}
+    seed = {"seed": 7} if name in ALL_RANDOM else {}
     if name == "RandomChoice":  # of two layers that share a resample, and one that does not
         own = {key: overrides[key] for key in ("dtype", "data_format") if key in overrides}
         names = ("RandomFlip", "RandomRotation", "RandomHaze")
         seed["layers"] = [make(x, seed=overrides.get("seed", 7), **own) for x in names]
-    return (OWN.get(name) or getattr(kgs.layers, name))(**{**EVERY[name], **seed, **overrides})
+    return (OWN.get(name) or getattr(kgs.layers, name))(**{**ALL[name], **seed, **overrides})
 
 
 def noise(*shape, seed=0):
     """Whole numbers from 0 to 255: the hardest input for a blur or a warp."""
     shape = shape or (BATCH, HEIGHT, WIDTH, 3)
     return np.random.default_rng(seed).integers(0, 256, shape).astype("float32")
+
+
+def volumes():
+    return noise(BATCH, DEPTH, HEIGHT, WIDTH, 3)
+
+
+def batch_for(name):
+    """Noise of the rank that the layer takes."""
+    return volumes() if name in EVERY_3D else noise()
 
 
 def copies(batch=BATCH):
@@ -167,27 +188,30 @@ def scipy_warp(image, matrix, fill_mode="reflect", fill_value=0.0, order=1, size
 
 def with_targets(name, images):
     """`images` with every kind of target that the layer can follow."""
-    batch, height, width, _ = images.shape
+    batch, *size, _ = images.shape
     data = {"images": images, "labels": np.eye(batch, dtype="float32")}
     if name == "AugMix":
         return data
     if name != "MixUp":
-        data["segmentation_masks"] = noise(batch, height, width, seed=1).astype("uint8")
+        data["segmentation_masks"] = noise(batch, *size, seed=1).astype("uint8")
+    if name in EVERY_3D:
+        return data
+    each = images.shape[:-3]  # image, or frame of a clip
     if name != "CutMix":
         data["bounding_boxes"] = {
-            "boxes": np.tile(np.float32([[2, 3, 7, 8], [0, 0, 0, 0]]), (batch, 1, 1)),
-            "labels": np.tile(np.int32([4, -1]), (batch, 1)),
+            "boxes": np.tile(np.float32([[2, 3, 7, 8], [0, 0, 0, 0]]), (*each, 1, 1)),
+            "labels": np.tile(np.int32([4, -1]), (*each, 1)),
         }
     if name not in ("MixUp", "CutMix"):
-        data["keypoints"] = np.tile(np.float32([[4.5, 5.5]]), (batch, 1, 1))
+        data["keypoints"] = np.tile(np.float32([[4.5, 5.5]]), (*each, 1, 1))
     return data
 
 
 def _variant(name, images=None, **options):
     def build():
-        chance = {"p": 0.9} if name in RANDOM else {}
+        chance = {"p": 0.9} if name in ALL_RANDOM else {}
         layer = make(name, bounding_box_format="xyxy", **chance, **options)
-        return layer, with_targets(name, noise() if images is None else images)
+        return layer, with_targets(name, batch_for(name) if images is None else images)
 
     return build
 
@@ -207,11 +231,26 @@ def _detection():
     return kgs.layers.Pipeline(members, **options), data
 
 
+def _merged_3d():
+    names = ("RandomFlip3D", "RandomAffine3D", "RandomElasticTransform3D", "RandomCrop3D")
+    data = with_targets(names[0], volumes())
+    data["pixel_targets"] = noise(BATCH, DEPTH, 2 * HEIGHT, 2 * WIDTH)
+    return kgs.layers.Pipeline([make(name, p=0.9) for name in names]), data
+
+
+def _clips():
+    members = [make("RandomZoom"), make("RandomCrop"), make("Mosaic"), make("RandomGaussianNoise")]
+    data = with_targets("", noise(BATCH // 2, 2, HEIGHT, WIDTH, 3))
+    return kgs.layers.Pipeline(members, bounding_box_format="xyxy"), data
+
+
 # Each gives a layer and its input: every layer, and the arguments that take another way through it.
 VARIANTS = {
-    **{name: _variant(name) for name in EVERY},
+    **{name: _variant(name) for name in ALL},
     "Pipeline": _merged,
     "detection": _detection,
+    "volumes": _merged_3d,
+    "clips": _clips,
     "letterbox": _variant("Resizing", interpolation="lanczos3", pad_to_aspect_ratio=True, width=4),
     "constant warp": _variant("RandomRotation", fill_mode="constant", fill_value=3),
     "constant blur": _variant("GaussianBlur", kernel_size=5, fill_mode="constant", fill_value=3),

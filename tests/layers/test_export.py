@@ -5,7 +5,17 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.layers.helpers import BACKEND, EVERY, HEIGHT, SCIPY_MODES, WIDTH, make, noise
+from tests.layers.helpers import (
+    BACKEND,
+    DEPTH,
+    EVERY,
+    EVERY_3D,
+    HEIGHT,
+    SCIPY_MODES,
+    WIDTH,
+    make,
+    noise,
+)
 
 pytestmark = pytest.mark.export
 
@@ -63,15 +73,15 @@ RUNTIMES = {"tf_saved_model": saved_model, "litert": litert, "onnx": onnx}
 SUFFIXES = {"tf_saved_model": "", "litert": ".tflite", "onnx": ".onnx"}
 
 
-def check(found, kind, folder, channels=3, batch_size=None):
-    images = keras.Input((HEIGHT, WIDTH, channels), batch_size)
+def check(found, kind, folder, channels=3, batch_size=None, size=(HEIGHT, WIDTH)):
+    images = keras.Input((*size, channels), batch_size)
     weighted = keras.layers.Dense(channels, kernel_initializer="identity")(images)
     model = keras.Model(images, [layer(weighted) for layer in found.values()])
     path = str(folder / f"model{SUFFIXES[kind]}")
-    model(noise(2, HEIGHT, WIDTH, channels))
+    model(noise(2, *size, channels))
     model.export(path, format=kind, verbose=False)
     for batch in [batch_size] if batch_size else [1, 3]:
-        x = noise(batch, HEIGHT, WIDTH, channels)
+        x = noise(batch, *size, channels)
         results = zip(found, RUNTIMES[kind](path, x), model.predict(x, verbose=0), strict=True)
         for name, served, predicted in results:
             np.testing.assert_allclose(served, predicted, atol=2e-3, err_msg=name)
@@ -91,3 +101,9 @@ def test_every_layer(kind, tmp_path):
 def test_other_shapes(kind, options, tmp_path):
     found = {name: make(name) for name in ("GaussianBlur", "Filter2D", "RandomResizedCrop")}
     check(found, kind, tmp_path, **options)
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_volumes_and_clips(kind, tmp_path):
+    found = {name: make(name) for name in (*EVERY_3D, "GaussianBlur", "Resizing")}
+    check(found, kind, tmp_path, size=(DEPTH, HEIGHT, WIDTH))

@@ -8,16 +8,16 @@ import pytest
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.ops.draws import Draws
-from tests.layers.helpers import EVERY, OWN, make, noise
+from tests.layers.helpers import ALL, OWN, make, noise
 
 pytestmark = pytest.mark.once
 
 # Any value of these costs the same time and memory.
-NOT_SIZES = {"seed", "fill_value", "mask_fill_value", "pixel_target_fill_value", "alpha"}
+NOT_SIZES = {"seed", "fill_value", "mask_fill_value", "pixel_target_fill_value", "alpha", "spacing"}
 
 
 @pytest.mark.filterwarnings("ignore:.*cuts off a gaussian")
-@pytest.mark.parametrize("name", sorted(set(EVERY) - set(OWN)))
+@pytest.mark.parametrize("name", sorted(set(ALL) - set(OWN)))
 def test_no_argument_takes_a_huge_number(name):
     for argument in inspect.signature(type(make(name))).parameters.keys() - NOT_SIZES:
         if argument in ("kwargs", "name") or (name, argument) == ("RandomGaussianBlur", "sigma"):
@@ -32,6 +32,8 @@ def test_no_argument_takes_a_huge_number(name):
         ("GaussianBlur", {"sigma": 500}, {"sigma": (1, 501)}),
         ("GaussianBlur", {"sigma": 1e6, "kernel_size": 4001}, {"kernel_size": (3, 4003)}),
         ("RandomGaussianBlur", {"kernel_size": 4001}, {"kernel_size": 100001}),
+        ("GaussianBlur3D", {"sigma": 500}, {"sigma": (1, 1, 501)}),
+        ("RandomCrop3D", {"size": (2**8, 2**10, 2**10)}, {"size": (257, 2**10, 2**10)}),
         ("RandAugment", {"num_ops": 100}, {"num_ops": 101}),
         ("AugMix", {"num_chains": 100, "chain_depth": 100}, {"num_chains": 101}),
         ("TrivialAugment", {"num_magnitude_bins": 2**16}, {"num_magnitude_bins": 2**16 + 1}),
@@ -45,7 +47,7 @@ def test_no_argument_takes_a_huge_number(name):
 )
 def test_the_limits_of_the_manual(name, at_the_limit, beyond):
     make(name, **at_the_limit)
-    with pytest.raises(ValueError, match=r"must be (at most|from \d+ to) \d+"):
+    with pytest.raises(ValueError, match=r"must be (a number )?(at most|from \d+ to) \d+"):
         make(name, **beyond)
 
 

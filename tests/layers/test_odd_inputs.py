@@ -121,8 +121,9 @@ def test_grayscale_leaves_one_channel_alone():
 def test_an_empty_batch_stays_empty(name):
     layer, data = helpers.VARIANTS[name]()
     result = numpy(layer(keras.tree.map_structure(lambda x: x[:0], data), training=True))
-    size = (6, 8) if name in (*CROPS, "Pipeline", "detection") else data["images"].shape[1:3]
-    size = (6, 4) if name == "letterbox" else size
+    size = (6, 8) if name in (*CROPS, "Pipeline", "detection") else data["images"].shape[1:-1]
+    others = {"letterbox": (6, 4), "clips": (2, 6, 8), "volumes": (3, 6, 8)}
+    size = others.get("volumes" if name == "RandomCrop3D" else name, size)
     assert result["images"].shape == (0, *size, data["images"].shape[-1])
     assert {len(leaf) for leaf in keras.tree.flatten(result)} == {0}
 

@@ -12,22 +12,20 @@ from tests.layers.helpers import BACKEND, EVERY, VARIANTS, make, noise, with_tar
 pytestmark = pytest.mark.slow
 
 on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="reads TensorFlow's graph")
-NAMES = [*EVERY, "Pipeline", "detection"]
+FURTHER = ("detection", "volumes", "clips", "GaussianBlur3D", "RandomGaussianBlur3D")
+NAMES = [*EVERY, "Pipeline", *FURTHER]
 HOST_CALLS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 # The executor handles these itself.
 NO_KERNEL = ("Placeholder", "NoOp", "Const", "IdentityN")
 
 
-def targets(name, images):
-    return (
-        {**VARIANTS[name]()[1], "images": images}
-        if name == "detection"
-        else with_targets(name, images)
-    )
+def targets(name, dtype="float32"):
+    data = VARIANTS[name]()[1] if name in FURTHER else with_targets(name, noise())
+    return {**data, "images": data["images"].astype(dtype)}
 
 
 def build(name):
-    if name == "detection":
+    if name in FURTHER:
         return VARIANTS[name]()[0]
     if name != "Pipeline":
         return make(
@@ -96,7 +94,7 @@ def offenders(graph):
 @on_tensorflow
 @pytest.mark.parametrize("name", NAMES)
 def test_every_tensorflow_operation_has_a_gpu_kernel(name):
-    layer, data = build(name), targets(name, noise().astype("uint8"))
+    layer, data = build(name), targets(name, "uint8")
     # TensorFlow keeps int32 inputs on the host before any layer sees them.
     data = keras.tree.map_structure(lambda x: x.astype("int64") if x.dtype == "int32" else x, data)
     assert offenders(trace(lambda x: layer(x, training=True), data)) == set()
@@ -118,9 +116,9 @@ def test_the_kernel_check_catches_what_leaves_the_gpu():
 @pytest.mark.parametrize("name", NAMES)
 def test_there_is_no_loop_over_samples(name):
     """Neither in the graph, nor in the Python that made it."""
-    layer = build(name)
+    layer, images = build(name), targets(name)["images"]
     small, large = (
-        [op.type for op in operations(trace(lambda x: layer(x, training=True), noise(), batch))]
+        [op.type for op in operations(trace(lambda x: layer(x, training=True), images, batch))]
         for batch in (8, 11)
     )
     assert small == large
@@ -135,7 +133,7 @@ def test_jax_lowers_for_cuda_with_no_host_callback(name):
     layer = build(name)
     seeds = [variable.value for variable in layer.variables]
     step = jax.jit(lambda seeds, x: layer.stateless_call([], seeds, x, training=True))
-    text = step.trace(seeds, targets(name, noise())).lower(lowering_platforms=("cuda",)).as_text()
+    text = step.trace(seeds, targets(name)).lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo." in text
     assert not re.findall(r"custom_call|callback|infeed|outfeed|stablehlo\.(?:send|recv)", text)
     assert "inlineable" not in text  # the way to keep XLA from fusing on a CPU
@@ -146,6 +144,6 @@ def test_jax_lowers_for_cuda_with_no_host_callback(name):
 def test_torch_never_reads_a_value_on_the_host(name):
     """Tensors on the meta device have no values, and cannot be mixed with those of the CPU."""
     with keras.device("meta"):
-        data = keras.tree.map_structure(keras.ops.convert_to_tensor, targets(name, noise()))
+        data = keras.tree.map_structure(keras.ops.convert_to_tensor, targets(name))
         result = build(name)(data, training=True)
     assert np.all([x.is_meta for x in keras.tree.flatten(result)])
