@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 import keras_gpu_sources as kgs
-from benchmarks import h100_step
+from benchmarks import h100_step, volumes
 from benchmarks.harness import Report
 from benchmarks.step import geometric_chain
 
@@ -44,6 +44,7 @@ _SOFTWARE = (
     'platform_name: "CUDA" device_description_str: "NVIDIA H100" '
     "dnn_version_info { major: 9 minor: 10 } runtime_version { major: 12 minor: 9 }"
 )
+_VOLUMES = "Volumes with masks, compiled for an H100 and not run"
 _ALWAYS = (1, 1)
 _LAYERS: list[tuple[str, tuple]] = [
     ("RandomGaussianBlur", (_ALWAYS, 9)),
@@ -95,6 +96,9 @@ def run(report: Report) -> None:
     if report.wants(h100_step.TITLE):
         h100_step.run(report, device)
 
+    if report.wants(_VOLUMES):
+        _volumes(report, device)
+
     rows = []
     for name, arguments in [("Pipeline", ()), *_LAYERS][: 2 if report.quick else None]:
         label = {"Pipeline": "the geometric chain"}.get(name, f"`{name}`")
@@ -116,17 +120,36 @@ def run(report: Report) -> None:
     )
 
 
-def _compile(layer: Any, device: Any, peer: bool = False) -> list[str]:
+def _volumes(report: Report, device: Any) -> None:
+    rows, side = [], volumes.SIDE
+    cases = [(side, None), (side // 2, None), (2 * side, None), (2 * side, side)]
+    for side, crop in cases[: 1 if report.quick else None]:
+        shape = (volumes.BATCH, side, side, side, 1)
+        label = " x ".join(map(str, shape)) + (f", cropped to {crop}" if crop else "")
+        rows.append([label, *_compile(volumes.pipeline(crop), device, shape=shape, masks=True)])
+    report.table(_VOLUMES, ["affine, elastic and blur", "kernels", "bytes moved", "scratch"], rows)
+    report.note("Bytes and scratch memory are in batches of the float32 input, without its masks.")
+
+
+def _compile(
+    layer: Any,
+    device: Any,
+    peer: bool = False,
+    shape: tuple = (32, 224, 224, 3),
+    masks: bool = False,
+) -> list[str]:
     import jax
 
     if layer is None:
         return ["no such layer", "", ""]
-    images = jax.ShapeDtypeStruct((32, 224, 224, 3), "float32", sharding=device)
+    images = jax.ShapeDtypeStruct(shape, "float32", sharding=device)
     layer(keras.Input(images.shape[1:]))
     seeds = [jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=device) for v in layer.variables]
     step = jax.jit(lambda seeds, x: layer.stateless_call([], seeds, x, training=True))
+    classes = jax.ShapeDtypeStruct(shape[:-1], "uint8", sharding=device)
+    data = {"images": images, "segmentation_masks": classes} if masks else images
     try:
-        lowered = step.lower(seeds, images)
+        lowered = step.lower(seeds, data)
     except (jax.errors.JAXTypeError, IndexError):
         if not peer:
             raise

@@ -37,17 +37,17 @@ def run(report: Report) -> None:
 
 
 def _ours(work: Workload, images: np.ndarray) -> Iterator[Contender]:
-    for suffix, compiled in _modes():
+    for suffix, compiled in modes():
         pipeline = kgs.layers.Pipeline(work.layers(kgs.layers))
         yield Contender(
-            f"kgs{suffix}", _caller(pipeline, images, compiled), tolerance=_OUR_TOLERANCE
+            f"kgs{suffix}", caller(pipeline, images, compiled), tolerance=_OUR_TOLERANCE
         )
 
 
 def _keras(work: Workload, images: np.ndarray, report: Report) -> Iterator[Contender]:
     """Keras's layers in each way that they can run. The fastest is the one to beat."""
-    modes = _modes() + ([(", eager", False)] if keras.config.backend() == "jax" else [])
-    for suffix, compiled in modes:
+    ways = modes() + ([(", eager", False)] if keras.config.backend() == "jax" else [])
+    for suffix, compiled in ways:
         layers = work.layers(keras.layers)
         if (
             compiled
@@ -58,7 +58,7 @@ def _keras(work: Workload, images: np.ndarray, report: Report) -> Iterator[Conte
             continue
         stack = keras.Sequential([keras.Input(images.shape[1:]), *layers])
         yield Contender(
-            f"Keras{suffix}", _caller(stack, images, compiled), tolerance=_KERAS_TOLERANCE
+            f"Keras{suffix}", caller(stack, images, compiled), tolerance=_KERAS_TOLERANCE
         )
 
 
@@ -74,7 +74,7 @@ def _yardsticks(images: np.ndarray) -> Iterator[Contender]:
         yield Contender("a round trip through the host", round_trip, tolerance=None)
 
 
-def _modes() -> list[tuple[str, bool]]:
+def modes() -> list[tuple[str, bool]]:
     return {
         "tensorflow": [(", XLA", True), (", no XLA", False)],
         "jax": [("", True)],
@@ -82,10 +82,10 @@ def _modes() -> list[tuple[str, bool]]:
     }[keras.config.backend()]
 
 
-def _caller(layer: keras.Layer, images: np.ndarray, compiled: bool) -> Callable[[], Any]:
+def caller(layer: keras.Layer, images: Any, compiled: bool) -> Callable[[], Any]:
     """Call `layer` as a training step would, with new draws each time."""
     backend = keras.config.backend()
-    x = keras.ops.convert_to_tensor(images)
+    x = keras.tree.map_structure(keras.ops.convert_to_tensor, images)
 
     def call(x: Any) -> Any:
         return layer(x, training=True)

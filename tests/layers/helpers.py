@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 from scipy import ndimage
 
 import keras_gpu_sources as kgs
@@ -18,6 +19,9 @@ SCIPY_MODES = {
     "wrap": "grid-wrap",
     "constant": "grid-constant",
 }
+
+# For a test of code that all backends share, on shapes that no other test has.
+not_on_jax = pytest.mark.skipif(BACKEND == "jax", reason="each operation would be compiled anew")
 
 ALWAYS = (1, 1)
 FIXED = {

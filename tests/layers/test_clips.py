@@ -11,8 +11,10 @@ from tests.layers.helpers import (
     VARIANTS,
     WIDTH,
     compiled,
+    distinct,
     make,
     noise,
+    not_on_jax,
     numpy,
     with_targets,
 )
@@ -30,6 +32,7 @@ def assert_close(result, expected):
     )
 
 
+@not_on_jax
 def test_choices_coins_and_visibility_treat_a_clip_as_one_sample():
     def run(data):
         mix = kgs.layers.RandomChoice([make("Mosaic"), make("RandomHaze")], seed=1)
@@ -74,9 +77,15 @@ def test_labels_and_weights_for_each_frame_are_mixed_with_those_of_the_same_fram
         np.testing.assert_allclose(result[key], result["images"][:, :, 0, 0, 0], atol=1e-3)
 
 
-def test_compiled_equals_eager():
-    (layer, data), (twin, _) = VARIANTS["clips"](), VARIANTS["clips"]()
-    assert_close(compiled(layer)(data), twin(data))
+def test_equal_frames_stay_equal_when_compiled():
+    members = [make(name) for name in ("RandomZoom", "Mosaic", "RandomGaussianBlur", "RandomHue")]
+    data = with_targets("", clips()[:, [0, 0]])
+    data[MASKS] = data[MASKS][:, [0, 0]]
+    result = compiled(kgs.layers.Pipeline(members, bounding_box_format="xyxy"))(data)
+    assert result["keypoints"].shape == (8, 2, 4, 2)
+    assert distinct(result["bounding_boxes"]["boxes"]) == 8
+    del result["labels"]
+    assert_close(*(keras.tree.map_structure(lambda x, i=i: x[:, i], result) for i in (0, 1)))
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="traces with unknown sizes")

@@ -154,6 +154,7 @@ def test_a_volume_may_be_as_small_as_two_voxels(name):
     assert result.min() >= 0 and result.max() <= 255.001
 
 
+@helpers.not_on_jax
 @pytest.mark.parametrize("name", EVERY)
 def test_each_frame_of_a_clip_gets_the_draw_that_one_image_would(name):
     clips = with_targets(name, noise(8, 2, 10, 12, 3))
