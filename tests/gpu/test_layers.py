@@ -8,17 +8,7 @@ import pytest
 
 import keras_gpu_sources as kgs
 from tests.gpu.keras_model import BACKEND
-from tests.layers.helpers import (
-    ALL,
-    EVERY,
-    EVERY_3D,
-    OWN,
-    RANDOM,
-    VARIANTS,
-    make,
-    noise,
-    with_targets,
-)
+from tests.layers.helpers import EVERY, OWN, RANDOM, VARIANTS, make, noise, with_targets
 from tests.stand_in import driver
 
 pytestmark = pytest.mark.gpu
@@ -27,8 +17,8 @@ pytestmark = pytest.mark.gpu
 FILTERS = ("GaussianBlur", "RandomGaussianBlur", "Filter2D", "RandomSharpness")
 FILTERS_3D = ("GaussianBlur3D", "RandomGaussianBlur3D")
 FILTER_BOUND, WARP_BOUND = 0.002, 0.05
-# Layers with an input of their own, and arguments that take another way through a layer.
-FURTHER = (*EVERY_3D, "detection", "letterbox", "volumes", "clips")
+# Arguments and inputs that take another way through a layer. "volumes" has all 3-D geometry.
+FURTHER = (*FILTERS_3D, "detection", "letterbox", "volumes", "clips")
 MODES = {"tensorflow": ["XLA", "graph"], "jax": ["XLA"], "torch": ["eager"]}[BACKEND]
 
 
@@ -98,7 +88,10 @@ def check(framework, name, mode, channels=3):
 
 def test_no_layer_is_left_out():
     bases = {"PixelLayer", "GeometricLayer"}
-    assert {*ALL, "Pipeline"} - set(OWN) == set(kgs.layers.__all__) - bases
+    in_volumes = {type(layer).__name__ for layer in build("volumes").layers}
+    assert {*EVERY, *FILTERS_3D, *in_volumes, "Pipeline"} - set(OWN) == set(
+        kgs.layers.__all__
+    ) - bases
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -41,7 +41,7 @@ def shapes_of(dataset):
     return tf.nest.map_structure(lambda spec: spec.shape.as_list(), dataset.element_spec)
 
 
-@pytest.mark.parametrize("name", [*EVERY, "Pipeline", "volumes", "clips"])
+@pytest.mark.parametrize("name", [*EVERY, "Pipeline", "RandomCrop3D", "clips"])
 def test_every_layer_in_tf_data(name):
     (layer, data), (twin, _) = VARIANTS[name](), VARIANTS[name]()
     samples = tf.data.Dataset.from_tensor_slices(data)

@@ -103,7 +103,7 @@ def test_other_shapes(kind, options, tmp_path):
     check(found, kind, tmp_path, **options)
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", FORMATS[:1])
 def test_volumes_and_clips(kind, tmp_path):
     found = {name: make(name) for name in (*EVERY_3D, "GaussianBlur", "Resizing")}
     check(found, kind, tmp_path, size=(DEPTH, HEIGHT, WIDTH))

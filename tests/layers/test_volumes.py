@@ -1,5 +1,8 @@
 """The 3-D layers against SciPy and closed forms."""
 
+import importlib.util
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from scipy.spatial.transform import Rotation
 import keras_gpu_sources as kgs
 from keras_gpu_sources.ops import warping, waves
 from keras_gpu_sources.ops.native import native
+from tests import processes
 from tests.layers.helpers import (
     BACKEND,
     BATCH,
@@ -198,6 +202,19 @@ def test_a_large_volume_in_slabs_equals_one_in_a_piece(monkeypatch):
     result = compiled(pipeline(AFFINE, ELASTIC))(data)
     np.testing.assert_allclose(result["images"], expected["images"], atol=0.01)
     assert np.mean(result[MASKS] != expected[MASKS]) < 1e-3
+
+
+@pytest.mark.cuda_extra
+@pytest.mark.skipif(not importlib.util.find_spec("jax_cuda12_plugin"), reason="needs JAX's plugin")
+def test_compiled_for_an_h100_the_scratch_memory_is_within_four_batches(tmp_path):
+    printed = processes.run(
+        *("-m", "benchmarks", "h100", "--only", "volumes", "--quick", "--out", tmp_path),
+        KERAS_BACKEND="jax",
+        JAX_PLATFORMS="cpu",
+        JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1,
+    )
+    (scratch,) = re.findall(r"2 x 128 x 128 x 128 x 1 .* ([\d.]+) \|", printed)
+    assert 0 < float(scratch) <= 4
 
 
 def test_a_ball_in_thick_slices_stays_a_ball():
