@@ -30,7 +30,9 @@ _PACKAGES = (
     "numpy",
     "numba",
     "kornia",
+    "torchvision",
     "dm_pix",
+    "monai",
     "opencv-python-headless",
     "opencv-python",
 )
@@ -50,7 +52,7 @@ class Contender:
 
     name: str
     run: Callable[[], Any]
-    units: int = 1
+    units: float = 1
     tolerance: float | None = 0.0
 
 

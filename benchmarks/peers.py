@@ -27,6 +27,10 @@ def contenders(work: Workload, images: np.ndarray) -> Iterator[Contender]:
         yield Contender("dm_pix", _dm_pix(work, images), tolerance=_TOLERANCE)
     if backend == "torch" and harness.installed("kornia"):
         yield Contender("Kornia", _kornia(work, images), tolerance=_TOLERANCE)
+    if backend == "torch" and harness.installed("torchvision"):
+        # Its contrast and saturation blend with grey, so those results cannot be compared.
+        tolerance = _TOLERANCE if work.kind in ("blur", "geometry") else None
+        yield Contender("torchvision v2", _torchvision(work, images), tolerance=tolerance)
     if harness.installed("cv2"):
         yield Contender("OpenCV (CPU)", _opencv(work, images), tolerance=_TOLERANCE)
 
@@ -127,6 +131,36 @@ def _kornia(work: Workload, images: np.ndarray) -> Callable:
         return x.permute(0, 2, 3, 1)
 
     return run
+
+
+def _torchvision(work: Workload, images: np.ndarray) -> Callable:
+    """Image by image, since its functions give a whole batch one set of parameters."""
+    import torch
+    from torchvision.transforms.v2 import functional
+
+    coins = _coins(work, len(images))
+    planes = keras.ops.convert_to_tensor(images).permute(0, 3, 1, 2).contiguous()
+    to_centres = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
+    warps = (
+        (np.linalg.inv(to_centres) @ coins["matrix"] @ to_centres).reshape(-1, 9)[:, :8].tolist()
+    )
+
+    def one(i: int) -> Any:
+        x = planes[i]
+        if work.kind in ("geometry", "simclr"):
+            x = functional.perspective(x, None, None, coefficients=warps[i])
+        if work.kind in ("jitter", "simclr"):
+            x = functional.adjust_brightness(x, 1 + w.BRIGHTNESS)
+            x = functional.adjust_contrast(x, w.CONTRAST_GAIN)
+            x = functional.adjust_saturation(x, w.SATURATION_GAIN)
+            x = functional.adjust_hue(x, float(coins["hue"][i]))
+        if work.kind == "simclr" and coins["gray"][i]:
+            x = functional.rgb_to_grayscale(x, 3)
+        if work.kind == "blur" or (work.kind == "simclr" and coins["blur"][i]):
+            x = functional.gaussian_blur(x, [work.taps] * 2, [work.sigma] * 2)
+        return x
+
+    return lambda: torch.stack([one(i) for i in range(len(images))]).permute(0, 2, 3, 1)
 
 
 def _opencv(work: Workload, images: np.ndarray) -> Callable:

@@ -63,8 +63,13 @@ def test_the_epidemics_posterior_is_informative_and_calibrated():
     assert numbers(r"the truth in (\d+\.\d+)%", printed) == pytest.approx([50, 80, 95], abs=5)
 
 
+def test_the_volumes_example_starts_to_find_the_organ():
+    printed = processes.run(EXAMPLES / "volumes.py", KGS_EXAMPLE_SIZE="small")
+    assert numbers(r"Dice of the organ: (\d\.\d+)", printed)[0] > 0.7
+
+
 def test_the_benchmark_runs(tmp_path):
     processes.run("-m", "benchmarks", "--quick", "--out", tmp_path)
     written = {path.name.partition("-")[0] + path.suffix for path in tmp_path.iterdir()}
     assert written >= {"sources.md", "sources.png", "layers.md", "layers.png", "kernels.md"}
-    assert written >= {"compiled.md", "images.md"}
+    assert written >= {"compiled.md", "images.md", "volumes.md", "distributions.md"}

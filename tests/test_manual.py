@@ -11,6 +11,7 @@ from scipy import stats
 
 from tests import pages, processes
 from tests.sources.helpers import host
+from tests.test_augmented_tasks import Detector
 
 pytestmark = pytest.mark.example
 # The test that runs each of these pages, on more backends or section by section.
@@ -75,6 +76,8 @@ CHECKS = {
     "sources.md": learns(1, 1, 1, 1, 0, tolerance=0.02),
     "using-the-model.md": using_the_model,
 }
+# KerasHub does not import on the newest Keras, so a model that is built like its own stands in.
+GIVEN = {"targets.md": lambda: {"detector": Detector()}}
 PAGES = [
     path.name
     for path in sorted((processes.ROOT / "docs").glob("*.md"))
@@ -99,7 +102,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_the_page_runs(page, folder):
     keras.utils.set_random_seed(0)
-    names = pages.run(page, folder)
+    names = pages.run(page, folder, **GIVEN.get(page, dict)())
     if page in CHECKS:
         CHECKS[page](names)
 
