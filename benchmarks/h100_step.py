@@ -55,7 +55,7 @@ def run(report: Report, device: Any) -> None:
 
     with (
         mock.patch.object(gpu_entry, "load", assemble),
-        mock.patch.object(handlers, "driver_functions", lambda: (0, 0)),
+        mock.patch.object(handlers, "driver_functions", lambda: (1, 1)),
         mock.patch.object(launcher, "gpus", lambda: [0]),
         tracer.tracing(),
     ):

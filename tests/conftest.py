@@ -1,7 +1,10 @@
 """Settings that have to be made before a framework starts."""
 
+import atexit
 import importlib.util
 import os
+import shutil
+import tempfile
 
 from hypothesis import settings
 
@@ -9,6 +12,12 @@ installed = filter(importlib.util.find_spec, ("tensorflow", "jax", "torch"))
 os.environ.setdefault("KERAS_BACKEND", next(installed, "tensorflow"))
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("MPLBACKEND", "Agg")
+
+# Compiled kernels stay out of the home and the source tree. All processes of a run share them.
+if "KGS_TEST_CACHE" not in os.environ:
+    os.environ["KGS_TEST_CACHE"] = tempfile.mkdtemp(prefix="kgs-tests-")
+    atexit.register(shutil.rmtree, os.environ["KGS_TEST_CACHE"], ignore_errors=True)
+os.environ["XDG_CACHE_HOME"] = os.environ["NUMBA_CACHE_DIR"] = os.environ["KGS_TEST_CACHE"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-SCALARS = (int, float, complex, np.number, np.bool_, enum.Enum)
+SCALARS = (int, float, complex, np.number, np.bool_, np.datetime64, np.void, enum.Enum)
 
 
 def check_count(kernel: str, expected: int, args: tuple[Any, ...]) -> None:
@@ -16,9 +16,9 @@ def check_count(kernel: str, expected: int, args: tuple[Any, ...]) -> None:
 
 def unusable(kernel: str, value: Any) -> TypeError:
     return TypeError(
-        f"Kernel `{kernel}` takes numbers, keys, arrays on the source's device, and tuples of "
-        "these. Make an array with batch.empty, or upload a constant one with batch.resident. "
-        f"Received: {type(value).__module__}.{type(value).__qualname__}"
+        f"Kernel `{kernel}` takes numbers, records, keys, arrays on the source's device, and "
+        "tuples of these. Make an array with batch.empty, or upload a constant one with "
+        f"batch.resident. Received: {type(value).__module__}.{type(value).__qualname__}"
     )
 
 
@@ -45,11 +45,6 @@ def host_signature(kernel: str, args: tuple[Any, ...]) -> Hashable:
     for value in args:
         kind = type(value)
         if isinstance(value, np.ndarray):
-            if value.dtype == np.float16:
-                raise NotImplementedError(
-                    f"Kernel `{kernel}` uses float16, which the CPU runner does not support. "
-                    "Have it write float32, and cast the result with `astype`."
-                )
             flags = value.flags
             layout = flags.c_contiguous, flags.f_contiguous, flags.writeable, flags.aligned
             parts.append((kind, value.dtype, value.ndim, layout))
@@ -59,6 +54,8 @@ def host_signature(kernel: str, args: tuple[Any, ...]) -> Hashable:
             parts.append(value >= 2**63)
         elif isinstance(value, tuple):
             parts.append((kind, host_signature(kernel, value)))
+        elif isinstance(value, np.void | np.datetime64 | np.timedelta64):
+            parts.append(value.dtype)
         elif isinstance(value, SCALARS):
             parts.append(kind)
         else:

@@ -11,7 +11,8 @@ import numpy as np
 from numba import cuda
 from numba.cuda.cudadrv import driver
 
-from keras_gpu_sources.kernels import launch_checks, workers
+from keras_gpu_sources.kernels import launch_checks, signatures, workers
+from keras_gpu_sources.kernels.cache import entries, on_gpu
 from keras_gpu_sources.kernels.shapes import Dim3, LaunchShape
 
 _signatures: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()
@@ -24,12 +25,13 @@ def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) 
     device = cupy.cuda.runtime.getDevice()
     introduce(device)
     views = [_convert(name, arg, device) for arg in args]
-    call = _configure(kernel, shape.grid, shape.block, shape.shared_memory, device, stream.ptr)
     compiled, signature = _signatures.setdefault(kernel, set()), _signature(views)
     if signature in compiled:
-        call(*views)
+        _call(kernel, views, shape, device, stream)
     else:
-        workers.on_fresh_stack(functools.partial(_first_launch, call, views, device))
+        workers.on_fresh_stack(
+            functools.partial(_first_launch, kernel, views, shape, device, stream)
+        )
         compiled.add(signature)
 
 
@@ -43,9 +45,22 @@ def introduce(device: int) -> None:
     cuda.current_context()
 
 
-def _first_launch(call: Any, views: list[Any], device: int) -> None:
+def _call(kernel: Any, views: list[Any], shape: LaunchShape, device: int, stream: Any) -> None:
+    chosen = on_gpu.to_launch(kernel)
+    _configure(chosen, shape.grid, shape.block, shape.shared_memory, device, stream.ptr)(*views)
+
+
+def _first_launch(
+    kernel: Any, views: list[Any], shape: LaunchShape, device: int, stream: Any
+) -> None:
     cupy.cuda.runtime.setDevice(device)
-    call(*views)
+    if signatures.of(kernel):
+        signatures.for_launch(kernel, tuple(map(kernel.typeof_pyval, views)))
+    # A kernel that is not cached may yet share its device functions with one that is.
+    entry = None if entries.is_wanted(kernel) else entries.Entry(kernel, (), on_gpu=True)
+    _call(kernel, views, shape, device, stream)
+    if entry:
+        entry.note()
 
 
 def _signature(views: Any) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numba
 
-from keras_gpu_sources.kernels import cuda_target, launch_checks, workers
+from keras_gpu_sources.kernels import cuda_target, launch_checks, signatures, workers
 from keras_gpu_sources.kernels.c import parameters
 from keras_gpu_sources.kernels.c.source import require_source
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
@@ -57,7 +57,8 @@ def compile_for_gpu(kernel: Any, args: tuple[Any, ...], cc: tuple[int, int] = (7
     if is_numba_kernel(kernel):
         name = kernel.py_func.__name__
         launch_checks.check_count(name, kernel.py_func.__code__.co_argcount, args)
-        signature = tuple(_as_on_gpu(numba.typeof(arg)) for arg in args)
+        given = tuple(signatures.as_on_gpu(numba.typeof(arg)) for arg in args)
+        signature = signatures.for_launch(kernel, given)
         to_ptx = functools.partial(_numba_ptx, kernel, signature, cc)
     else:
         name = kernel.name
@@ -79,15 +80,6 @@ def compile_for_gpu(kernel: Any, args: tuple[Any, ...], cc: tuple[int, int] = (7
 def compile_typed(kernel: Any, signature: tuple[Any, ...], cc: tuple[int, int]) -> Compiled:
     """Like `compile_for_gpu`, for a Numba kernel and its arguments' types."""
     return _assemble(_numba_ptx(kernel, signature, cc), cc)
-
-
-def _as_on_gpu(kind: Any) -> Any:
-    """A device array is never read-only."""
-    if isinstance(kind, numba.types.Array):
-        return kind.copy(readonly=False)
-    if isinstance(kind, numba.types.BaseAnonymousTuple):
-        return numba.types.Tuple([_as_on_gpu(item) for item in kind])
-    return kind
 
 
 def _numba_ptx(kernel: Any, signature: tuple[Any, ...], cc: tuple[int, int]) -> list[str]:

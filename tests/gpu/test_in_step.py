@@ -15,6 +15,7 @@ from tests.launching.test_launch import (  # noqa: F401 (these tests run here to
     test_a_kernel_fills_its_result,
     test_cuda_c_cannot_change_an_input,
     test_cuda_c_gets_the_types_that_it_declares,
+    test_halves_records_and_a_signature,
     test_in_out_leaves_its_tensor_as_it_was,
     test_one_tensor_may_be_given_several_times,
     test_tuples_and_wide_numbers_arrive_whole,

@@ -2,7 +2,9 @@
 
 import functools
 import gc
+import json
 import math
+import os
 import re
 import warnings
 import weakref
@@ -17,8 +19,17 @@ from keras_gpu_sources.kernels import fills
 from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
 from tests import processes
-from tests.kernels import c_kernels, editing, overloaded, portable_kernels
+from tests.kernels import (
+    c_kernels,
+    cached_project,
+    declared,
+    editing,
+    overloaded,
+    portable_kernels,
+    rarer_kernels,
+)
 from tests.kernels.random_kernels import all_functions, all_functions_in_c, draw_all
+from tests.stand_in import driver
 
 pytestmark = pytest.mark.gpu
 
@@ -104,6 +115,15 @@ def test_numba_kernels_agree(on_both, name):
         np.testing.assert_allclose(on_gpu, on_cpu, rtol=1e-12)
 
 
+@pytest.mark.once
+@pytest.mark.parametrize("name", rarer_kernels.launches())
+def test_the_rarer_parts_of_numba_agree(on_both, name):
+    if name == "halves" and driver.is_installed():
+        pytest.skip("numba-cuda links in the operators of float16, and the stand-in makes no calls")
+    kernel, args, block, _ = rarer_kernels.launches()[name]
+    np.testing.assert_array_equal(*on_both(kernel, args, block=block)[0])
+
+
 def test_the_corners_of_arithmetic_agree(on_both):
     @cuda.jit
     def corners(out, x, zero, nan):
@@ -132,11 +152,22 @@ def test_the_corners_of_arithmetic_agree(on_both):
             (np.arange(192.0), np.zeros(3)),
             {"grid": 3, "block": 64, "shared_memory": 512},
         ),
+        (c_kernels.turn, (np.arange(24, dtype=np.int32),), {"grid": 2, "block": (4, 3)}),
+        (
+            c_kernels.on_complex,
+            (np.zeros(8, "c16"), np.complex64([0.5 - 2j]), np.complex128(1 + 3j)),
+            {"block": 1},
+        ),
+        (
+            c_kernels.odds,
+            (np.zeros(4, "i4"), np.arange(6, dtype="i2").reshape(2, 3).T, 2**25 - 2),
+            {"block": 1},
+        ),
     ],
-    ids=["scalars", "maths", "visit", "block_sum"],
+    ids=["scalars", "maths", "visit", "block_sum", "groups", "complex", "odds"],
 )
 def test_cuda_c_kernels_agree(on_both, kernel, args, options):
-    args = tuple(x.copy() if isinstance(x, np.ndarray) else x for x in args)
+    args = tuple(x.copy("K") if isinstance(x, np.ndarray) else x for x in args)
     for on_gpu, on_cpu in on_both(kernel, args, **options):
         np.testing.assert_allclose(on_gpu, on_cpu, rtol=1e-5)
 
@@ -151,7 +182,7 @@ def test_a_raw_kernel_gets_its_declared_types(cupy, stream, on_both, head):
     for args, message in [
         ((x, 0.5), "takes 3 arguments"),
         ((x.view(np.int32), 0.5, 3), "array of int32"),
-        ((x[::2], 0.5, 3), "not C-contiguous"),
+        ((x[::2], 0.5, 3), "not contiguous"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             launch(kernel, args, rows=1, stream=stream)
@@ -233,6 +264,50 @@ def test_numba_cudas_own_overloads_run_on_the_cpu(on_both):
         store(out, twice(4))
 
     assert on_both(kernel, (np.zeros(1),), block=1) == [(8, 8)]
+
+
+@pytest.mark.once
+def test_signatures_are_compiled_at_once_and_mean_the_same(cupy, stream, on_both, monkeypatch):
+    monkeypatch.setattr(cuda, "jit", cuda.jit)  # so that it is put back
+    kgs.allow_signatures()
+    kernel, (out, table, *numbers) = declared.kernel(), declared.ARGS
+    assert kernel.specialized
+    on_gpu, on_cpu = on_both(kernel, (out.copy(), table, *numbers), block=1)[0]
+    assert on_gpu.tolist() == on_cpu.tolist() == declared.EXPECTED
+    with pytest.raises(TypeError, match="`declared` is declared for"):
+        launch(kernel, (cupy.zeros(7), cupy.zeros(2), *numbers), rows=1, stream=stream)
+
+
+CACHED = """
+import json, sys, warnings, cupy, numpy as np
+from keras_gpu_sources.kernels.in_graph import calls, gpu_entry
+from keras_gpu_sources.kernels.launch import launch
+from numba.cuda import dispatcher
+warnings.filterwarnings("error", ".*not cached")
+sys.dont_write_bytecode = True
+sys.path.insert(0, sys.argv[1])
+import project
+compiled, original = [], dispatcher.compile_cuda
+dispatcher.compile_cuda = lambda *args, **kws: compiled.append(1) or original(*args, **kws)
+out, in_step = cupy.zeros(12), cupy.zeros(12)
+launch(project.kernel, (out,), rows=1, block=1, stream=cupy.cuda.Stream.null)
+array = calls.Array(calls.Buffer(True, 0), out.dtype, 1)
+gpu_entry._load_numba(project.kernel, (array,), 0)((1,), (1,), (in_step, np.int64(12)))
+print(json.dumps([out.tolist(), in_step.tolist(), bool(compiled)]))
+"""
+
+
+@pytest.mark.once
+def test_a_cached_kernel_is_loaded_until_another_file_is_edited(gpu, tmp_path):
+    for edited, compiles in [(None, True), (None, False), (101, True)]:
+        expected = cached_project.write(tmp_path, edited)
+        os.utime(tmp_path / "project.py", (0, 0))  # so numba-cuda's own cache would see no change
+        (script := tmp_path / "run.py").write_text(CACHED)
+        launcher = ("-m", "tests.stand_in") if driver.is_installed() else ()
+        printed = processes.run(
+            *launcher, script, tmp_path, XDG_CACHE_HOME=tmp_path, KERAS_GPU_SOURCES_WORKER=1
+        )
+        assert json.loads(printed) == [expected, expected, compiles]
 
 
 def test_structs_have_the_same_layout(on_both):

@@ -91,3 +91,47 @@ layouts = kgs.CudaKernel(
     + "}",
     "layouts",
 )
+
+turn = kgs.CudaKernel(
+    """
+#include <cooperative_groups.h>
+namespace cg = cooperative_groups;
+
+__global__ void turn(int* data) {
+  __shared__ int tile[12];
+  cg::thread_block block = cg::this_thread_block();
+  data += block.group_index().x * block.size();
+  tile[block.thread_rank()] = data[block.thread_rank()];
+  cg::sync(block);
+  const int other = tile[block.size() - 1 - block.thread_rank()];
+  block.sync();
+  data[block.thread_rank()] = other;
+}
+""",
+    "turn",
+)
+
+on_complex = kgs.CudaKernel(
+    """
+#include <cupy/complex.cuh>
+
+__global__ void on_complex(complex<double>* out, const complex<float>* in, complex<double> w) {
+  const complex<float> z = *in;
+  out[0] = complex<double>(z) * w + 2.0, out[1] = 1.0f / z, out[2] = exp(w);
+  out[3] = complex<double>(abs(z), arg(w)), out[4] = -conj(w), out[5] = pow(w, 2.5);
+  out[6] = z, out[6] += 1.0, out[6] *= w;
+  out[7] = complex<double>(z != conj(z) && z == z, alignof(complex<double>));
+}
+""",
+    "on_complex",
+)
+
+odds = kgs.CudaKernel(
+    """
+__global__ void odds(int* out, const short1* table, unsigned wide) {
+  out[0] = __umul24(wide, 3), out[1] = __mul24(wide, 3);
+  out[2] = table[1].x, out[3] = make_short1(7).x;
+}
+""",
+    "odds",
+)

@@ -28,7 +28,7 @@ def test_an_overload_that_only_a_gpu_can_run_gives_way_with_a_warning():
     def lanes():
         raise NotImplementedError
 
-    overload(lanes, target="cuda")(lambda: lambda: cuda.activemask())
+    overload(lanes, target="cuda")(lambda: lambda: cuda.cg.this_grid().sync())
     overload(lanes, target="cpu")(lambda: lambda: 7)
 
     @cuda.jit

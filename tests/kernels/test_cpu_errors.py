@@ -4,7 +4,6 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda, float32
-from numba.cuda import libdevice
 from numba.cuda.random import xoroshiro128p_uniform_float32
 from numba.extending import register_jitable
 
@@ -108,18 +107,19 @@ def test_a_raised_error_keeps_its_type_and_names_the_kernel():
 
 
 @cuda.jit(device=True)
-def matches(x):
-    return cuda.match_any_sync(0xFFFFFFFF, x)
+def meet():
+    cuda.cg.this_grid().sync()
+
+
+linked = cuda.declare_device("linked", "float32(float32)")
 
 
 @pytest.mark.parametrize(
     ("function", "feature"),
     [
-        (lambda x: cuda.cg.this_grid().sync(), "cuda.cg.this_grid"),
-        (lambda x: matches(x[0]), r"cuda.match_any_sync \(.*test_cpu_errors.py:\d+"),
-        (lambda x: libdevice.j0f(x[0]), "cuda.libdevice.j0f"),
-        (lambda x: cuda.float32x2(1, 2), "float32x2"),
-        (lambda x: cuda.fp16.hadd(x[0], x[0]), "cuda.fp16"),
+        (lambda x: meet(), r"a cooperative grid, .*cuda.cg.this_grid \(.*test_cpu_errors.py:\d+"),
+        (lambda x: linked(x[0]), r"linked PTX, through cuda.declare_device\('linked'\)"),
+        (lambda x: cuda.synchronize(), "cuda.synchronize"),
     ],
 )
 def test_an_unsupported_feature_is_named(function, feature):
@@ -184,7 +184,6 @@ def test_what_a_gpu_refuses_is_refused(function, advice):
         ((), TypeError, "takes 1 arguments. Received: 0"),
         (([1.0],), TypeError, "batch.resident.*list"),
         ((2**64,), OverflowError, "64-bit"),
-        ((np.zeros(128, np.float16),), NotImplementedError, "float16"),
         ((np.broadcast_to(0.0, 128),), TypeError, "read-only"),
     ],
 )

@@ -17,6 +17,7 @@ from tests.kernels.random_kernels import all_functions, all_functions_in_c, draw
 pytestmark = pytest.mark.once
 
 KEY = make_key(7, 3, 0, offset=2**40)
+GROUPS = "#include <cooperative_groups.h>\n"
 
 
 def test_the_header_gives_the_same_bits_as_kgs_random():
@@ -62,6 +63,26 @@ def test_barriers_with_fixed_and_dynamic_shared_memory_in_a_template():
     np.testing.assert_array_equal(data, values[:, ::-1])
 
 
+def test_a_block_waits_through_cooperative_groups():
+    data = np.arange(24, dtype=np.int32)
+    launch(c_kernels.turn, (data,), rows=1, grid=2, block=(4, 3))
+    np.testing.assert_array_equal(data.reshape(2, 12), np.arange(24).reshape(2, 12)[:, ::-1])
+
+
+def test_cupys_complex_numbers():
+    z, w = np.complex64(0.5 - 2j), np.complex128(1 + 3j)
+    out = np.zeros(8, np.complex128)
+    launch(c_kernels.on_complex, (out, np.array([z]), w), rows=1, block=1)
+    expected = [z * w + 2, 1 / z, np.exp(w), abs(z) + np.angle(w) * 1j, -w.conjugate(), w**2.5]
+    np.testing.assert_allclose(out, [*expected, (z + 1) * w, 1 + 16j], rtol=1e-6)
+
+
+def test_short_products_vectors_of_one_and_fortran_order():
+    out, table = np.zeros(4, np.int32), np.asfortranarray([[1, 2, 3], [4, 5, 6]], np.int16)
+    launch(c_kernels.odds, (out, table, 0x1FFFFFE), rows=1, block=1)
+    assert out.tolist() == [3 * 0xFFFFFE, -6, 4, 7]
+
+
 def test_python_scalars_take_the_declared_types():
     out = np.zeros(8)
     launch(c_kernels.scalars, (out, *c_kernels.SCALARS), rows=1, block=1)
@@ -72,8 +93,7 @@ def test_python_scalars_take_the_declared_types():
     ("place", "value", "error", "message"),
     [
         (0, np.zeros(8, np.float32), TypeError, "pointer to float64.*array of float32"),
-        (0, np.zeros(16)[::2], ValueError, "not C-contiguous"),
-        (0, np.zeros((4, 2)).T, ValueError, "not C-contiguous"),
+        (0, np.zeros(16)[::2], ValueError, "not contiguous"),
         (0, 1234, TypeError, "Pass an array"),
         (1, np.zeros(1, np.float32), TypeError, "float32. Pass a number"),
         (3, 2.5, TypeError, "int16. Pass an integer"),
@@ -107,6 +127,8 @@ def test_a_compile_error_shows_the_users_own_line():
     [
         ("", "x[0] = __shfl_down_sync(~0u, x[0], 1);", "__shfl_down_sync"),
         ("#include <cuda_fp16.h>\n", "", "cuda_fp16"),
+        (GROUPS, "cooperative_groups::this_grid().sync();", "a cooperative grid"),
+        (GROUPS, "using namespace cooperative_groups; coalesced_threads();", "coalesced_threads"),
         ("", 'asm("mov.u32 %0, %%smid;" : "=r"(x[0]));', "inline PTX"),
     ],
 )

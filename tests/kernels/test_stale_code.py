@@ -44,14 +44,14 @@ def test_a_mended_device_function():
 
 
 def test_a_device_function_that_no_longer_uses_what_the_cpu_lacks():
-    helper = cuda.jit(device=True)(lambda: cuda.activemask())
+    helper = cuda.jit(device=True)(lambda: cuda.cg.this_grid().sync())
 
     @cuda.jit
     def kernel(x):
         x[0] = helper()
 
     x = np.zeros(1)
-    with pytest.raises(NotImplementedError, match="activemask"):
+    with pytest.raises(NotImplementedError, match="this_grid"):
         launch(kernel, (x,), rows=1, block=1)
     helper = cuda.jit(device=True)(lambda: cuda.syncthreads_count(1))
     launch(kernel, (x,), rows=1, block=5)

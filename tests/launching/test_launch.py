@@ -1,8 +1,10 @@
 """`kgs.ops.launch`, in each way in which a backend runs a function. It also runs on a GPU."""
 
 import keras
+import numba
 import numpy as np
 import pytest
+from numba import cuda
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.kernels.keys import make_key
@@ -53,6 +55,20 @@ def test_tuples_and_wide_numbers_arrive_whole(run):
     options = kernels.Options(kernels.Sign.MINUS, True, 2**60 + 3)
     (out,) = run(lambda x: launch(kernels.with_tuples, (x, Out(None, "int32")), options), X[:, 0])
     np.testing.assert_array_equal(out, -3 * X[:, 0].astype("int32"), strict=True)
+
+
+def test_halves_records_and_a_signature(run, monkeypatch):
+    monkeypatch.setattr(cuda, "jit", cuda.jit)  # so that it is put back
+    kgs.allow_signatures()
+    settings = np.array([(1, 0.5)], np.dtype([("place", "i2"), ("rate", "f8")], align=True))[0]
+    halves = numba.types.Array(numba.types.float16, 1, "C")
+
+    @cuda.jit((halves, numba.float32[:], numba.typeof(settings), numba.int8))
+    def kernel(x, out, settings, small):
+        out[0], out[1] = x[settings.place] * settings.rate, small
+
+    (out,) = run(lambda x: launch(kernel, x, Out(2), settings, 259, block=1), np.float16([1, 3]))
+    assert out.tolist() == [1.5, 3]
 
 
 def test_cuda_c_gets_the_types_that_it_declares(run):

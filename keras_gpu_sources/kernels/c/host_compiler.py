@@ -16,6 +16,7 @@ import tempfile
 
 from keras_gpu_sources.kernels.c import headers
 from keras_gpu_sources.kernels.c.parameters import INCLUDE
+from keras_gpu_sources.kernels.cache import store
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES
 
@@ -65,14 +66,15 @@ _DYNAMIC_SHARED = re.compile(
 _OWN_TYPE = re.compile(r"typedef[\w ]+\b(u?int\d+_t)\s*;|using\s+(u?int\d+_t)\s*=")
 _GPU_ONLY = re.compile(
     r"\b(__(?:shfl|ballot|any|all|match|reduce)\w*_sync|__activemask|__syncwarp|__syncthreads\w*"
-    r"|__shared__|cooperative_groups|__half\w*|__nv_bfloat\w*|cuda_(?:fp|bf)\d+|cuComplex|wmma"
+    r"|__shared__|tiled_partition|thread_block_tile|coalesced_\w+|cooperative_groups(?=/)"
+    r"|__half\w*|__nv_bfloat\w*|cuda_(?:fp|bf)\d+|cuComplex|wmma"
     r"|curand\w*|tex\dD\w*|surf\dD\w*|cudaTextureObject_t|(?:cub|cupy|thrust|cuda)(?=/|::)"
     r"|(?:erfc?|normcdf)invf?|clock64)\b"
 )
 
 
 def is_cooperative(kernel: CudaKernel) -> bool:
-    return re.search(r"\b(__shared__|__syncthreads)\b", kernel.code) is not None
+    return re.search(r"\b(__shared__|__syncthreads|cooperative_groups)\b", kernel.code) is not None
 
 
 def load(kernel: CudaKernel) -> ctypes.CDLL:
@@ -103,7 +105,7 @@ def load(kernel: CudaKernel) -> ctypes.CDLL:
         # compiler's version and the CPU's instruction sets.
         text = _run(kernel, [*command, "-E", "-P", "-dD", "main.cpp"], folder)
         digest = hashlib.sha256(shlex.join(command).encode() + text).hexdigest()
-        cached = _cache_folder() / f"{digest[:32]}.so"
+        cached = store.folder() / f"{digest[:32]}.so"
         with contextlib.suppress(OSError):  # it is not there yet
             # Loading a library that has been cut short would end the process.
             if cached.with_suffix(".sha256").read_bytes() == _checksum(cached):
@@ -128,11 +130,6 @@ def _keep(built: pathlib.Path, cached: pathlib.Path) -> pathlib.Path:
     except OSError:
         return built  # With a read-only home, each process compiles for itself.
     return cached
-
-
-def _cache_folder() -> pathlib.Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return pathlib.Path(home, "keras_gpu_sources").absolute()
 
 
 def _compiler(kernel: CudaKernel) -> list[str]:
@@ -175,6 +172,8 @@ def _run(kernel: CudaKernel, command: list[str], folder: pathlib.Path) -> bytes:
     log = result.stderr.decode(errors="replace")
     complaints = "\n".join(line.partition("error")[2] for line in log.splitlines())
     missing = sorted(set(_GPU_ONLY.findall(complaints)))
+    if re.search(r"\b(this_grid|grid_group)\b", complaints):
+        missing.append("a cooperative grid")
     if re.search(r"\basm\s*(volatile\s*)?\(", kernel.code):
         missing.append("inline PTX")
     if missing:

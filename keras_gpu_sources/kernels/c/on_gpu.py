@@ -58,10 +58,12 @@ def _compile(kernel: CudaKernel) -> tuple[Any, list[parameters.Parameter]]:
 def _describe(kernel: str, value: Any) -> Any:
     if isinstance(value, cupy.ndarray):
         launch_checks.check_device(kernel, value, cupy.cuda.runtime.getDevice())
-        return parameters.Buffer(value.data.ptr, value.dtype, value.flags.c_contiguous)
+        is_whole = value.flags.c_contiguous or value.flags.f_contiguous
+        return parameters.Buffer(value.data.ptr, value.dtype, is_whole)
     if getattr(value, "__cuda_ndarray__", False):
         pointer = value.__cuda_array_interface__["data"][0]
-        return parameters.Buffer(pointer, value.dtype, value.is_c_contiguous())
+        is_whole = value.is_c_contiguous() or value.is_f_contiguous()
+        return parameters.Buffer(pointer, value.dtype, is_whole)
     if isinstance(value, np.ndarray):
         raise launch_checks.host_array_on_gpu(kernel)
     return value

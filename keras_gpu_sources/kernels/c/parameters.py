@@ -53,7 +53,7 @@ class Buffer(NamedTuple):
 
     pointer: int
     dtype: np.dtype
-    contiguous: bool
+    contiguous: bool  # in C or in Fortran order
 
 
 def with_probe(code: str, name: str) -> tuple[str, str]:
@@ -113,7 +113,7 @@ def _pointer(parameter: Parameter, value: Any) -> Any:
     if not value.contiguous:
         raise ValueError(
             "A pointer has no strides, so pass batch.xp.ascontiguousarray(array). "
-            "Received: an array that is not C-contiguous"
+            "Received: an array that is not contiguous"
         )
     return np.uint64(value.pointer)
 
@@ -163,8 +163,6 @@ def _describe(value: Any) -> str:
 
 def host_buffers(args: Sequence[Any]) -> list[Any]:
     return [
-        Buffer(arg.ctypes.data, arg.dtype, arg.flags.c_contiguous)
-        if isinstance(arg, np.ndarray)
-        else arg
+        Buffer(arg.ctypes.data, arg.dtype, arg.flags.forc) if isinstance(arg, np.ndarray) else arg
         for arg in args
     ]

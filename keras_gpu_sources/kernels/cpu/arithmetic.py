@@ -14,7 +14,7 @@ def _real_type(*operands: Any) -> Any:
     """The type that Numba's CUDA target computes in."""
     if not all(isinstance(x, types.Integer | types.Float | types.Boolean) for x in operands):
         return None
-    narrow = [types.float32]
+    narrow = [types.float16, types.float32]
     if len(operands) > 1:
         narrow += [types.int8, types.uint8, types.int16, types.uint16]
     return types.float32 if all(x in narrow for x in operands) else types.float64
@@ -32,9 +32,11 @@ def _real_call(name: str, *operands: Any) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         prototype = ir.FunctionType(args[0].type, [x.type for x in args])
-        return builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), args)
+        function = cgutils.get_or_insert_function(builder.module, prototype, symbol)
+        return context.cast(builder, builder.call(function, args), real, signature.return_type)
 
-    return real(*[real] * len(operands)), codegen
+    result = types.float16 if operands == (types.float16,) and name.startswith("llvm.") else real
+    return result(*[real] * len(operands)), codegen
 
 
 def _unary(name: str) -> Any:
@@ -122,6 +124,12 @@ def _select(typing_context: Any, test: Any, a: Any, b: Any) -> Any:
     return signature, lambda context, builder, signature, args: builder.select(*args)
 
 
+@intrinsic
+def _no_sleep(typing_context: Any, nanoseconds: Any) -> Any:
+    """CUDA may sleep for any time from none to twice the one asked for."""
+    return types.none(types.uint32), lambda context, *_: context.get_dummy_value()
+
+
 MATH: dict[Any, Any] = {
     # These three return floats on CUDA, and integers on the CPU.
     math.floor: _unary("llvm.floor"),
@@ -143,6 +151,7 @@ CUDA = {
     "fma": intrinsic(lambda typing_context, a, b, c: _real_call("llvm.fma", a, b, c)),
     "cbrt": _unary("cbrt"),
     "selp": _select,
+    "nanosleep": _no_sleep,
     "popc": _bit_function(lambda builder, x: builder.ctpop(x)),
     "brev": _bit_function(lambda builder, x: builder.bitreverse(x)),
     "clz": _bit_function(lambda builder, x: builder.ctlz(x, cgutils.false_bit)),

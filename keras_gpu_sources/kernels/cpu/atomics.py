@@ -19,17 +19,21 @@ _ORDER = "monotonic"
 _Emit = Callable[[Any, Any, Any, Any], Any]
 
 
-def _check(name: str, dtypes: tuple[Any, ...], array: Any, index: Any) -> None:
+def _check(name: str, dtypes: tuple[Any, ...], array: Any, index: Any) -> Any:
+    """Returns the type that the index is converted to."""
     if not isinstance(array, types.Array) or array.dtype not in dtypes or not array.mutable:
         names = ", ".join(map(str, dtypes))
         raise errors.TypingError(
             f"cuda.atomic.{name} needs a writable array of {names}. Received: {array}"
         )
+    if array.ndim == 1 and isinstance(index, types.Float | types.Optional | types.Boolean):
+        return types.intp
     indices = list(index) if isinstance(index, types.BaseTuple) else [index]
     if len(indices) != array.ndim or not all(isinstance(i, types.Integer) for i in indices):
         raise errors.TypingError(
             f"cuda.atomic.{name} needs one integer for each axis of {array}. Received: {index}"
         )
+    return index
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -56,8 +60,8 @@ def _atomic(name: str, dtypes: tuple[Any, ...], emit: _Emit) -> Any:
 
     @intrinsic
     def operation(typing_context: Any, ary: Any, idx: Any, val: Any) -> Any:
-        _check(name, dtypes, ary, idx)
-        return ary.dtype(ary, idx, ary.dtype), codegen
+        index = _check(name, dtypes, ary, idx)
+        return ary.dtype(ary, index, ary.dtype), codegen
 
     return operation
 
@@ -122,8 +126,8 @@ def _cas(typing_context: Any, ary: Any, idx: Any, old: Any, val: Any) -> Any:
         pointer = _pointer(context, builder, signature, args)
         return builder.extract_value(builder.cmpxchg(pointer, args[2], args[3], _ORDER), 0)
 
-    _check("cas", _INTEGERS, ary, idx)
-    return ary.dtype(ary, idx, ary.dtype, ary.dtype), codegen
+    index = _check("cas", _INTEGERS, ary, idx)
+    return ary.dtype(ary, index, ary.dtype, ary.dtype), codegen
 
 
 def _compare_and_swap(ary: Any, old: Any, val: Any) -> Any:

@@ -12,10 +12,19 @@ from numba import types
 from numba.extending import intrinsic
 
 from keras_gpu_sources.kernels.cpu import thread
-from keras_gpu_sources.kernels.cpu.thread import I64, TALLY, WARP_SIZE, laneid, registers
+from keras_gpu_sources.kernels.cpu.thread import (
+    ACTIVE_LANES,
+    I64,
+    TALLY,
+    WARP_SIZE,
+    laneid,
+    registers,
+)
 
 WHOLE_BLOCK = 0
 _WHOLE_WARP = 0xFFFFFFFF
+# A thread in `activemask` yields this, plus a number that rises with the place in the kernel.
+CONVERGING = 1 << 32
 
 
 def wait(lanes: int) -> None:
@@ -23,6 +32,11 @@ def wait(lanes: int) -> None:
 
     The compiler turns each call into a `yield` to the scheduler.
     """
+    raise NotImplementedError("Only compiled kernels can wait.")
+
+
+def converge() -> None:
+    """Pauses until no other lane of this warp can go on. Those at this same place are active."""
     raise NotImplementedError("Only compiled kernels can wait.")
 
 
@@ -138,6 +152,38 @@ def eq_sync(mask: int, predicate: Any) -> Any:
     return all_sync(mask, predicate) | all_sync(mask, not predicate)
 
 
+@numba.njit
+def activemask() -> Any:
+    converge()
+    return np.uint32(registers()[ACTIVE_LANES])
+
+
+@numba.njit
+def lanemask_lt() -> Any:
+    return np.uint32((1 << laneid()) - 1)
+
+
+@numba.njit
+def match_any_sync(mask: int, value: Any) -> Any:
+    present = ballot_sync(mask, True)
+    _post(laneid(), value)
+    syncwarp(mask)
+    equal = 0
+    for lane in range(WARP_SIZE):
+        if _peek(lane, equal) == _peek(laneid(), equal):  # by their bits, so NaN matches NaN
+            equal |= 1 << lane
+    syncwarp(mask)
+    _post(laneid(), 0)
+    return np.int32(equal & present)
+
+
+@numba.njit
+def match_all_sync(mask: int, value: Any) -> Any:
+    equal = match_any_sync(mask, value)
+    is_same = equal == ballot_sync(mask, True)
+    return np.int32(equal if is_same else 0), is_same
+
+
 OPERATIONS = {
     function.__name__: function
     for function in (
@@ -154,5 +200,8 @@ OPERATIONS = {
         any_sync,
         all_sync,
         eq_sync,
+        activemask,
+        match_any_sync,
+        match_all_sync,
     )
 }

@@ -9,19 +9,30 @@ so the cooperative device functions are inlined into it first.
 
 import functools
 import inspect
+import itertools
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 from numba import extending
-from numba.core import compiler, errors, ir, ir_utils, postproc
+from numba.core import compiler, errors, ir, ir_utils, postproc, registry
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.inline_closurecall import InlineWorker
 from numba.core.untyped_passes import InlineClosureLikes
 
-from keras_gpu_sources.kernels.cpu import arithmetic, collectives, features, memory, overloads
+from keras_gpu_sources.kernels import signatures
+from keras_gpu_sources.kernels.cpu import (
+    adopting,
+    arithmetic,
+    collectives,
+    declared,
+    features,
+    half,
+    memory,
+    overloads,
+)
 from keras_gpu_sources.kernels.cpu.features import Feature
 
 # As on CUDA: no allocation, no reference counts and no ZeroDivisionError.
@@ -41,8 +52,23 @@ class UnsupportedFeature(Exception):
 def port(function: Any) -> Any:
     """Returns the CPU version of a kernel or a device function."""
     if function not in _ported:
-        _ported[function] = numba.njit(function.py_func, pipeline_class=_Compiler, **_PORTED)
+        pipeline = type("Compiler", (_Compiler,), {"signatures": _signatures(function)})
+        _ported[function] = numba.njit(function.py_func, pipeline_class=pipeline, **_PORTED)
     return _ported[function]
+
+
+def prepare() -> None:
+    """Teaches Numba's CPU target what its CUDA target knows by now."""
+    registry.cpu_target.target_context.refresh()
+    half.install()
+    adopting.adopt(_ported_chooser)
+
+
+def _signatures(function: Any) -> list[Any]:
+    """Numba's own inlining comes before its typing, and so drops a signature."""
+    is_inlined = getattr(function, "targetoptions", {}).get("inline") == "always"
+    is_called = getattr(function, "targetoptions", {}).get("device")
+    return [] if is_inlined and is_called else signatures.of(function)
 
 
 def is_cooperative(function: Any, callers: tuple[Any, ...] = ()) -> bool:
@@ -60,14 +86,20 @@ def is_cooperative(function: Any, callers: tuple[Any, ...] = ()) -> bool:
         if isinstance(value, Feature):
             if not value.is_supported:
                 place = f"{statement.loc.filename}:{statement.loc.line}"
-                raise UnsupportedFeature(f"cuda.{value} ({place})")
+                raise UnsupportedFeature(f"{value.in_words} ({place})")
             found |= value == features.SHARED_ARRAY or value in collectives.OPERATIONS
+            if features.is_jitted(value.function):
+                is_cooperative(value.function)
         elif features.is_jitted(value):
             found |= is_cooperative(value, (*callers, function))
         else:
-            found |= value is collectives.wait
+            found |= _is_pause(value)
     _cooperative[function.py_func] = found
     return found
+
+
+def _is_pause(value: Any) -> bool:
+    return value is collectives.wait or value is collectives.converge
 
 
 def forget_functions() -> None:
@@ -75,6 +107,23 @@ def forget_functions() -> None:
     _ported.clear()
     _cooperative.clear()
     _overloaded.cache_clear()
+
+
+def _ported_chooser(chooser: overloads.Chooser) -> tuple[overloads.Chooser, dict[str, Any]]:
+    """An overload's chooser whose bodies compile as device functions do, with these options."""
+
+    @functools.wraps(chooser)
+    def as_on_gpu(*args: Any, **kwargs: Any) -> Any:
+        body = chooser(*args, **kwargs)
+        function = body[1] if isinstance(body, tuple) else body  # which has a signature first
+        try:
+            if function is not None and is_cooperative(numba.njit(function)):
+                raise UnsupportedFeature("a barrier or shared memory in an @overload")
+        except UnsupportedFeature as error:  # only after its own errors does Numba try another
+            raise errors.TypingError(f"{adopting.UNSUPPORTED} {error}.") from None
+        return body
+
+    return as_on_gpu, {**_PORTED, "pipeline_class": _Compiler}
 
 
 @functools.cache
@@ -87,19 +136,15 @@ def _overloaded(found: overloads.Overloads) -> Callable[..., Any]:
     def body_of(choosers: tuple[overloads.Chooser, ...], args: Any, kwargs: Any) -> Any:
         return next(filter(None, (chooser(*args, **kwargs) for chooser in choosers)), None)
 
-    @extending.overload(chosen, strict=False, jit_options={**_PORTED, "pipeline_class": _Compiler})
-    def as_on_gpu(*args: Any, **kwargs: Any) -> Any:
-        body = body_of(found.on_gpu, args, kwargs)
-        try:
-            if body is not None and is_cooperative(numba.njit(body)):
-                raise UnsupportedFeature("a barrier or shared memory in an @overload")
-        except UnsupportedFeature as error:  # only after its own errors does Numba try another
-            raise errors.TypingError(f"The CPU runner does not support {error}.") from None
-        return body
+    as_on_gpu, options = _ported_chooser(lambda *args, **kws: body_of(found.on_gpu, args, kws))
+    overload = functools.partial(
+        extending.overload, chosen, strict=False, prefer_literal=found.prefer_literal
+    )
+    overload(jit_options=options)(as_on_gpu)
 
-    @extending.overload(chosen, strict=False)  # Numba comes here only if the first has failed
+    @overload()  # Numba comes here only if the first has failed
     def as_on_cpu(*args: Any, **kwargs: Any) -> Any:
-        if (body := body_of(found.on_cpu, args, kwargs)) is not None:
+        if (body := body_of(found.on_cpu, args, kwargs)) and found.on_cpu != found.on_gpu:
             warnings.warn(
                 f"The CPU cannot run the overload of `{found.name}` that a GPU takes, so it runs "
                 "the one for the CPU. Make sure that the two give the same results.",
@@ -117,8 +162,9 @@ class _Translation:
         self.cooperative = cooperative
         self.shared = memory.Layout()
         self.locals = memory.Layout()
+        self._convergences = itertools.count(collectives.CONVERGING)
 
-    def rewrite(self, func_ir: Any, callers: tuple[Any, ...] = ()) -> None:
+    def rewrite(self, func_ir: Any, declared_as: list[Any], callers: tuple[Any, ...] = ()) -> None:
         py_func = func_ir.func_id.func
         if py_func in callers:
             raise UnsupportedFeature(f"a barrier or shared memory in recursive {py_func.__name__}")
@@ -142,18 +188,28 @@ class _Translation:
                         else:
                             self._rewrite_call(block, statement, callee, (py_func, label, index))
                     else:
+                        if _is_expression(source, "getattr") and not _is_named(source, known):
+                            source.attr = adopting.attribute_name(source.attr)
                         _rewrite_value(block, statement, features.evaluate(source, known))
                 block.body.append(statement)
+        if declared_as:
+            declared.convert(func_ir, declared_as)
 
         for statement, callee in to_inline:
             callee_ir = features.read(callee.py_func)
-            self.rewrite(callee_ir, (*callers, py_func))
+            self.rewrite(callee_ir, _signatures(callee), (*callers, py_func))
             _inline(func_ir, statement, callee_ir)
 
     def _rewrite_call(self, block: Any, statement: Any, callee: Any, site: Any) -> None:
         call = statement.value
         if callee is collectives.wait:
             statement.value = ir.Yield(call.args[0], call.loc, index=None)
+        elif callee is collectives.converge:
+            place = block.scope.redefine("$place", call.loc)
+            block.body.append(
+                ir.Assign(ir.Const(next(self._convergences), call.loc), place, call.loc)
+            )
+            statement.value = ir.Yield(place, call.loc, index=None)
         elif isinstance(callee, Feature):
             if callee == features.SHARED_ARRAY:
                 array = memory.shared_array(self.shared, site)
@@ -173,6 +229,12 @@ def _is_expression(source: Any, kind: str) -> bool:
     return isinstance(source, ir.Expr) and source.op == kind
 
 
+def _is_named(attribute: Any, known: dict[str, Any]) -> bool:
+    """Whether it is a member of a module or a class, which no overload can give."""
+    owner = known.get(attribute.value.name)
+    return isinstance(owner, Feature | type) or inspect.ismodule(owner)
+
+
 def _check_flat_index(block: Any, statement: Any, flats: set[str]) -> None:
     if isinstance(statement, ir.SetItem):
         operands = statement.target, statement.index
@@ -188,8 +250,10 @@ def _check_flat_index(block: Any, statement: Any, flats: set[str]) -> None:
 
 def _replacement(value: Any) -> Any:
     if isinstance(value, Feature):
-        return features.FUNCTIONS.get(value, value)
-    if found := overloads.differing(value):
+        return value if value.function is None else value.function
+    if adopting.is_gpus_intrinsic(value):
+        return adopting.intrinsic(value)
+    if found := overloads.of_user(value):
         return _overloaded(found)
     return arithmetic.MATH.get(value, value) if inspect.isbuiltin(value) else value
 
@@ -200,7 +264,7 @@ def _rewrite_value(block: Any, statement: Any, value: Any) -> None:
         statement.value = ir.Expr.call(_load(block, features.REGISTERS[new], loc), (), (), loc)
     elif features.is_jitted(new) and not is_cooperative(new):
         statement.value = ir.Global(new.py_func.__name__, port(new), loc)
-    elif isinstance(new, Feature) or features.is_jitted(new) or new is collectives.wait:
+    elif isinstance(new, Feature) or features.is_jitted(new) or _is_pause(new):
         # Nothing reads it any more: each use is rewritten where it stands.
         statement.value = ir.Const(None, loc)
     elif new is not value:
@@ -242,7 +306,7 @@ class _Translate(FunctionPass):
     def run_pass(self, state: Any) -> bool:
         func_ir = state.func_ir
         translation = _Translation(_cooperative[state.func_id.func])
-        translation.rewrite(func_ir)
+        translation.rewrite(func_ir, state.signatures)
         # Each array declaration has just become a new intrinsic, which Numba must be told of.
         state.typingctx.refresh()
         if translation.cooperative:
@@ -254,7 +318,10 @@ class _Translate(FunctionPass):
 
 
 class _Compiler(compiler.CompilerBase):
+    signatures: Sequence[Any] = ()
+
     def define_pipelines(self) -> list[Any]:
+        self.state.signatures = self.signatures
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.add_pass_after(_Translate, InlineClosureLikes)
         pipeline.finalize()

@@ -1,6 +1,7 @@
 """Which parts of `numba.cuda` a function uses, and what stands for each on the CPU."""
 
 import functools
+import importlib
 import inspect
 import types
 from collections.abc import Iterator
@@ -13,9 +14,12 @@ from keras_gpu_sources.kernels.cpu import (
     arithmetic,
     atomics,
     collectives,
+    half,
+    libdevice,
     memory,
     overloads,
     thread,
+    vectors,
 )
 from keras_gpu_sources.kernels.cuda_target import cuda
 
@@ -37,12 +41,15 @@ FUNCTIONS = {
     "threadfence_system": atomics.threadfence,
     "literal_unroll": numba.literal_unroll,
     **{f"atomic.{name}": function for name, function in atomics.OPERATIONS.items()},
+    **{f"fp16.{name}": function for name, function in half.OPERATIONS.items()},
+    "lanemask_lt": collectives.lanemask_lt,
+    **vectors.CONSTRUCTORS,
     **arithmetic.CUDA,
     **collectives.OPERATIONS,
 }
 # Each place that calls one of these gets memory of its own.
 LOCAL_ARRAY, SHARED_ARRAY = "local.array", "shared.array"
-_NAMESPACES = ("atomic", "const", "local", "shared")
+_NAMESPACES = ("atomic", "const", "fp16", "local", "shared")
 _SUPPORTED = {*REGISTERS, *FUNCTIONS, LOCAL_ARRAY, SHARED_ARRAY}
 
 
@@ -55,7 +62,19 @@ class Feature(str):
 
     @property
     def is_supported(self) -> bool:
-        return self in _SUPPORTED or self.is_namespace
+        return self in _SUPPORTED or self.is_namespace or self.function is not None
+
+    @property
+    def function(self) -> Any:
+        """What stands for it on the CPU, if it is a function."""
+        module, _, name = self.partition(".")
+        return libdevice.find(name) if module == "libdevice" else FUNCTIONS.get(self)
+
+    @property
+    def in_words(self) -> str:
+        if self.startswith("declare_device"):
+            return f"linked PTX, through cuda.{self}"
+        return f"a cooperative grid, through cuda.{self}" if self[:3] == "cg." else f"cuda.{self}"
 
 
 def is_jitted(value: Any) -> bool:
@@ -107,6 +126,8 @@ def evaluate(source: Any, known: dict[str, Any]) -> Any:
             return Feature(f"{owner}.{source.attr}")
         if owner is cuda and source.attr in (*_SUPPORTED, *_NAMESPACES):
             return Feature(source.attr)
+        if owner is cuda and source.attr == "libdevice":  # a GPU's compiler would import it
+            return importlib.import_module("numba.cuda.libdevice")
         if isinstance(owner, types.ModuleType):
             value = _identify(getattr(owner, source.attr, None))
             # Some have aliases, and an error should use the user's own word.
@@ -118,6 +139,8 @@ def _identify(value: Any) -> Any:
     name = _feature_names().get(id(value))
     if name is not None:
         return Feature(name)
+    if type(value).__name__ == "ExternFunction":
+        return Feature(f"declare_device({value.name!r})")
     if inspect.isfunction(value) and overloads.is_jitable(value):
         return _as_jitted(value)
     home = getattr(value, "__module__", None) if callable(value) else None
@@ -144,7 +167,7 @@ def _feature_names() -> dict[int, str]:
         if callable(value) and not isinstance(value, numba.types.Type)
     }
     for namespace in _NAMESPACES:
-        for name, value in inspect.getmembers(members.get(namespace), callable):
+        for name, value in inspect.getmembers(getattr(cuda, namespace, None), callable):
             if not name.startswith("_"):
                 members[f"{namespace}.{name}"] = value
     return {

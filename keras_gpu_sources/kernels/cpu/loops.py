@@ -9,9 +9,10 @@ from numba.extending import intrinsic
 
 from keras_gpu_sources.kernels.cpu import thread
 from keras_gpu_sources.kernels.cpu.atomics import OPERATIONS
-from keras_gpu_sources.kernels.cpu.collectives import WHOLE_BLOCK
+from keras_gpu_sources.kernels.cpu.collectives import CONVERGING, WHOLE_BLOCK
 from keras_gpu_sources.kernels.cpu.compiler import INTERNAL, NATIVE
 from keras_gpu_sources.kernels.cpu.thread import (
+    ACTIVE_LANES,
     BLOCK_DIM,
     BLOCK_IDX,
     DYNAMIC_BYTES,
@@ -145,9 +146,12 @@ def _next_rank(status: Any, rank: int) -> int:
 @_internal
 def _release_warp(warp: Any) -> bool:
     released = stuck = False
+    earliest = 0
     for lane in range(len(warp)):
         lanes = warp[lane]
-        if lanes <= WHOLE_BLOCK:
+        if lanes >= CONVERGING and (lanes < earliest or not earliest):
+            earliest = lanes
+        if lanes <= WHOLE_BLOCK or lanes >= CONVERGING:
             continue
         arrived = True
         for other in range(len(warp)):
@@ -159,6 +163,13 @@ def _release_warp(warp: Any) -> bool:
                     warp[other] = _READY
         released |= arrived
         stuck |= not arrived
+    if earliest and not released:  # the others go on waiting, since these may yet join them
+        registers()[ACTIVE_LANES] = 0
+        for lane in range(len(warp)):
+            if warp[lane] == earliest:
+                warp[lane] = _READY
+                registers()[ACTIVE_LANES] |= 1 << lane
+        return True
     if stuck and not released:
         raise RuntimeError("a warp waits for a lane that never arrives; check the masks")
     return released

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from keras_gpu_sources.kernels import extensions
+
 # numba-cuda keeps a registry of its own beside Numba's.
 _REGISTRIES = ("numba.cuda.typing.templates", "numba.core.typing.templates")
 _ON_GPU, _ON_CPU = ("cuda", "gpu", "generic"), ("cpu", "generic")  # the most specific first
@@ -18,6 +20,7 @@ class Overloads(NamedTuple):
     name: str
     on_gpu: tuple[Chooser, ...]
     on_cpu: tuple[Chooser, ...]
+    prefer_literal: bool
 
 
 def is_jitable(function: Any) -> bool:
@@ -26,13 +29,27 @@ def is_jitable(function: Any) -> bool:
     return bool(choosers) and "register_jitable" in choosers[0].__qualname__
 
 
-def differing(function: Any) -> Overloads | None:
-    """The user's overloads of `function`, if the two devices would not try the same ones."""
-    if all(map(_is_numbas, _templates().get(id(function), []))):
+def of_user(function: Any) -> Overloads | None:
+    """The user's overloads of `function`, unless Numba's CPU target may be left to take them."""
+    templates = _templates().get(id(function), [])
+    if all(map(_is_numbas, templates)):
         return None
     on_gpu, on_cpu = _choosers(function, _ON_GPU), _choosers(function, _ON_CPU)
+    # Even where both devices take one overload, its body may call a function for which they do not.
+    if not on_gpu or (on_gpu == on_cpu and not _is_only_overloaded(function, templates)):
+        return None
     name = getattr(function, "__name__", str(function))
-    return Overloads(name, on_gpu, on_cpu) if on_gpu and on_gpu != on_cpu else None
+    return Overloads(name, on_gpu, on_cpu, any(t.prefer_literal for t in templates))
+
+
+def _is_only_overloaded(function: Any, templates: list[Any]) -> bool:
+    """Whether it is the user's, and nothing is lost if only its choosers are carried over."""
+    typed = [e for e in extensions.registered() if e.kind == "globals" and e.callee is function]
+    return (
+        extensions.is_users(function)
+        and len(typed) == len(templates)
+        and all(t._inline.is_never_inline for t in templates)  # noqa: SLF001
+    )
 
 
 def _choosers(function: Any, targets: tuple[str, ...]) -> tuple[Chooser, ...]:

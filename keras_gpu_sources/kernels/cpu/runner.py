@@ -1,6 +1,7 @@
 """Launches a Numba CUDA kernel on the CPU."""
 
 import functools
+import re
 import weakref
 from collections.abc import Hashable
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 from numba.core import errors
 from numba.core.compiler_lock import global_compiler_lock
 
-from keras_gpu_sources.kernels import launch_checks, workers
-from keras_gpu_sources.kernels.cpu import compiler, loops, memory, thread
+from keras_gpu_sources.kernels import launch_checks, signatures, workers
+from keras_gpu_sources.kernels.cache import machine_code
+from keras_gpu_sources.kernels.cpu import adopting, compiler, loops, memory, thread
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape
 
 _PLAN, _FRAMES, _STATUS = numba.int64[::1], numba.uint8[:, ::1], numba.int64[::1]
@@ -33,6 +35,7 @@ def program_for(kernel: Any, args: tuple[Any, ...]) -> "Program":
     if program is None:
         launch_checks.check_count(name, kernel.py_func.__code__.co_argcount, args)
         types = tuple(numba.typeof(arg) for arg in args)
+        signatures.for_launch(kernel, types)
         program = workers.on_fresh_stack(functools.partial(_compile, kernel, types))
         _programs.setdefault(kernel, {})[key] = program
     return program
@@ -40,18 +43,20 @@ def program_for(kernel: Any, args: tuple[Any, ...]) -> "Program":
 
 @global_compiler_lock
 def _compile(kernel: Any, types: tuple[Any, ...]) -> "Program":
-    name = kernel.py_func.__name__
     try:
         return Program(kernel, types)
-    except compiler.UnsupportedFeature as error:
-        compiler.forget_functions()
-        raise NotImplementedError(
-            f"Kernel `{name}` uses {error}, which the CPU runner does not support. "
-            "Rewrite that part, or run on a GPU."
-        ) from None
     except Exception as error:  # Not all of Numba's errors are of its own classes.
         compiler.forget_functions()
-        raise compile_error(kernel, types, error) from None
+        if isinstance(error, compiler.UnsupportedFeature):
+            feature = str(error)
+        elif found := re.search(rf"{adopting.UNSUPPORTED} (.*)\.", str(error)):
+            feature = found[1]
+        else:
+            raise compile_error(kernel, types, error) from None
+        raise NotImplementedError(
+            f"Kernel `{kernel.py_func.__name__}` uses {feature}, which the CPU runner does not "
+            "support. Rewrite that part, or run on a GPU."
+        ) from None
 
 
 def compile_error(kernel: Any, types: tuple[Any, ...], error: Exception) -> TypeError:
@@ -75,30 +80,41 @@ def _advice(message: str) -> str:
     return "Numba says:"
 
 
+def loop_arguments(types: tuple[Any, ...], is_cooperative: bool) -> tuple[Any, ...]:
+    packed = numba.types.StarArgTuple.from_types(types)
+    return (_PLAN, _FRAMES, _STATUS, packed) if is_cooperative else (_PLAN, packed)
+
+
+def _build(kernel: Any, types: tuple[Any, ...]) -> tuple[Any, tuple[bool, int, int]]:
+    """The compiled loop; whether it is cooperative; its bytes of shared memory, and of a frame."""
+    compiler.prepare()
+    is_cooperative = compiler.is_cooperative(kernel)
+    body = compiler.port(kernel)
+    body.compile(types)
+    result = body.overloads[types]
+    shared_bytes, frame_bytes = result.metadata["shared"].size, 0
+    if is_cooperative:
+        context = result.target_context
+        generator = context.get_data_type(result.signature.return_type)
+        generator_bytes = memory.aligned(context.get_abi_sizeof(generator))
+        frame_bytes = generator_bytes + result.metadata["locals"].size
+        loop = loops.cooperative_loop(body, generator_bytes, shared_bytes)
+    elif result.signature.return_type == numba.types.none:
+        loop = loops.independent_loop(body)
+    else:
+        raise errors.TypingError("A kernel cannot return a value. Write it to an array.")
+    loop.compile(loop_arguments(types, is_cooperative))
+    return loop, (is_cooperative, shared_bytes, frame_bytes)
+
+
 class Program:
     """A kernel, compiled for one set of argument types."""
 
     def __init__(self, kernel: Any, types: tuple[Any, ...]) -> None:
         self._name = kernel.py_func.__name__
-        self.is_cooperative = compiler.is_cooperative(kernel)
-        body = compiler.port(kernel)
-        body.compile(types)
-        result = body.overloads[types]
-        if not self.is_cooperative and result.signature.return_type != numba.types.none:
-            raise errors.TypingError("A kernel cannot return a value. Write it to an array.")
-        self._shared_bytes = result.metadata["shared"].size
-        packed = numba.types.StarArgTuple.from_types(types)
-        if self.is_cooperative:
-            context = result.target_context
-            generator = context.get_data_type(result.signature.return_type)
-            generator_bytes = memory.aligned(context.get_abi_sizeof(generator))
-            self.frame_bytes = generator_bytes + result.metadata["locals"].size
-            self._loop = loops.cooperative_loop(body, generator_bytes, self._shared_bytes)
-            self._run = self._loop.compile((_PLAN, _FRAMES, _STATUS, packed))
-        else:
-            self._loop = loops.independent_loop(body)
-            self._run = self._loop.compile((_PLAN, packed))
-        (self.loop,) = self._loop.overloads.values()
+        code = machine_code.load_or_compile(kernel, types, functools.partial(_build, kernel, types))
+        self.address, self._run = code.address, code.call
+        self.is_cooperative, self._shared_bytes, self.frame_bytes = code.facts
         self._scheduler = workers.Scheduler(whole_blocks=self.is_cooperative)
 
     def launch(self, args: tuple[Any, ...], shape: LaunchShape) -> None:

@@ -18,12 +18,13 @@ from numba import types
 from numba.core import cgutils, errors
 from numba.extending import intrinsic
 
+from keras_gpu_sources.kernels.cache import machine_code
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, MAX_THREADS
 
 # Indices of int32 registers. LOCALS is a pointer, and takes two.
 THREAD_IDX, BLOCK_IDX, BLOCK_DIM, GRID_DIM = 0, 3, 6, 9
-DYNAMIC_BYTES, TALLY, LOCALS = 12, 13, 14
-_REGISTERS = 16
+DYNAMIC_BYTES, TALLY, LOCALS, ACTIVE_LANES = 12, 13, 14, 16
+_REGISTERS = 20
 # Offsets in bytes.
 SLOTS = 4 * _REGISTERS
 SHARED = SLOTS + 8 * MAX_THREADS
@@ -41,9 +42,10 @@ _create_key = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(
 _store = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyThread_tss_set", ctypes.pythonapi)
 )
-KEY = _allocate_key()
-if not KEY or _create_key(KEY):
+_KEY = _allocate_key()
+if not _KEY or _create_key(_KEY):
     raise MemoryError("Could not allocate thread-local storage for CPU kernels.")
+emit_key = machine_code.link("kgs_thread_key", _KEY)
 llvmlite.binding.add_symbol(
     "kgs_thread_state", ctypes.cast(ctypes.pythonapi.PyThread_tss_get, ctypes.c_void_p).value
 )
@@ -53,7 +55,7 @@ class _State(threading.local):
     def __init__(self) -> None:
         self.buffer = np.zeros(STATE_BYTES, np.uint8)
         self.registers = self.buffer[:SLOTS].view(np.int32)
-        if _store(KEY, self.buffer.ctypes.data):
+        if _store(_KEY, self.buffer.ctypes.data):
             raise MemoryError("Could not set thread-local storage for CPU kernels.")
 
 
@@ -74,7 +76,7 @@ def address(builder: Any, offset: Any, item_type: Any) -> Any:
     lookup.attributes.add("readnone")
     lookup.attributes.add("nounwind")
     offset = I64(offset) if isinstance(offset, int) else offset
-    byte = builder.gep(builder.call(lookup, [I64(KEY)]), [offset])
+    byte = builder.gep(builder.call(lookup, [emit_key(builder)]), [offset])
     return builder.bitcast(byte, item_type.as_pointer())
 
 

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from keras_gpu_sources.kernels import workers
 from keras_gpu_sources.kernels.c import on_cpu
+from keras_gpu_sources.kernels.cache import machine_code
 from keras_gpu_sources.kernels.cpu import runner, thread
 from keras_gpu_sources.kernels.cpu.thread import I8, I64
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
@@ -40,8 +41,8 @@ def prepare(call: Call) -> CpuEntry:
     program.check_shared_memory(call.shape)
     per_thread = program.frame_bytes + 8 if program.is_cooperative else 0
     return CpuEntry(
-        _stub(program, parameters).address,
-        calls.numba_words(call.parameters),
+        _stub(parameters, program.is_cooperative, program.frame_bytes),
+        [*calls.numba_words(call.parameters), Word(calls.LITERAL, program.address)],
         program.is_cooperative,
         _REPORT_BYTES + per_thread * call.shape.threads_per_block,
     )
@@ -59,11 +60,13 @@ def _c_words(call: Call) -> list[Word]:
     return addresses + [calls.pointer(leaf) for leaf in leaves]
 
 
-@functools.cache  # which also keeps the code alive
-def _stub(program: runner.Program, parameters: tuple[Parameter, ...]) -> Any:
-    loop = program.loop
-    kinds, count = loop.signature.args, len(calls.numba_words(parameters))
-    address = loop.library.get_pointer_to_function(loop.fndesc.llvm_func_name)
+@functools.cache
+def _stub(parameters: tuple[Parameter, ...], is_cooperative: bool, frame_bytes: int) -> int:
+    """The entry's address. The last word tells it where the kernel's loop is."""
+    count = len(calls.numba_words(parameters))
+    kinds = runner.loop_arguments(
+        tuple(numba.typeof(parameter.example()) for parameter in parameters), is_cooperative
+    )
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         plan, words, scratch = args
@@ -76,24 +79,22 @@ def _stub(program: runner.Program, parameters: tuple[Parameter, ...]) -> Any:
             return builder.load(memory.word_at(builder, start, I64(index)))
 
         values = [array(kinds[0], plan, workers.PLAN_WORDS)]
-        if program.is_cooperative:
+        if is_cooperative:
             threads = functools.reduce(
                 builder.mul, (word(plan, workers.BLOCK + i) for i in range(3))
             )
             frames = builder.add(scratch, I64(_REPORT_BYTES))
-            status = builder.add(frames, builder.mul(threads, I64(program.frame_bytes)))
-            values.append(array(kinds[1], frames, threads, program.frame_bytes))
+            status = builder.add(frames, builder.mul(threads, I64(frame_bytes)))
+            values.append(array(kinds[1], frames, threads, frame_bytes))
             values.append(array(kinds[2], status, threads))
         loaded = iter([word(words, index) for index in range(count)])
         group = calls.Group(tuple, parameters)
         values.append(unpacking.unpack(context, builder, group, kinds[-1], loaded))
 
         convention = context.call_conv
-        function_type = convention.get_function_type(loop.signature.return_type, kinds)
-        function = builder.inttoptr(I64(address), function_type.as_pointer())
-        outcome, _ = convention.call_function(
-            builder, function, loop.signature.return_type, kinds, values
-        )
+        function_type = convention.get_function_type(types.int64, kinds)
+        function = builder.inttoptr(word(words, count), function_type.as_pointer())
+        outcome, _ = convention.call_function(builder, function, types.int64, kinds, values)
         builder.store(builder.zext(outcome.is_error, I64), memory.word_at(builder, scratch, I64(0)))
         return I64(0)
 
@@ -101,5 +102,7 @@ def _stub(program: runner.Program, parameters: tuple[Parameter, ...]) -> Any:
     def run(typing_context: Any, plan: Any, words: Any, scratch: Any) -> Any:
         return types.int64(types.int64, types.int64, types.int64), codegen
 
-    make = numba.cfunc("int64(int64, int64, int64)", _nrt=False)
-    return workers.on_fresh_stack(lambda: make(lambda plan, words, free: run(plan, words, free)))
+    def entry(plan: int, words: int, scratch: int) -> int:
+        return run(plan, words, scratch)
+
+    return workers.on_fresh_stack(lambda: machine_code.c_function(entry, 3))

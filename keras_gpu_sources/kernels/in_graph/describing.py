@@ -116,7 +116,7 @@ class Description:
     def _for_c(self, place: int, declared: parameters.Parameter, arg: Any) -> Parameter:
         convert = functools.partial(parameters.convert_one, self.name, place, declared)
         if isinstance(arg, Array):
-            convert(parameters.Buffer(0, arg.dtype, arg.layout == "C"))
+            convert(parameters.Buffer(0, arg.dtype, arg.layout != "A"))
             if arg.buffer in self._exposed and not declared.is_const:
                 # A write would change a tensor that other operations read.
                 copy = self._add_result(self._exposed[arg.buffer], arg.buffer)

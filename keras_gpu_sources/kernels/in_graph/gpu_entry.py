@@ -11,8 +11,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from keras_gpu_sources.kernels import cuda_target, workers
+from keras_gpu_sources.kernels import cuda_target, signatures, workers
 from keras_gpu_sources.kernels.c.parameters import INCLUDE
+from keras_gpu_sources.kernels.cache import on_gpu
 from keras_gpu_sources.kernels.cpu import runner
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.cuda_target import cuda
@@ -91,12 +92,14 @@ def numba_entry(kernel: Any, parameters: tuple[Parameter, ...]) -> tuple[Any, tu
     def arguments(typing_context: Any, words: Any) -> Any:
         def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             loaded = iter(cgutils.unpack_tuple(builder, args[0]))
-            return unpacking.unpack(context, builder, group, given, loaded)
+            values = unpacking.unpack(context, builder, group, given, loaded)
+            return context.cast(builder, values, given, declared)
 
-        return given(words), codegen
+        return declared(words), codegen
 
     shared = {name: options[name] for name in _OF_BOTH if name in options}
     body = cuda.jit(device=True, **shared)(kernel.py_func)
+    declared = types.Tuple(signatures.for_launch(kernel, tuple(given)))
 
     def entry(words: Any) -> None:
         body(*arguments(words))
@@ -125,6 +128,7 @@ def _load_numba(kernel: Any, parameters: tuple[Parameter, ...], device: int) -> 
         cupy.cuda.runtime.setDevice(device)
         numba_gpu.introduce(device)
         entry, signature = numba_entry(kernel, parameters)
+        on_gpu.attach(entry, kernel, parameters)
         try:
             compiled = entry.compile(signature)
         except Exception as error:  # Not all of Numba's errors are of its own classes.

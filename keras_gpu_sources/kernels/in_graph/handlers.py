@@ -6,18 +6,20 @@ addressed by word. These places are the same in versions 0.1 to 0.4 of its `ffi/
 
 import ctypes
 import functools
-from typing import Any
 
 import numba
 import numpy as np
 
 from keras_gpu_sources.kernels import workers
+from keras_gpu_sources.kernels.cache import machine_code
 from keras_gpu_sources.kernels.cpu import thread
 from keras_gpu_sources.kernels.in_graph import calls, records
 from keras_gpu_sources.kernels.in_graph.memory import (
     address_of,
     call,
+    emitting,
     fetch_add,
+    linked,
     peek,
     poke,
     struct,
@@ -42,18 +44,22 @@ _RECORD, _JOB_API, _JOB_FUTURE, _PENDING, _FAILED, _SPENT, _WORDS = range(
 _WORTH_SHARING_NANOSECONDS = int(workers.WORTH_SHARING_SECONDS * 1e9)
 
 _libc, _python = ctypes.CDLL(None), ctypes.pythonapi
-_MALLOC, _FREE, _CLOCK = map(address_of, (_libc.malloc, _libc.free, _libc.clock_gettime))
-_GET_STATE, _SET_STATE = map(address_of, (_python.PyThread_tss_get, _python.PyThread_tss_set))
-_CPU_TABLE, _GPU_TABLE = records.CPU_TABLE.ctypes.data, records.GPU_TABLE.ctypes.data
-_unknown = ctypes.create_string_buffer(
+_malloc, _free = linked("malloc", address_of(_libc.malloc)), linked("free", address_of(_libc.free))
+_clock = linked("clock", address_of(_libc.clock_gettime))
+_get_state = linked("get_state", address_of(_python.PyThread_tss_get))
+_set_state = linked("set_state", address_of(_python.PyThread_tss_set))
+_state_key = emitting(thread.emit_key)
+_cpu_table = linked("cpu_table", records.CPU_TABLE.ctypes.data)
+_gpu_table = linked("gpu_table", records.GPU_TABLE.ctypes.data)
+_UNKNOWN_TEXT = ctypes.create_string_buffer(
     b"This `kgs.ops.launch` was traced for another device, or in another process. Choose the "
     b"device inside the traced function, and save the model with `model.save`, not as a graph."
 )
-_UNKNOWN = ctypes.addressof(_unknown)
+_unknown = linked("unknown", ctypes.addressof(_UNKNOWN_TEXT))
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
-_native = numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-_c_function = numba.cfunc("int64(int64)", **_OPTIONS)
+_native = numba.njit(
+    _nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 
 
 @_native
@@ -93,7 +99,7 @@ def _find(table: int, frame: int) -> int:
 @_native
 def _new_job(frame: int, record: int) -> int:
     count = peek(record, records.WORD_COUNT)
-    job = call(_MALLOC, 8 * (_WORDS + 2 * count))
+    job = call(_malloc(), 8 * (_WORDS + 2 * count))
     for i in range(_WORDS):
         poke(job, i, peek(record, i) if i < workers.PLAN_WORDS else 0)
     for i in range(count):
@@ -118,7 +124,7 @@ def _new_job(frame: int, record: int) -> int:
 @_native
 def _now() -> int:
     time = struct(0, 0)
-    call(_CLOCK, 1, time)
+    call(_clock(), 1, time)
     return peek(time, 0) * 1_000_000_000 + peek(time, 1)
 
 
@@ -127,14 +133,14 @@ def _work(job: int) -> int:
     """Does a share of `job`. The last thread to leave frees it, and reports its error or 0."""
     record, start = peek(job, _RECORD), _now()
     # XLA's threads have no state of the CPU runner's, and a Python thread must get its own back.
-    state = call(_MALLOC, thread.STATE_BYTES + peek(record, records.SCRATCH_BYTES))
-    scratch, previous = state + thread.STATE_BYTES, call(_GET_STATE, thread.KEY)
+    state = call(_malloc(), thread.STATE_BYTES + peek(record, records.SCRATCH_BYTES))
+    scratch, previous = state + thread.STATE_BYTES, call(_get_state(), _state_key())
     poke(scratch, 0, 0)
-    call(_SET_STATE, thread.KEY, state)
+    call(_set_state(), _state_key(), state)
     call(peek(record, records.ENTRY), job, job + 8 * _WORDS, scratch)
-    call(_SET_STATE, thread.KEY, previous)
+    call(_set_state(), _state_key(), previous)
     fetch_add(job, _FAILED, peek(scratch, 0) != 0)
-    call(_FREE, state)
+    call(_free(), state)
     fetch_add(job, _SPENT, _now() - start)
     if fetch_add(job, _PENDING, -1) > 1:
         return 0
@@ -142,7 +148,7 @@ def _work(job: int) -> int:
     api, future = peek(job, _JOB_API), peek(job, _JOB_FUTURE)
     error = _error(api, peek(record, records.MESSAGE)) if peek(job, _FAILED) else 0
     poke(record, records.NANOSECONDS, peek(job, _SPENT))
-    call(_FREE, job)
+    call(_free(), job)
     if not future:
         return error
     if error:
@@ -152,21 +158,20 @@ def _work(job: int) -> int:
     return 0
 
 
-@functools.cache
-def _helper() -> Any:
-    return _c_function(lambda job: _work(job))
+def _help(job: int) -> int:
+    return _work(job)
 
 
-def _for_cpu() -> Any:
-    helper, cores = _helper().address, numba.config.NUMBA_NUM_THREADS
+def _for_cpu() -> int:
+    helper = linked("helper", machine_code.c_function(_help, 1))
+    cores = numba.config.NUMBA_NUM_THREADS
 
-    @_c_function
     def handler(frame: int) -> int:
         if _answers_query(frame):
             return 0
-        api, context, record = peek(frame, _API), peek(frame, _CONTEXT), _find(_CPU_TABLE, frame)
+        api, context, record = peek(frame, _API), peek(frame, _CONTEXT), _find(_cpu_table(), frame)
         if not record:
-            return _error(api, _UNKNOWN)
+            return _error(api, _unknown())
         job = _new_job(frame, record)
         total = peek(job, GRID) * peek(job, GRID + 1) * peek(job, GRID + 2)
         if not peek(record, records.WHOLE_BLOCKS):
@@ -187,12 +192,12 @@ def _for_cpu() -> Any:
             poke(job, _JOB_FUTURE, peek(future, 2))
             poke(frame, _FUTURE, peek(future, 2))
             for _ in range(threads - 1):
-                refusal = call(peek(api, _SCHEDULE), struct(40, 0, context, helper, job))
+                refusal = call(peek(api, _SCHEDULE), struct(40, 0, context, helper(), job))
                 if not _succeeded(api, refusal):
                     fetch_add(job, _PENDING, -1)
         return _work(job)
 
-    return handler
+    return machine_code.c_function(handler, 1)
 
 
 def driver_functions() -> tuple[int, int]:
@@ -200,18 +205,17 @@ def driver_functions() -> tuple[int, int]:
     return address_of(driver.cuCtxGetDevice), address_of(driver.cuLaunchKernel)
 
 
-def _for_cuda() -> Any:
-    get_device, launch = driver_functions()
+def _for_cuda() -> int:
+    get_device, launch = map(linked, ("get_device", "launch"), driver_functions())
 
-    @_c_function
     def handler(frame: int) -> int:
         if _answers_query(frame):
             return 0
-        api, record, device = peek(frame, _API), _find(_GPU_TABLE, frame), struct(0)
-        status = np.int32(call(get_device, device))
+        api, record, device = peek(frame, _API), _find(_gpu_table(), frame), struct(0)
+        status = np.int32(call(get_device(), device))
         function = peek(record, records.FUNCTIONS + peek(device, 0)) if record else 0
         if not function:
-            return _error(api, _UNKNOWN)
+            return _error(api, _unknown())
         stream = struct(32, 0, peek(frame, _CONTEXT), 0)
         error = call(peek(api, _GET_STREAM), stream)
         if error:
@@ -221,18 +225,18 @@ def _for_cuda() -> Any:
             poke(job, _WORDS + count + i, job + 8 * (_WORDS + i))
         if peek(job, GRID) and not status:
             status = np.int32(call(
-                launch, function,
+                launch(), function,
                 peek(job, GRID), peek(job, GRID + 1), peek(job, GRID + 2),
                 peek(job, BLOCK), peek(job, BLOCK + 1), peek(job, BLOCK + 2),
                 peek(job, workers.SHARED_BYTES), peek(stream, 3), job + 8 * (_WORDS + count), 0,
             ))  # fmt: skip
-        call(_FREE, job)
+        call(_free(), job)
         return _error(api, peek(record, records.MESSAGE)) if status else 0
 
-    return handler
+    return machine_code.c_function(handler, 1)
 
 
 @functools.cache
-def handler(on_gpu: bool) -> Any:
-    """A Numba `cfunc`, with its `address` and its `ctypes`."""
+def handler(on_gpu: bool) -> int:
+    """The address of the C function."""
     return workers.on_fresh_stack(_for_cuda if on_gpu else _for_cpu)

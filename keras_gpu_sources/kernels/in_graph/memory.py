@@ -1,6 +1,7 @@
 """Just enough to write C in Numba. Every address and every argument is an int64."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -8,11 +9,26 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from keras_gpu_sources.kernels.cache import machine_code
+
 _I64 = ir.IntType(64)
 
 
 def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def linked(name: str, address: int) -> Any:
+    """A function that gives `address`, in code that another process can load."""
+    return emitting(machine_code.link(f"kgs_{name}", address))
+
+
+def emitting(emit: Callable[[Any], Any]) -> Any:
+    @intrinsic
+    def value(typing_context: Any) -> Any:
+        return types.int64(), lambda context, builder, signature, args: emit(builder)
+
+    return value
 
 
 def word_at(builder: Any, address: Any, index: Any) -> Any:

@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from keras_gpu_sources.kernels.in_graph.calls import Array, Buffer, Group, Member, Parameter, Value
+from keras_gpu_sources.kernels.keys import KEY_DTYPE
 
 _I64 = ir.IntType(64)
 
@@ -45,6 +46,10 @@ def unpack(
         )
     if isinstance(parameter, Value):
         address = _pointer_to(context, builder, kind, next(words))
+        if parameter.dtype.names and parameter.dtype != KEY_DTYPE:
+            # A kernel gets a record's address, and others may share the buffer that it is in.
+            copy = cgutils.alloca_once_value(builder, builder.load(address))
+            copy.align, address = 16, copy
         return context.unpack_value(builder, kind, address)
 
     data, itemsize = (

@@ -1,5 +1,6 @@
 """A launch on JAX: a primitive that becomes an XLA custom call."""
 
+import ctypes
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -72,7 +73,7 @@ def gpus() -> list[int]:
 
 @functools.cache
 def _register(on_gpu: bool) -> None:
-    capsule = jax.ffi.pycapsule(handlers.handler(on_gpu).ctypes)
+    capsule = jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(handlers.handler(on_gpu)))
     jax.ffi.register_ffi_target(handlers.TARGET, capsule, platform="CUDA" if on_gpu else "cpu")
 
 

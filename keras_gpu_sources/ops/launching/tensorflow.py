@@ -97,7 +97,7 @@ def _register(on_gpu: bool) -> None:
     ]
     spans = [n for text in texts for n in (ctypes.addressof(text), len(text.value))]
     # Version 0.4 adds a handler before `traits`. Both are 0 here, so one layout serves.
-    stages = (0, 0, 0, handlers.handler(on_gpu).address, 0, 0)
+    stages = (0, 0, 0, handlers.handler(on_gpu), 0, 0)
     request = (ctypes.c_int64 * 12)(96, 0, *spans, *stages)
     if ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(get_api()[handlers.REGISTER])(request):
         raise RuntimeError(f"TensorFlow {tf.__version__} refused this package's XLA handler.")

@@ -6,11 +6,13 @@ transposes the image between the two.
 """
 
 import math
+from typing import Any
 
 import cv2
 import numba
 import numpy as np
 
+from keras_gpu_sources.kernels.cache import machine_code
 from keras_gpu_sources.sources.images.windows import Axis, Window
 
 _ROWS = numba.types.Array(numba.uint8, 2, "C", readonly=True)
@@ -42,20 +44,18 @@ def _blended(image: np.ndarray, axis: Axis, reach: float, left: int, right: int)
     """The columns from `left` up to `right`, with their rows resampled along `axis`."""
     channels = image.shape[2]
     out = np.empty((axis.size, (right - left) * channels), np.uint8)
-    _blend_rows(image.reshape(len(image), -1), left * channels, axis.start, axis.step, reach, out)
+    rows = image.reshape(len(image), -1).astype(np.uint8, "C", "no", copy=False)
+    sums = np.empty(out.shape[1], np.float32)
+    _compiled(rows, left * channels, axis.start, axis.step, reach, sums, out)
     return out.reshape(axis.size, -1, channels)
 
 
-@numba.njit(
-    (_ROWS, _INT, _FLOAT, _FLOAT, _FLOAT, numba.uint8[:, ::1]), nogil=True, error_model="numpy"
-)
 def _blend_rows(
-    rows: np.ndarray, left: int, start: float, step: float, reach: float, out: np.ndarray
+    rows: Any, left: int, start: float, step: float, reach: float, sums: Any, out: Any
 ) -> None:
     """A `reach` of 0 takes the nearest row. crop_resize.cu has the same weights."""
     width, bottom = out.shape[1], rows.shape[0] - 1
     slope, beyond = (1 / reach, reach - 0.5) if reach else (0.0, 0.0)
-    sums = np.empty(width, np.float32)
     for i in range(out.shape[0]):
         centre = start + step * (i + 0.5)
         first = min(max(math.floor(centre - beyond), 0), bottom)
@@ -74,3 +74,11 @@ def _blend_rows(
         scale, target = np.float32(1 / total), out[i]
         for j in range(width):
             target[j] = np.int32(sums[j] * scale + np.float32(0.5))
+
+
+def _build() -> tuple[Any, None]:
+    signature = (_ROWS, _INT, _FLOAT, _FLOAT, _FLOAT, numba.float32[::1], numba.uint8[:, ::1])
+    return numba.njit(signature, nogil=True, error_model="numpy", _nrt=False)(_blend_rows), None
+
+
+_compiled = machine_code.load_or_compile(_blend_rows, (), _build).call

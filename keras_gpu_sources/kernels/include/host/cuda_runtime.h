@@ -20,9 +20,11 @@
 
 // Aligned as in CUDA, or a struct that holds one would have another layout than on a GPU.
 #define KGS_VECTORS(name, T)                                              \
+  struct name##1 { T x; };                                                \
   struct alignas(2 * sizeof(T)) name##2 { T x, y; };                      \
   struct name##3 { T x, y, z; };                                          \
   struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; }; \
+  inline name##1 make_##name##1(T x) { return {x}; }                      \
   inline name##2 make_##name##2(T x, T y) { return {x, y}; }              \
   inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }      \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
@@ -32,6 +34,8 @@ KGS_VECTORS(short, short)
 KGS_VECTORS(ushort, unsigned short)
 KGS_VECTORS(int, int)
 KGS_VECTORS(uint, unsigned)
+KGS_VECTORS(long, long)
+KGS_VECTORS(ulong, unsigned long)
 KGS_VECTORS(longlong, long long)
 KGS_VECTORS(ulonglong, unsigned long long)
 KGS_VECTORS(float, float)
@@ -143,6 +147,9 @@ inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
+inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xFFFFFF) * (b & 0xFFFFFF); }
+inline int __mul24(int a, int b) { return (int(a * 256u) >> 8) * (int(b * 256u) >> 8); }
+inline int __mulhi(int a, int b) { return int64_t(a) * b >> 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return __uint128_t(a) * b >> 64;

@@ -1,0 +1,293 @@
+"""`cache=True` saves compiling, and never gives code that is out of date."""
+
+import ctypes
+import json
+import operator
+import os
+import threading
+import warnings
+
+import numba
+import numpy as np
+import pytest
+from numba import cuda
+from numba.core import codegen, event
+from numba.extending import overload
+
+from keras_gpu_sources.kernels import fills
+from keras_gpu_sources.kernels.cache import entries, store
+from keras_gpu_sources.kernels.launch import launch
+from tests import processes
+from tests.kernels import cached_project, portable_kernels, rarer_kernels
+
+pytestmark = pytest.mark.once
+
+PROJECT = """
+import json, sys, warnings, numpy as np
+from numba.core import event
+from keras_gpu_sources.kernels.launch import launch
+warnings.simplefilter("error", UserWarning)
+sys.dont_write_bytecode = True
+sys.path.insert(0, sys.argv[1])
+import project
+with event.install_recorder("numba:compile") as compiled:
+    launch(project.kernel, (out := np.zeros(12),), rows=1, block=1)
+print(json.dumps([out.tolist(), bool(compiled.buffer)]))
+"""
+# Each edit in a process of its own, forked so that the imports are paid for once.
+KEYS = """
+import os, pathlib, sys
+from keras_gpu_sources.kernels.cache.fingerprint import Fingerprint
+from tests.kernels import cached_project
+sys.dont_write_bytecode = True
+sys.path.insert(0, sys.argv[1])
+for edited in [None, None, *cached_project.NUMBERS]:
+    cached_project.write(pathlib.Path(sys.argv[1]), edited)
+    if not os.fork():
+        import project
+        print(Fingerprint(project.kernel).digest(), flush=True)
+        os._exit(0)
+    os.wait()
+"""
+# Numba gives the code of both values the same name, if each is the first of its process.
+TWINS = """
+import sys, numpy as np
+from numba import cuda
+from keras_gpu_sources.kernels.launch import launch
+def make(value):
+    def kernel(out):
+        out[0] = value
+    return cuda.jit(cache=True)(kernel)
+for value in map(int, sys.argv[1:]):
+    launch(make(value), (out := np.zeros(1),), rows=1, block=1)
+    print(out[0])
+"""
+IN_STEP = """
+import json, keras, numpy as np, keras_gpu_sources as kgs
+from numba import cuda
+from numba.core import event
+@cuda.jit(cache=True)
+def doubled(y, x):
+    i = cuda.grid(1)
+    if i < len(x):
+        y[i, 0] = 2 * x[i, 0]
+def routine(batch):
+    x, y = batch.normal((batch.size, 1)), batch.empty((batch.size, 1))
+    batch.launch(doubled, y, x)
+    return x, y
+model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="zeros")])
+model.compile("sgd", "mse")
+with event.install_recorder("numba:compile") as compiled:
+    source = kgs.DeviceSource(routine, batch_size=8, num_batches=3, seed=0, compiled=True)
+    loss = model.fit(source, verbose=0).history["loss"]
+print(json.dumps([loss, bool(compiled.buffer)]))
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("KERAS_GPU_SOURCES_WORKER", "1")  # an interpreter starts without Keras
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        yield store.folder() / "numba"
+
+
+def compiles(function, *args, **shape):
+    """Launches `function` as a new kernel, and tells whether anything had to be compiled."""
+    with event.install_recorder("numba:compile") as compiled:
+        launch(cuda.jit(cache=True)(function), args, rows=1, **(shape or {"block": 1}))
+    return bool(compiled.buffer)
+
+
+def put(out, i):
+    out[i] = 7
+
+
+@pytest.mark.slow
+def test_a_later_run_loads_the_kernel_until_a_helper_is_edited(tmp_path):
+    def run():
+        return json.loads(processes.run("-c", PROJECT, tmp_path))
+
+    expected = cached_project.write(tmp_path)
+    processes.finish(*(processes.start("-c", PROJECT, tmp_path) for _ in range(2)))  # at once
+    assert run() == [expected, False]
+    expected = cached_project.write(tmp_path, edited=106)
+    assert run() == [expected, True]
+
+
+@pytest.mark.slow
+def test_each_kind_of_edit_changes_the_key(tmp_path):
+    first, again, *edited = processes.run("-c", KEYS, tmp_path).split()
+    assert first == again
+    assert len({first, *edited}) == 1 + len(cached_project.NUMBERS)
+
+
+@pytest.mark.slow
+def test_kernels_of_one_name_from_different_runs_stay_apart(tmp_path):
+    (script := tmp_path / "twins.py").write_text(TWINS)
+    for values in (["1"], ["2"], ["3", "2", "1"]):
+        printed = processes.run(script, *values, PYTHONPATH=processes.ROOT)
+        assert printed.split() == [f"{value}.0" for value in values]
+
+
+@pytest.mark.slow
+def test_a_compiled_step_compiles_no_kernel_in_a_later_run(tmp_path, monkeypatch):
+    monkeypatch.delenv("KERAS_GPU_SOURCES_WORKER")
+    (script := tmp_path / "step.py").write_text(IN_STEP)
+    first, second = (
+        json.loads(processes.run(script, KERAS_BACKEND="jax", PYTHONPATH=processes.ROOT))
+        for _ in range(2)
+    )
+    assert (first[1], second[1]) == (True, False)
+    assert first[0] == second[0]
+
+
+def test_loaded_code_still_checks_indices_raises_and_prints(capsys):
+    def kernel(out, i):
+        print("at", i)
+        if i < 0:
+            raise ValueError("negative")
+        out[i] = 7
+
+    out = np.zeros(2)
+    assert compiles(kernel, out, 0)
+    assert not compiles(kernel, out, 1)
+    assert (out.tolist(), capsys.readouterr().out) == ([7, 7], "at 0\nat 1\n")
+    with pytest.raises(IndexError, match=r"thread \(0, 0, 0\)"):
+        compiles(kernel, out, 2)
+    with pytest.raises(ValueError, match="negative"):
+        compiles(kernel, out, -1)
+    assert compiles(kernel, out.astype(np.float32), 0)
+
+
+def test_loaded_code_has_its_barriers_and_shared_memory():
+    a = np.arange(64, dtype=np.float32).reshape(8, 8)
+    for is_first in (True, False):
+        args, function = (a, a, out := np.zeros_like(a)), portable_kernels.tiled_product.py_func
+        assert compiles(function, *args, grid=(2, 2), block=(4, 4)) == is_first
+        np.testing.assert_array_equal(out, a @ a)
+
+
+@pytest.mark.parametrize("name", ["halves", "libdevice", "extended"])
+def test_the_rarer_parts_are_cached(name):
+    for is_first in (True, False):
+        kernel, args, _, expected = rarer_kernels.launches()[name]
+        assert compiles(kernel.py_func, *args) == is_first
+        np.testing.assert_array_equal(args[0], expected)
+
+
+def test_without_cache_nothing_is_written(folder):
+    launch(cuda.jit(put), (np.zeros(1), 0), rows=1, block=1)
+    assert not folder.exists()
+
+
+def test_the_packages_own_kernels_are_cached(folder):
+    assert entries.is_wanted(fills._normal_kernel)
+    table, key = np.zeros((1, 4), "f2"), fills.Key(np.uint64(0), np.uint64(0))
+    launch(fills._normal_kernel, (table, key, 1), rows=1)
+    assert len(list(folder.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (entries, "_PACKAGE", "another release"),
+        (numba, "__version__", "0.1"),
+        (numba.config, "LOOP_VECTORIZE", 0),
+        (codegen.JITCPUCodegen, "magic_tuple", lambda self: "another CPU"),
+    ],
+)
+def test_other_tools_compile_anew(monkeypatch, owner, name, value):
+    assert compiles(put, np.zeros(1), 0)
+    monkeypatch.setattr(owner, name, value)
+    assert compiles(put, np.zeros(1), 0)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda x: x[:-9], lambda x: x[:999] + b"?!" + x[1001:], lambda x: b""]
+)
+def test_a_damaged_file_is_replaced(folder, damage):
+    compiles(put, np.zeros(1), 0)
+    (path,) = folder.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert compiles(put, np.zeros(1), 0)
+    assert not compiles(put, out := np.zeros(1), 0)
+    assert out[0] == 7
+
+
+def test_a_folder_that_cannot_be_written(tmp_path):
+    (tmp_path / "cache").write_text("a file, since root can write to any folder")
+    with pytest.warns(UserWarning, match="`put` has cache=True.*XDG_CACHE_HOME"):
+        compiles(put, out := np.zeros(1), 0)
+    assert out[0] == 7
+
+
+def test_files_that_no_run_has_used_for_a_month_are_removed(folder):
+    for key in ("used", "unused"):
+        store.write(key, b"code")
+    for path in folder.iterdir():
+        os.utime(path, (0, 0))
+    assert store.read("used") == b"code"
+    store.write("new", b"")
+    assert sorted(path.name for path in folder.iterdir()) == ["new", "used"]
+
+
+def test_a_helper_that_was_compiled_with_an_older_value_is_not_saved(folder):
+    value = 1
+    helper = cuda.jit(device=True)(lambda: value)
+    launch(cuda.jit(lambda out: operator.setitem(out, 0, helper())), (np.zeros(1),), rows=1)
+    value = 2
+    with pytest.warns(UserWarning, match="has changed since it was first compiled"):
+        compiles(lambda out: operator.setitem(out, 0, helper()), np.zeros(1))
+    assert not folder.exists()
+
+
+def _reading(read):
+    def setting():
+        raise NotImplementedError
+
+    @overload(setting)
+    def _():
+        value = read()
+        return lambda: value
+
+    return lambda out: operator.setitem(out, 0, setting())
+
+
+def _with_large_table():
+    table = np.ones(200_000)
+    return lambda out: operator.setitem(out, 0, table[int(out[0])])
+
+
+def _with_c_function():
+    absolute = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(("abs", ctypes.CDLL(None)))
+    return lambda out: operator.setitem(out, 0, absolute(-1))
+
+
+def _with_own_error():
+    class Diverged(Exception):
+        pass
+
+    def kernel(out):
+        if out[0]:
+            raise Diverged
+        out[0] = 1
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: _reading(lambda: int(os.environ["KERAS_GPU_SOURCES_WORKER"])), "reads from `os`"),
+        (lambda: _reading(lambda lock=threading.Lock(): 1), "refers to a lock"),  # noqa: B008
+        (_with_large_table, "over 1 MB"),
+        (_with_c_function, "refers to a CFunctionType"),
+        (_with_own_error, "exception `Diverged`"),
+    ],
+)
+def test_what_no_key_can_cover_runs_and_says_why_it_is_not_cached(folder, make, reason):
+    with pytest.warns(UserWarning, match=f"is not cached, because .*{reason}"):
+        compiles(make(), out := np.zeros(1))
+    assert out[0] == 1
+    assert not folder.exists()
