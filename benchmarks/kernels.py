@@ -10,6 +10,7 @@ import numpy as np
 from numba import cuda, float32
 
 import keras_gpu_sources as kgs
+from benchmarks import start_up
 from benchmarks.harness import Contender, Report, gpu_name
 from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
@@ -54,6 +55,7 @@ def run(report: Report) -> None:
         title = f"A Monte Carlo kernel: {rows} paths of {DATES} steps"
         if report.wants(title):
             _race(report, title, rows)
+    start_up.run(report)
 
 
 def _race(report: Report, title: str, rows: int) -> None:

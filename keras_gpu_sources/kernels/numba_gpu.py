@@ -56,11 +56,9 @@ def _first_launch(
     cupy.cuda.runtime.setDevice(device)
     if signatures.of(kernel):
         signatures.for_launch(kernel, tuple(map(kernel.typeof_pyval, views)))
-    # A kernel that is not cached may yet share its device functions with one that is.
-    entry = None if entries.is_wanted(kernel) else entries.Entry(kernel, (), on_gpu=True)
+    if not entries.is_wanted(kernel):  # it may yet share its device functions with one that is
+        entries.Entry(kernel, (), on_gpu=True).load()
     _call(kernel, views, shape, device, stream)
-    if entry:
-        entry.note()
 
 
 def _signature(views: Any) -> tuple[Any, ...]:

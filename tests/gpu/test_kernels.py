@@ -278,6 +278,24 @@ def test_signatures_are_compiled_at_once_and_mean_the_same(cupy, stream, on_both
         launch(kernel, (cupy.zeros(7), cupy.zeros(2), *numbers), rows=1, stream=stream)
 
 
+@pytest.mark.once
+def test_the_cache_sees_what_a_declared_function_was_compiled_with(cupy, stream):
+    def result(scale):
+        helper = cuda.jit("float64(float64)", device=True)(lambda x: scale * x)
+        scale = 0  # too late for Numba
+
+        @cuda.jit("void(float64[:], float32)", cache=True)
+        def kernel(out, x):
+            out[0] = helper(x)
+
+        launch(kernel, (out := cupy.zeros(1), 0.5), rows=1, block=1, stream=stream)
+        return out.item()
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*not cached")
+        assert [result(2), result(4)] == [1, 2]
+
+
 CACHED = """
 import json, sys, warnings, cupy, numpy as np
 from keras_gpu_sources.kernels.in_graph import calls, gpu_entry

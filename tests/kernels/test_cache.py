@@ -232,10 +232,12 @@ def test_files_that_no_run_has_used_for_a_month_are_removed(folder):
     assert sorted(path.name for path in folder.iterdir()) == ["new", "used"]
 
 
-def test_a_helper_that_was_compiled_with_an_older_value_is_not_saved(folder):
-    value = 1
+@pytest.mark.parametrize("size", [1, 2**22], ids=["plain", "beside what has no key"])
+def test_a_helper_that_was_compiled_with_an_older_value_is_not_saved(folder, size):
+    value, table = 1, np.zeros(size)
     helper = cuda.jit(device=True)(lambda: value)
-    launch(cuda.jit(lambda out: operator.setitem(out, 0, helper())), (np.zeros(1),), rows=1)
+    first = cuda.jit(lambda out: operator.setitem(out, 0, table[0] + helper()))
+    launch(first, (np.zeros(1),), rows=1)
     value = 2
     with pytest.warns(UserWarning, match="has changed since it was first compiled"):
         compiles(lambda out: operator.setitem(out, 0, helper()), np.zeros(1))

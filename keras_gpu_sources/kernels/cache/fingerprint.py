@@ -9,6 +9,7 @@ import dis
 import enum
 import hashlib
 import inspect
+import itertools
 import os
 import sys
 import types
@@ -28,6 +29,8 @@ _PLAIN = (type(None), type(...), bool, int, str, bytes)
 _OUTSIDE = ("os", "posix", "nt", "io", "_io", "pathlib", "subprocess", "time", "importlib")
 # What Numba notes on a template as it compiles.
 _MEMOS = ("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache", "_abc_impl")
+# A kernel cannot hold this much. Reading it all would only hold up a launch.
+_MOST_VALUES, _MOST_BYTES = 200_000, 2**24
 _Descriptor = types.MemberDescriptorType | types.GetSetDescriptorType
 
 
@@ -49,18 +52,18 @@ class Fingerprint:
     def __init__(self, *roots: Any) -> None:
         self.nodes: dict[Any, list[Any]] = {}
         self.holders: list[Any] = []  # the dispatchers and templates, which keep compiled code
+        self.obstacle: Uncachable | None = None  # if there is one, the graph has gaps
         self._pending: list[Any] = []
+        self._open: list[int] = []  # the objects that are being described
+        self._count = itertools.count()
         self._names: dict[str, None] = {}  # all that the user's code may ask of a module
         self._modules: dict[types.ModuleType, None] = {}
         self._extensions = extensions.registered()
-        try:
-            self._tokens = list(self._describe(roots))
+        self._tokens = list(self._describe(roots))
+        self._follow()
+        if any(inspect.isfunction(node) and is_users(node) for node in self.nodes):
+            self._tokens += self._noting_obstacles(self._unnamed_extensions())
             self._follow()
-            if any(inspect.isfunction(node) and is_users(node) for node in self.nodes):
-                self._tokens += self._unnamed_extensions()
-                self._follow()
-        except RecursionError:
-            raise Uncachable("it refers to an object that holds itself") from None
 
     def digest(self) -> str:
         places = {node: place for place, node in enumerate(self.nodes)}
@@ -72,12 +75,21 @@ class Fingerprint:
         while self._pending:
             while self._pending:
                 node = self._pending.pop()
-                self.nodes[node] += self._contents(node)
+                self.nodes[node] += self._noting_obstacles(self._contents(node))
             # A module can be passed to a function, so any name may be asked of any module.
             for module in list(self._modules):
                 for name in self._names:
-                    if not name.startswith("__") and hasattr(module, name):
+                    if not name.startswith("__") and _has(module, name):
                         self._node(Attribute(module, name))
+
+    def _noting_obstacles(self, tokens: Iterator[Any]) -> Iterator[Any]:
+        """The rest is still followed, since a cached kernel may share a part of it."""
+        try:
+            yield from tokens
+        except Uncachable as error:
+            self.obstacle = self.obstacle or Uncachable(str(error))
+        except Exception as error:  # an object of the user's may fail in any way
+            self.obstacle = self.obstacle or Uncachable(f"a value cannot be read ({error!r})")
 
     def _node(self, node: Any) -> Any:
         if node not in self.nodes:
@@ -115,7 +127,7 @@ class Fingerprint:
                     value = function.__globals__.get(name, function.__builtins__.get(name))
                     yield from self._describe(value)
                 elif step.opname == "IMPORT_NAME":
-                    yield from self._imported(step.argval, function)
+                    yield from self._noting_obstacles(self._imported(step.argval, function))
 
     def _imported(self, name: str, function: Any) -> Iterator[Any]:
         package = sys.modules.get(name.partition(".")[0])
@@ -154,6 +166,14 @@ class Fingerprint:
                 yield from self._describe(extension.entry)
 
     def _describe(self, value: Any) -> Iterator[Any]:
+        if id(value) in self._open:
+            yield f"again {self._open[::-1].index(id(value))}"
+            return
+        self._open.append(id(value))
+        yield from self._noting_obstacles(self._tokens_of(value))
+        self._open.pop()
+
+    def _tokens_of(self, value: Any) -> Iterator[Any]:
         kind = type(value)
         yield kind.__name__
         if kind in _PLAIN:
@@ -164,6 +184,8 @@ class Fingerprint:
             yield repr(value) if isinstance(value, np.dtype) else str(value)
         elif inspect.isfunction(value) or inspect.isclass(value) or inspect.ismodule(value):
             yield self._named(value)
+        elif next(self._count) > _MOST_VALUES or len(self._open) > 100:
+            raise Uncachable("it refers to too large a structure")
         elif kind in (set, frozenset):
             yield from self._describe(sorted(value, key=repr))
         elif kind in (tuple, list):
@@ -232,6 +254,8 @@ def _as_pickled(value: Any) -> Any:
 def _numbers(array: np.ndarray) -> Iterator[str]:
     if array.dtype.hasobject:
         raise Uncachable("it refers to an array of Python objects")
+    if array.nbytes > _MOST_BYTES:
+        raise Uncachable("it refers to a global array of over 1 MB")
     yield repr((array.dtype, array.shape, array.strides))
     if array.dtype.names:  # the bytes between a record's fields are arbitrary
         for name in array.dtype.names:
@@ -245,6 +269,13 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _codes(constant)
+
+
+def _has(module: types.ModuleType, name: str) -> bool:
+    try:
+        return hasattr(module, name)
+    except Exception:  # a lazy import that fails, which Numba could not use either
+        return False
 
 
 def _has_name(value: Any) -> bool:

@@ -4,6 +4,7 @@
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -76,21 +77,29 @@ def _adopt(extension: extensions.Extension, on_cpu: list[Any], port: Porter) -> 
     elif kind == "globals" and hasattr(template := _first_template(entry[1]), "_overload_func"):
         if extensions.package_of(entry[0]) == "_operator" and _is_for_gpu(template.metadata):
             chooser, options = port(template._overload_func)
-            extending.overload(entry[0], options, strict=False, target="cpu")(chooser)
+            made = templates.make_overload_template(entry[0], chooser, options, False, "never")
+            _typing.register_global(entry[0], types.Function(made))
     elif not extension.is_in_cuda_registry:
         return
     elif kind == "attributes":
         _typing.attributes.append(entry)  # `register_attr` refuses numba-cuda's classes
     elif kind == "globals":
-        if not extensions.is_users(entry[0]) or all(other[0] is not entry[0] for other in on_cpu):
+        is_new = all(other[0] is not entry[0] for other in on_cpu)
+        if template is not None and (is_new or not extensions.is_users(entry[0])):
             _typing.register_global(*entry)
     elif kind in ("_handlers", "registry"):
         if all(other[0] is not entry[0] for other in on_cpu):
             (datamodel.default_manager if kind == "_handlers" else extending.typeof_impl).register(
                 *entry
             )
-    elif all(other[1:] != entry[1:] for other in on_cpu):
+    elif all(other[1:] != entry[1:] for other in on_cpu) and not _overrides(extension):
         getattr(_lowering, kind).append((_guarded(entry[0]), *entry[1:]))
+
+
+def _overrides(lowering: extensions.Extension) -> bool:
+    """Whether it is for Numba's own functions and types, and so would change all `@njit` code."""
+    is_own = any(inspect.isclass(part) or part is lowering.callee for part in lowering.parts)
+    return not is_own and lowering.kind in ("functions", "casts", "constants")
 
 
 def _first_template(kind: Any) -> Any:

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from keras_gpu_sources.kernels import workers
 from keras_gpu_sources.kernels.c import on_cpu
 from keras_gpu_sources.kernels.cache import machine_code
-from keras_gpu_sources.kernels.cpu import runner, thread
+from keras_gpu_sources.kernels.cpu import half, runner, thread
 from keras_gpu_sources.kernels.cpu.thread import I8, I64
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.in_graph import calls, memory, unpacking
@@ -100,6 +100,7 @@ def _stub(parameters: tuple[Parameter, ...], is_cooperative: bool, frame_bytes: 
 
     @intrinsic
     def run(typing_context: Any, plan: Any, words: Any, scratch: Any) -> Any:
+        half.install()  # which a kernel that came from the cache has not done
         return types.int64(types.int64, types.int64, types.int64), codegen
 
     def entry(plan: int, words: int, scratch: int) -> int:
