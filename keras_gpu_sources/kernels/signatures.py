@@ -1,5 +1,6 @@
 """Kernels and device functions that are declared with a signature."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Sequence
@@ -95,11 +96,11 @@ def of(function: Any) -> list[Signature]:
     ]
 
 
-def choose(name: str, declared: list[Signature], given: Sequence[Any]) -> Signature:
+def choose(name: str, declared: list[Signature], given: Sequence[Any], **rules: bool) -> Signature:
     """The signature that Numba picks for arguments of the types `given`."""
     kinds = tuple(as_on_gpu(types.unliteral(kind)) for kind in given)
     context = registry.cpu_target.typing_context
-    if (best := context.resolve_overload(name, declared, kinds, {})) is None:
+    if (best := context.resolve_overload(name, declared, kinds, {}, **rules)) is None:
         raise errors.TypingError(_mismatch(f"`{name}`", declared, kinds))
     return best
 
@@ -109,11 +110,12 @@ def for_launch(kernel: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
     if not (declared := of(kernel)):
         return given
     name = kernel.py_func.__name__
-    whole = [s for s in declared if not any(map(_loses_fraction, given, s.args))]
-    try:
-        return tuple(map(converted, given, choose(name, whole, given).args))
-    except errors.TypingError:
-        raise TypeError(_mismatch(f"Kernel `{name}`", declared, given)) from None
+    # With no single best signature a GPU refuses a launch, though it takes the first for a call.
+    with contextlib.suppress(errors.TypingError, TypeError):
+        best = choose(name, declared, given, allow_ambiguous=False)
+        if not any(map(_loses_fraction, given, best.args)):
+            return tuple(map(converted, given, best.args))
+    raise TypeError(_mismatch(f"Kernel `{name}`", declared, given))
 
 
 def converted(given: Any, declared: Any) -> Any:
@@ -145,5 +147,6 @@ def _mismatch(subject: str, declared: list[Signature], given: Sequence[Any]) -> 
 
     return (
         f"{subject} is declared for {' or '.join(listed(s.args) for s in declared)}. Pass such "
-        f"arguments, or remove the signature. Received: {listed(given)}"
+        f"arguments, with types as in np.float32(0.5), or remove the signature. "
+        f"Received: {listed(given)}"
     )

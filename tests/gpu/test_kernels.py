@@ -9,6 +9,7 @@ import re
 import warnings
 import weakref
 
+import numba
 import numpy as np
 import pytest
 from numba import cuda
@@ -279,7 +280,11 @@ def test_signatures_are_compiled_at_once_and_mean_the_same(cupy, stream, on_both
 
 
 @pytest.mark.once
-def test_the_cache_sees_what_a_declared_function_was_compiled_with(cupy, stream):
+def test_the_cache_sees_what_a_declared_function_was_compiled_with(
+    cupy, stream, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))  # the decorator writes there
+
     def result(scale):
         helper = cuda.jit("float64(float64)", device=True)(lambda x: scale * x)
         scale = 0  # too late for Numba

@@ -91,6 +91,12 @@ def test_the_active_lanes_are_those_on_the_same_branch():
         assert out[i].tolist() == [branch & present, i % 2 * (i // 32 * 32 + 3), present]
 
 
+def test_a_float_among_an_atomics_indices():
+    kernel, x = cuda.jit(lambda x: print(cuda.atomic.add(x, (1, 0.9), 5))), np.zeros((2, 2))
+    launch(kernel, (x,), rows=1, block=1)
+    assert x.tolist() == [[0, 0], [5, 0]]
+
+
 def test_a_vector_of_the_wrong_length():
     with pytest.raises(TypeError, match="float32x3 takes 3 numbers"):
         launch(cuda.jit(lambda: cuda.float32x3(1, 2)), (), rows=1)

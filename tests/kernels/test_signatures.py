@@ -46,6 +46,13 @@ def test_arguments_that_do_not_fit(args):
         launch(kernel, args, rows=1)
 
 
+def test_a_launch_needs_one_best_signature():
+    kernel = cuda.jit(["void(int32)", "void(float32)"])(lambda x: None)
+    launch(kernel, (np.float32(0.5),), rows=1)
+    with pytest.raises(TypeError, match=r"\(int32\) or \(float32\).*Received: \(float64\)"):
+        launch(kernel, (0.5,), rows=1)
+
+
 def test_a_device_function_that_does_not_fit():
     first = cuda.jit("float32(float32[:])", device=True)(lambda x: x[0])
     with pytest.raises(TypeError, match=r"is declared for \(array\(float32"):

@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 _UNSIGNED = (types.uint32, types.uint64)
 _INTEGERS = (types.int32, types.int64, *_UNSIGNED)
 _NUMBERS = (types.float32, types.float64, *_INTEGERS)
+_INDEX = types.Integer | types.Float | types.Boolean | types.Optional  # CUDA converts them all
 # CUDA's atomics order nothing but themselves.
 _ORDER = "monotonic"
 
@@ -26,14 +27,16 @@ def _check(name: str, dtypes: tuple[Any, ...], array: Any, index: Any) -> Any:
         raise errors.TypingError(
             f"cuda.atomic.{name} needs a writable array of {names}. Received: {array}"
         )
-    if array.ndim == 1 and isinstance(index, types.Float | types.Optional | types.Boolean):
-        return types.intp
     indices = list(index) if isinstance(index, types.BaseTuple) else [index]
-    if len(indices) != array.ndim or not all(isinstance(i, types.Integer) for i in indices):
+    if len(indices) != array.ndim or not all(isinstance(i, _INDEX) for i in indices):
         raise errors.TypingError(
-            f"cuda.atomic.{name} needs one integer for each axis of {array}. Received: {index}"
+            f"cuda.atomic.{name} needs one index for each axis of {array}. Received: {index}"
         )
-    return index
+    return (
+        types.UniTuple(types.intp, len(indices))
+        if isinstance(index, types.BaseTuple)
+        else types.intp
+    )
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
