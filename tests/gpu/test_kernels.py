@@ -275,6 +275,7 @@ def test_signatures_are_compiled_at_once_and_mean_the_same(cupy, stream, on_both
     assert kernel.specialized
     on_gpu, on_cpu = on_both(kernel, (out.copy(), table, *numbers), block=1)[0]
     assert on_gpu.tolist() == on_cpu.tolist() == declared.EXPECTED
+    declared.check_the_other_sign(lambda *launched: on_both(*launched, block=1)[0][0])
     with pytest.raises(TypeError, match="`declared` is declared for"):
         launch(kernel, (cupy.zeros(7), cupy.zeros(2), *numbers), rows=1, stream=stream)
 

@@ -1,10 +1,20 @@
 """Functions with signatures, made when a test asks, so that it decides what `cuda.jit` is."""
 
+import operator
+
 import numpy as np
+import pytest
 from numba import cuda, float32, int32
 
 ARGS = (np.zeros(7), np.float32([1, 2]), 0.1, 2**32 + 5)
 EXPECTED = [np.float32(0.1), 5, 3, 2, np.float32(1 / 3), 1 / 3, 3]
+
+
+def check_the_other_sign(run):
+    """`run(kernel, args)` gives the first argument as the kernel left it."""
+    signed = cuda.jit("void(float64[:], int32[:])")(lambda out, x: operator.setitem(out, 0, x[0]))
+    with pytest.warns(UserWarning, match="with the other sign"):
+        assert run(signed, (np.zeros(1), np.uint32([2**32 - 3]))) == -3
 
 
 def kernel():

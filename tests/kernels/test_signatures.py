@@ -46,6 +46,10 @@ def test_arguments_that_do_not_fit(args):
         launch(kernel, args, rows=1)
 
 
+def test_integers_of_the_other_sign_are_read_as_declared():
+    declared.check_the_other_sign(lambda kernel, args: launch(kernel, args, rows=1) or args[0])
+
+
 def test_a_launch_needs_one_best_signature():
     kernel = cuda.jit(["void(int32)", "void(float32)"])(lambda x: None)
     launch(kernel, (np.float32(0.5),), rows=1)

@@ -28,6 +28,7 @@ def to_launch(kernel: Any) -> Any:
         for signature in declared:
             twin.compile(signature.args)
         twin.disable_compile()
+        twin._specialized = kernel.specialized  # noqa: SLF001 (as the decorator does)
     return _twins.setdefault(kernel, twin)
 
 

@@ -56,6 +56,7 @@ def _converter(name: str, declared: list[Any], place: int | None) -> Any:
         signature = signatures.choose(name, declared, list(given))
         wanted = signature.return_type if place is None else signature.args[place]
         kind = value if wanted is None else signatures.converted(value, wanted)
-        return kind(kind, given), lambda context, builder, signature, args: args[0]
+        taken = value if isinstance(value, types.Array) else kind  # Numba converts what is taken
+        return kind(taken, given), lambda context, builder, signature, args: args[0]
 
     return converter

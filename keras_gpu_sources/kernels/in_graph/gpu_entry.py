@@ -100,6 +100,8 @@ def numba_entry(kernel: Any, parameters: tuple[Parameter, ...]) -> tuple[Any, tu
     shared = {name: options[name] for name in _OF_BOTH if name in options}
     body = cuda.jit(device=True, **shared)(kernel.py_func)
     declared = types.Tuple(signatures.for_launch(kernel, tuple(given)))
+    pairs = zip(given, declared, strict=True)
+    given = types.Tuple([new if isinstance(new, types.Array) else old for old, new in pairs])
 
     def entry(words: Any) -> None:
         body(*arguments(words))
