@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 _UNSIGNED = (types.uint32, types.uint64)
 _INTEGERS = (types.int32, types.int64, *_UNSIGNED)
 _NUMBERS = (types.float32, types.float64, *_INTEGERS)
+_INDEX = types.Integer | types.Float | types.Boolean | types.Optional  # CUDA converts them all
 # CUDA's atomics order nothing but themselves.
 _ORDER = "monotonic"
 
@@ -19,17 +20,23 @@ _ORDER = "monotonic"
 _Emit = Callable[[Any, Any, Any, Any], Any]
 
 
-def _check(name: str, dtypes: tuple[Any, ...], array: Any, index: Any) -> None:
+def _check(name: str, dtypes: tuple[Any, ...], array: Any, index: Any) -> Any:
+    """Returns the type that the index is converted to."""
     if not isinstance(array, types.Array) or array.dtype not in dtypes or not array.mutable:
         names = ", ".join(map(str, dtypes))
         raise errors.TypingError(
             f"cuda.atomic.{name} needs a writable array of {names}. Received: {array}"
         )
     indices = list(index) if isinstance(index, types.BaseTuple) else [index]
-    if len(indices) != array.ndim or not all(isinstance(i, types.Integer) for i in indices):
+    if len(indices) != array.ndim or not all(isinstance(i, _INDEX) for i in indices):
         raise errors.TypingError(
-            f"cuda.atomic.{name} needs one integer for each axis of {array}. Received: {index}"
+            f"cuda.atomic.{name} needs one index for each axis of {array}. Received: {index}"
         )
+    return (
+        types.UniTuple(types.intp, len(indices))
+        if isinstance(index, types.BaseTuple)
+        else types.intp
+    )
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -56,8 +63,8 @@ def _atomic(name: str, dtypes: tuple[Any, ...], emit: _Emit) -> Any:
 
     @intrinsic
     def operation(typing_context: Any, ary: Any, idx: Any, val: Any) -> Any:
-        _check(name, dtypes, ary, idx)
-        return ary.dtype(ary, idx, ary.dtype), codegen
+        index = _check(name, dtypes, ary, idx)
+        return ary.dtype(ary, index, ary.dtype), codegen
 
     return operation
 
@@ -122,8 +129,8 @@ def _cas(typing_context: Any, ary: Any, idx: Any, old: Any, val: Any) -> Any:
         pointer = _pointer(context, builder, signature, args)
         return builder.extract_value(builder.cmpxchg(pointer, args[2], args[3], _ORDER), 0)
 
-    _check("cas", _INTEGERS, ary, idx)
-    return ary.dtype(ary, idx, ary.dtype, ary.dtype), codegen
+    index = _check("cas", _INTEGERS, ary, idx)
+    return ary.dtype(ary, index, ary.dtype, ary.dtype), codegen
 
 
 def _compare_and_swap(ary: Any, old: Any, val: Any) -> Any:
