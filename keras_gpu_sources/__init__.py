@@ -15,6 +15,7 @@ if _typing.TYPE_CHECKING:
     from keras_gpu_sources.checking import CheckError, check
     from keras_gpu_sources.feed.batch import Batch
     from keras_gpu_sources.kernels.cuda_c import CudaKernel
+    from keras_gpu_sources.kernels.signatures import allow_signatures
     from keras_gpu_sources.previewing import preview
     from keras_gpu_sources.sources.array_source import ArraySource
     from keras_gpu_sources.sources.device_source import DeviceSource
@@ -35,6 +36,7 @@ __all__ = [
     "MixedSource",
     "ReplaySource",
     "SampleSource",
+    "allow_signatures",
     "callbacks",
     "check",
     "layers",
@@ -55,6 +57,7 @@ _HOMES = {
     "MixedSource": "sources.mixed_source",
     "ReplaySource": "sources.replay_source",
     "SampleSource": "sources.sample_source",
+    "allow_signatures": "kernels.signatures",
     "check": "checking",
     "preview": "previewing",
 }

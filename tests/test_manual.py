@@ -56,6 +56,7 @@ def using_the_model(names):
 
 
 def porting(names):
+    learns(2, 0, tolerance=0.02)(names)
     assert host(names["source"].at(0)).tolist() == [0, 0, 1, 1]
 
 
@@ -109,6 +110,9 @@ def test_the_page_runs(page, folder):
 
 def test_no_block_is_left_out():
     assert set(CHECKS) <= set(PAGES)
+    texts = {page: (processes.ROOT / "docs" / page).read_text() for page in [*PAGES, *ELSEWHERE]}
+    # gpu/test_recipes.py runs those.
+    assert [page for page, text in texts.items() if "<!-- needs a GPU" in text] == ["porting.md"]
     for page, test in ELSEWHERE.items():
         assert page in (processes.ROOT / "tests" / test).read_text()
     sections = (processes.ROOT / "docs/recipes.md").read_text().split("\n## ")[1:]

@@ -52,6 +52,7 @@ def readme() -> None:
     """Runs the README's own pipeline."""
     blocks = re.findall(r"```python\n(.*?)```", (HERE.parents[1] / "README.md").read_text(), re.S)
     names = {"keras": keras, "kgs": kgs}
+    keras.utils.set_random_seed(1)
     exec(blocks[1], names)
     cat = photo("chelsea")
     figure, ax = plt.subplots(figsize=(9.6, 1.85), layout="constrained")

@@ -10,6 +10,7 @@ import numpy as np
 from keras_gpu_sources import random
 from keras_gpu_sources.devices.base import Array
 from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.sources.device_source import DeviceSource
 
@@ -20,6 +21,7 @@ _KERNEL_ROUNDS = [4**power for power in range(12)]
 _MATRIX_SIDES = [2**power for power in range(4, 14)]
 
 
+@cached
 @cuda.jit
 def stamp_slowly(x: Array, step: int, rounds: int, key: Any) -> None:
     """Writes the step into every cell, but only after a long computation."""

@@ -13,11 +13,13 @@ from keras_gpu_sources.devices.base import Array, Device, DeviceName, Shape, is_
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.compiled.traced_array import TracedArray
+from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.cuda_target import cuda
 
 _BLOCK = 256
 
 
+@cached
 @cuda.jit
 def weigh(weights: Array, targets: Array, classes: Array, class_weights: Array) -> None:
     """Looks up each row of `targets`, a label or one score a class, in the sorted `classes`."""

@@ -10,6 +10,7 @@ from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.tallies import Tally
+from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.kernels.keys import Key
 from keras_gpu_sources.kernels.launch import launch
@@ -26,6 +27,7 @@ _EXPONENTS |= {"complex64": _EXPONENTS["float32"], "complex128": _EXPONENTS["flo
 _MOST_LANES = 256  # threads that share a row on a GPU
 
 
+@cached
 @cuda.jit
 def mark_rows(is_bad: Array, words: Array, exponent: Any, lanes: int) -> None:
     row, lane = divmod(cuda.grid(1), lanes)
@@ -37,6 +39,7 @@ def mark_rows(is_bad: Array, words: Array, exponent: Any, lanes: int) -> None:
             is_bad[row] = 1
 
 
+@cached
 @cuda.jit
 def count_groups(counts: Array, is_bad: Array, length: int) -> None:
     """Counts the finite rows in each group of `length`."""
@@ -48,6 +51,7 @@ def count_groups(counts: Array, is_bad: Array, length: int) -> None:
         counts[group] = count
 
 
+@cached
 @cuda.jit
 def choose_rows(
     chosen: Array, finite: Array, counts: Array, is_bad: Array, length: int, key: Key
@@ -80,6 +84,7 @@ def choose_rows(
         chosen[row] = other
 
 
+@cached
 @cuda.jit
 def copy_rows(target: Array, source: Array, chosen: Array, lanes: int) -> None:
     """With no finite row it writes zeros, which spare the weights until the error is raised."""

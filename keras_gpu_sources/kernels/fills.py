@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_gpu_sources import random
 from keras_gpu_sources.kernels import philox
+from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.kernels.keys import Key
 
@@ -53,6 +54,7 @@ def _fill(kernel: Any, out: Any, key: Key, launch: Launch) -> None:
 
 
 def _make_kernel(sample4: Any) -> Any:
+    @cached
     @cuda.jit
     def fill_random(table: Any, key: Key, draws: int) -> None:
         thread = cuda.grid(1)
@@ -78,6 +80,7 @@ _uniform_kernel = _make_kernel(random.uniform4)
 _normal_kernel = _make_kernel(random.normal4)
 
 
+@cached
 @cuda.jit
 def _states_kernel(states: Any, key: Key, per_row: int) -> None:
     thread = cuda.grid(1)

@@ -14,6 +14,7 @@ from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.feed import Feed, ReadOptions
 from keras_gpu_sources.feed.state import Unshared
 from keras_gpu_sources.feed.tallies import Tally
+from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.kernels.keys import Key, make_key
 from keras_gpu_sources.kernels.launch import launch
@@ -28,6 +29,7 @@ _MOST_ROWS = 2**40
 _QUIET_STEPS = 16  # a move by no more shows no progress, so that training shows none
 
 
+@cached
 @cuda.jit
 def draw_places(places: Array, key: Key, start: int, capacity: int, length: int) -> None:
     """Uniform places among the `capacity` from `start` on, in a ring of `length`."""

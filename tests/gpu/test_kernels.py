@@ -345,18 +345,3 @@ def test_an_edited_header(framework, tmp_path):
 
 def test_a_mended_device_function(framework):
     editing.check_a_mended_device_function("cuda")
-
-
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_the_manuals_other_distributions(framework, device):
-    manual = (processes.ROOT / "docs/porting.md").read_text()
-    names = {"np": np}
-    exec(re.search(r"```python\n(VALUES = .*?)```", manual, re.DOTALL)[1], names)
-    source = kgs.DeviceSource(names["routine"], batch_size=2000, seed=0, device=device)
-    x = framework.to_numpy(source.at(0))
-    # The closed forms, within about four standard errors.
-    assert x["normal"].mean() == pytest.approx(5, abs=0.2)
-    assert x["normal"].std() == pytest.approx(2, abs=0.15)
-    assert x["exponential"].mean() == pytest.approx(0.5, abs=0.05)
-    assert (x["choice"] == 30).mean() == pytest.approx(0.7, abs=0.04)
-    assert x["poisson"].mean() == pytest.approx(3, abs=0.16)

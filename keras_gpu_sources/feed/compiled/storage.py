@@ -6,6 +6,7 @@ import numpy as np
 
 from keras_gpu_sources.devices.base import Array
 from keras_gpu_sources.feed.compiled.traced_array import Change
+from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.ops.launching import launcher
 from keras_gpu_sources.ops.native import native
@@ -38,6 +39,7 @@ class Storage(NamedTuple):
         return tensor[(*argument, *(slice(None) for _ in self.tail))]
 
 
+@cached
 @cuda.jit
 def convert(target: Array, source: Array) -> None:
     """Only a kernel can read what is held as words."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.cuda_target import cuda
 from keras_gpu_sources.kernels.distributions import choices, continuous, counts, streams
 from keras_gpu_sources.kernels.distributions.operations import exact, real, whole
@@ -108,6 +109,7 @@ def _make_kernel(law: Law) -> Any:
 
     finish = exact(fitted if law in _OF_INTEGERS else clamped)
 
+    @cached
     @cuda.jit
     def fill_distribution(
         out: Any,
