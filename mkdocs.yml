@@ -12,6 +12,8 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections]
 
+not_in_nav: /tests/stand_in/README.md
+
 hooks: [docs/hooks.py]
 markdown_extensions:
   - tables

@@ -5,7 +5,6 @@ import gc
 import json
 import math
 import os
-import re
 import warnings
 import weakref
 

@@ -63,8 +63,8 @@ def _package_launches():
     from keras_gpu_sources.feed import nonfinite
     from keras_gpu_sources.feed.class_weights import weigh
     from keras_gpu_sources.feed.compiled.storage import convert
-    from keras_gpu_sources.sources.replay_source import draw_places
     from keras_gpu_sources.kernels.distributions import arrays
+    from keras_gpu_sources.sources.replay_source import draw_places
 
     key, table = make_key(0, 0, 0, 0), np.zeros((2, 2), np.float32)
     counts, flags = np.zeros(2, np.int64), np.zeros(2, np.uint8)
