@@ -14,7 +14,7 @@ from numba import cuda
 import keras_gpu_sources as kgs
 
 SMALL = os.environ.get("KGS_EXAMPLE_SIZE") == "small"
-STEPS, EPOCHS = (10, 2) if SMALL else (250, 4)
+STEPS, EPOCHS = (10, 2) if SMALL else (100, 4)
 SIDE, BLOCK, BATCH = 32, 24, 4
 CLASSES = ["tissue", "organ", "lesion"]
 TISSUE, ORGAN, NOISE = 40, 140, 20  # in Hounsfield units
