@@ -58,11 +58,13 @@ class Augmented(keras.Model):
     Attributes:
         model: The plain model, to save and serve.
 
-    Example:
-        >>> model = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Conv2D(1, 1)])
-        >>> trainer = kgs.Augmented(model, kgs.layers.RandomFlip(), targets="segmentation_masks")
-        >>> trainer.compile("adam", "mse")
-        >>> _ = trainer.fit(np.ones((4, 8, 8, 3)), np.ones((4, 8, 8, 1)), verbose=0)
+    Examples:
+        >>> model = keras.Sequential([keras.layers.Conv2D(1, 1, kernel_initializer="ones")])
+        >>> trainer = kgs.Augmented(model, kgs.layers.RandomCrop(2, 2), targets="pixel_targets")
+        >>> trainer.compile("adam", "mae")
+        >>> x = np.arange(64.0).reshape(4, 4, 4, 1)  # which the model copies, at first
+        >>> trainer.fit(x, x + 5, verbose=0).history["loss"]  # y is cut at the same place as x
+        [5.0]
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +98,7 @@ class Augmented(keras.Model):
 
     @property
     def metrics(self) -> list[keras.Metric]:
-        """Keras leaves out those of an inner model, which its own methods may update."""
+        """With those that `model` updates in its own methods, which Keras would leave out."""
         found = super().metrics
         if wrapped_model.computes_for_itself(self.model):
             found = [*found, *inner_model.as_compiled(self.model, self).metrics]

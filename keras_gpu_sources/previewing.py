@@ -51,10 +51,11 @@ def preview(
     Returns:
         A Matplotlib figure.
 
-    Example:
-        >>> figure = kgs.preview(np.zeros((4, 8, 8, 3)), kgs.layers.RandomRotation(0.1))
-        >>> len(figure.axes)
-        8
+    Examples:
+        >>> images = np.reshape([0.0, 0.25, 1.0], (1, 1, 3, 1))
+        >>> figure = kgs.preview(images, kgs.layers.RandomInvert((1, 1), value_range=(0, 1)))
+        >>> {ax.get_ylabel(): ax.images[0].get_array()[0, :, 0].tolist() for ax in figure.axes}
+        {'before': [0.0, 0.25, 1.0], 'after': [1.0, 0.75, 0.0]}
     """
     try:
         from matplotlib import pyplot

@@ -67,7 +67,16 @@ _jit = _numba.njit(fastmath=False, forceinline=True)
 
 @_jit
 def uniform(key: _Key, row: int, draw: int, lane: int = 0) -> float:
-    """Returns a float32 that is uniform on (0, 1). It is never 0 or 1."""
+    """Returns a float32 that is uniform on (0, 1). It is never 0 or 1.
+
+    Examples:
+        >>> def draw(batch):
+        ...     key = batch.new_key()
+        ...     return np.float32([kgs.random.uniform(key, row, 0) for row in range(batch.size)])
+        >>> source = kgs.DeviceSource(draw, batch_size=4, seed=0, device="cpu")
+        >>> [round(float(value), 3) for value in source.at(0)]
+        [0.915, 0.714, 0.004, 0.632]
+    """
     return _uniform(key, row, draw, lane)
 
 
@@ -142,11 +151,29 @@ def categorical(key: _Key, row: int, draw: int, weights: _Any, lane: int = 0) ->
 
 @_jit
 def poisson(key: _Key, row: int, draw: int, rate: float, lane: int = 0) -> int:
-    """Returns a Poisson int64. `rate` is in [0, 1e15]."""
+    """Returns a Poisson int64. `rate` is in [0, 1e15].
+
+    Examples:
+        >>> def draw(batch):
+        ...     key, rows = batch.new_key(), range(batch.size)
+        ...     return np.float32([kgs.random.poisson(key, row, 0, 4.0) for row in rows])
+        >>> x = kgs.DeviceSource(draw, batch_size=4000, seed=0, device="cpu").at(0)
+        >>> round(float(keras.ops.mean(x))), round(float(keras.ops.var(x)))
+        (4, 4)
+    """
     return _counts.poisson(_poisson_stream(key, row, draw, lane), _real(rate))
 
 
 @_jit
 def binomial(key: _Key, row: int, draw: int, n: float, p: float, lane: int = 0) -> int:
-    """Returns the successes in `n` trials, as int64. `n` is a whole number in [0, 1e15]."""
+    """Returns the successes in `n` trials, as int64. `n` is a whole number in [0, 1e15].
+
+    Examples:
+        >>> def draw(batch):
+        ...     key, rows = batch.new_key(), range(batch.size)
+        ...     return np.float32([kgs.random.binomial(key, row, 0, 100, 0.1) for row in rows])
+        >>> x = kgs.DeviceSource(draw, batch_size=4000, seed=0, device="cpu").at(0)
+        >>> round(float(keras.ops.mean(x))), round(float(keras.ops.var(x)))
+        (10, 9)
+    """
     return _counts.binomial(_binomial_stream(key, row, draw, lane), _real(n), _real(p))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class CudaKernel:
-    """A CUDA C kernel for `batch.launch`, which also runs where there is no GPU and no CuPy.
+    """A CUDA C kernel for `batch.launch` or `kgs.ops.launch`. It runs with no GPU or CuPy too.
 
     It compiles at its first launch: with NVRTC for a GPU, and with the host's C++ compiler for
     the CPU. Python scalars are converted to the parameter types that the kernel declares.
@@ -16,17 +16,15 @@ class CudaKernel:
         name: The `__global__` function, as C++ would name it, such as `"fill"` or `"fill<float>"`.
         options: NVRTC's options. Of these, the host compiler gets `-D`, `-U` and `-I`.
 
-    Example:
-        >>> noise = kgs.CudaKernel('''
-        ...     #include <kgs/random.cuh>
-        ...     __global__ void noise(float* x, int n, float scale, kgs::Key key) {
+    Examples:
+        >>> squares = kgs.CudaKernel('''
+        ...     __global__ void squares(int* x, int n) {
         ...         int i = blockIdx.x * blockDim.x + threadIdx.x;
-        ...         if (i < n) x[i] = scale * kgs::normal(key, i, 0);
-        ...     }''', "noise")
-        >>> def routine(batch):
-        ...     x = batch.empty((batch.size, 1))
-        ...     batch.launch(noise, x, batch.size, 0.5, batch.new_key())
-        ...     return x
+        ...         if (i < n) x[i] = i * i;
+        ...     }''', "squares")
+        >>> (x,) = kgs.ops.launch(squares, kgs.ops.Out((5,), "int32"), 5)
+        >>> keras.ops.convert_to_numpy(x).tolist()
+        [0, 1, 4, 9, 16]
     """
 
     code: str

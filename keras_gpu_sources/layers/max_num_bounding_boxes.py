@@ -30,7 +30,7 @@ class MaxNumBoundingBoxes(ImageLayer):
         fill_value: The coordinates and the label of the padding that is added. Other layers take a
             negative label for padding.
 
-    Example:
+    Examples:
         >>> boxes = {"boxes": np.ones((3, 4)), "labels": np.array([-1, 7, 8])}
         >>> data = {"images": np.zeros((8, 8, 3)), "bounding_boxes": boxes}
         >>> kept = kgs.layers.MaxNumBoundingBoxes(2)(data)["bounding_boxes"]

@@ -54,12 +54,12 @@ class Pipeline(Layer):
         seed: Fixes the coin of `p`. Each layer has its own seed.
         dtype: If given, the images come out in its compute dtype. The layers keep their own.
 
-    Example:
-        >>> augment = kgs.layers.Pipeline(
-        ...     [kgs.layers.RandomRotation(0.1), kgs.layers.RandomCrop(6, 6)]
-        ... )
-        >>> tuple(augment(np.zeros((2, 8, 8, 3))).shape)
-        (2, 6, 6, 3)
+    Examples:
+        >>> image = np.reshape([1.0, 2.0, 3.0, 4.0], (1, 4, 1))
+        >>> shift = kgs.layers.RandomTranslation(0, (0.25, 0.25), fill_mode="constant")
+        >>> augment = kgs.layers.Pipeline([shift, kgs.layers.RandomInvert((1, 1))])
+        >>> [round(float(value)) for value in augment(image)[0, :, 0]]
+        [255, 254, 253, 252]
     """
 
     def __init__(

@@ -28,7 +28,7 @@ class PixelLayer(RandomLayer):
         p: The chance that a sample is changed.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
-    Example:
+    Examples:
         >>> class RandomDarken(kgs.layers.PixelLayer):
         ...     def transform(self, images, draws):
         ...         return images - draws.uniform(10, 11)[:, None, None, None]

@@ -38,11 +38,11 @@ class RandomChoice(RandomLayer):
         seed: Fixes the choices. Each layer has its own seed too.
         data_format: By default that of the layers, or Keras's setting.
 
-    Example:
-        >>> mix = kgs.layers.RandomChoice([kgs.layers.MixUp(1.0), kgs.layers.CutMix((1, 1))])
-        >>> labels = mix({"images": np.zeros((8, 8, 8, 3)), "labels": np.eye(8)})["labels"]
-        >>> int(np.count_nonzero(keras.ops.convert_to_numpy(labels), axis=1).max())
-        2
+    Examples:
+        >>> layers = [kgs.layers.RandomBrightness((0.2, 0.2)), kgs.layers.RandomInvert((1, 1))]
+        >>> either = kgs.layers.RandomChoice(layers, seed=1)  # 10 becomes 61 or 245
+        >>> [round(float(value)) for value in either(np.full((5, 1, 1, 1), 10.0))[:, 0, 0, 0]]
+        [61, 245, 245, 245, 61]
     """
 
     def __init__(

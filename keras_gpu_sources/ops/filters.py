@@ -45,9 +45,11 @@ def gaussian_blur(
     Returns:
         A tensor of the same shape. Floats keep their dtype, and integers become float32.
 
-    Example:
-        >>> kgs.ops.gaussian_blur(np.ones((2, 8, 8, 3)), sigma=np.array([0.5, 2.0])).shape[1]
-        8
+    Examples:
+        >>> images = np.tile(np.reshape([0, 0, 100, 0, 0], (1, 1, 5, 1)), (2, 1, 1, 1))
+        >>> blurred = kgs.ops.gaussian_blur(images, sigma=np.array([0.5, 1.0]))  # one for each
+        >>> keras.ops.convert_to_numpy(blurred)[:, 0, :, 0].round().tolist()
+        [[0.0, 11.0, 79.0, 11.0, 0.0], [6.0, 24.0, 40.0, 24.0, 6.0]]
     """
     options = _fill_options(fill_mode, fill_value)
     data_format = arguments.data_format(data_format)
@@ -101,10 +103,11 @@ def filter2d(
     Returns:
         A tensor of the same shape. Floats keep their dtype, and integers become float32.
 
-    Example:
-        >>> sobel = [[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]]
-        >>> float(keras.ops.max(kgs.ops.filter2d(np.ones((8, 8, 1)), sobel)))
-        0.0
+    Examples:
+        >>> image = np.reshape([0.0, 0.0, 10.0, 30.0, 30.0], (1, 5, 1))
+        >>> slopes = kgs.ops.filter2d(image, [[-1, 0, 1]])  # the right neighbour minus the left
+        >>> [round(float(value)) for value in slopes[0, :, 0]]
+        [0, 10, 30, 20, 0]
     """
     options = _fill_options(fill_mode, fill_value)
     data_format = arguments.data_format(data_format)

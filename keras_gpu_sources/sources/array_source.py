@@ -21,10 +21,6 @@ from keras_gpu_sources.sources.source import Source
 class ArraySource(Source):
     """Uploads arrays once, in their own dtypes, and gathers each batch on the device.
 
-    >>> x, y = np.arange(10, dtype="float32"), np.arange(10, dtype="uint8")
-    >>> [len(x) for x, y in ArraySource((x, y), batch_size=4, shuffle=True)]
-    [4, 4, 2]
-
     Args:
         data: `x`, `(x, y)` or `(x, y, sample_weight)`, each part an array or a nested dict, list
             or tuple of arrays with the same number of rows. A DataFrame, a Series, an HDF5 data
@@ -35,6 +31,12 @@ class ArraySource(Source):
         transform: A routine that is called as `transform(batch, rows)`, with the gathered rows in
             the structure of `data`. What it returns is the batch.
         seed, device, prefetch, drop_nonfinite: As for `DeviceSource`.
+
+    Examples:
+        >>> x = np.arange(5, dtype="int32")
+        >>> source = kgs.ArraySource((x, 10 * x), batch_size=2, shuffle=False)
+        >>> [[keras.ops.convert_to_numpy(part).tolist() for part in batch] for batch in source]
+        [[[0, 1], [0, 10]], [[2, 3], [20, 30]], [[4], [40]]]
     """
 
     def __init__(

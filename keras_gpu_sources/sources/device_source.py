@@ -21,13 +21,6 @@ class DeviceSource(Source):
     part an array or a nested dict, list or tuple of arrays. Instead of passing one, a subclass
     may define `generate`.
 
-    >>> def simulate(batch):
-    ...     x = batch.normal((batch.size, 16))
-    ...     return x, x.sum(axis=1, keepdims=True)
-    >>> x, y = DeviceSource(simulate, batch_size=64, num_batches=100)[0]
-    >>> tuple(x.shape), tuple(y.shape)
-    ((64, 16), (64, 1))
-
     Args:
         routine: Called as `routine(batch)` for each step, and for each replica.
         batch_size: The rows in a batch, over all replicas.
@@ -42,6 +35,13 @@ class DeviceSource(Source):
             use kernels and `keras.ops`, but not NumPy, CuPy or state of its own.
         drop_nonfinite: Whether each row that holds NaN or infinity, in any output, gives way to a
             copy of a finite row of the same batch, which the seed chooses.
+
+    Examples:
+        >>> def count(batch):
+        ...     return batch.zeros(batch.size) + batch.step
+        >>> source = kgs.DeviceSource(count, batch_size=2, num_batches=3)
+        >>> [keras.ops.convert_to_numpy(x).tolist() for x in source]
+        [[0.0, 0.0], [1.0, 1.0], [2.0, 2.0]]
     """
 
     def __init__(

@@ -30,14 +30,6 @@ class ImageSource(Source):
 
     It takes the place of `keras.utils.image_dataset_from_directory`.
 
-    Example:
-        >>> crop = kgs.layers.RandomResizedCrop(224, 224)
-        >>> training, validation = kgs.ImageSource(
-        ...     "flowers", image_size=224, batch_size=64, crop=crop,
-        ...     validation_split=0.2, subset="both",
-        ... )
-        >>> model.fit(training, validation_data=validation, epochs=10)
-
     Args:
         directory: A folder, or a list of paths.
         image_size: `(height, width)`, or one integer for both.
@@ -68,6 +60,14 @@ class ImageSource(Source):
         workers: The number of threads. By default, one for each core.
         verbose: Whether to show the progress of a long scan, and what was found.
         seed, device, prefetch: As for `DeviceSource`.
+
+    Examples:
+        >>> crop = kgs.layers.RandomResizedCrop(224, 224)
+        >>> training, validation = kgs.ImageSource(
+        ...     "flowers", image_size=224, batch_size=64, crop=crop,
+        ...     validation_split=0.2, subset="both",
+        ... )
+        >>> model.fit(training, validation_data=validation, epochs=10)
     """
 
     def __init__(

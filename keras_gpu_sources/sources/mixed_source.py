@@ -24,16 +24,18 @@ class MixedSource(Source):
 
     Step `n` is step `n` of each, in their order. A shorter source runs on into its next pass.
 
-    >>> real = kgs.ArraySource(np.arange(4.0, dtype="float32"), batch_size=2, shuffle=False)
-    >>> zeros = kgs.DeviceSource(lambda batch: batch.zeros(batch.size), batch_size=1)
-    >>> [keras.ops.convert_to_numpy(x).tolist() for x in MixedSource([real, zeros], num_batches=3)]
-    [[0.0, 1.0, 0.0], [2.0, 3.0, 0.0], [0.0, 1.0, 0.0]]
-
     Args:
         sources: A list of sources whose batches have one structure, dtype and row shape.
         num_batches: The steps in a pass. With None the source is endless.
         device: As for `DeviceSource`. Each of `sources` with "auto" makes its rows there too.
         prefetch: As for `DeviceSource`. By default, the least that any of `sources` has.
+
+    Examples:
+        >>> real = kgs.ArraySource(np.arange(4.0, dtype="float32"), batch_size=2, shuffle=False)
+        >>> zeros = kgs.DeviceSource(lambda batch: batch.zeros(batch.size), batch_size=1)
+        >>> mixed = kgs.MixedSource([real, zeros], num_batches=3)
+        >>> [keras.ops.convert_to_numpy(x).tolist() for x in mixed]
+        [[0.0, 1.0, 0.0], [2.0, 3.0, 0.0], [0.0, 1.0, 0.0]]
     """
 
     def __init__(

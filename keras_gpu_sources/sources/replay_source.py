@@ -44,11 +44,6 @@ class ReplaySource(Source):
     row `n * batch_size // reuse`. They are kept on the device. Since they follow from the step,
     `at` and a resumed run give the same batches, with nothing to save.
 
-    >>> numbers = kgs.ArraySource(np.arange(1000, dtype="float32"), batch_size=10, shuffle=False)
-    >>> replay = ReplaySource(numbers, capacity=20, reuse=2, batch_size=4, seed=0, verbose=False)
-    >>> keras.ops.convert_to_numpy(replay.at(50)).tolist()  # from rows 100 to 119
-    [110.0, 112.0, 115.0, 110.0]
-
     Args:
         source: Any source. It is read from its step 0 on, pass after pass, and is not moved.
         capacity: The rows to draw from. They are made before the first batch.
@@ -59,6 +54,14 @@ class ReplaySource(Source):
         device: As for `DeviceSource`. If `source` has "auto", it makes its rows there too.
         prefetch: As for `DeviceSource`. By default, that of `source`.
         verbose: Whether to show the progress while the buffer is filled.
+
+    Examples:
+        >>> rows = kgs.ArraySource(np.arange(1000, dtype="float32"), batch_size=10, shuffle=False)
+        >>> replay = kgs.ReplaySource(
+        ...     rows, capacity=20, reuse=2, batch_size=4, seed=0, verbose=False
+        ... )
+        >>> keras.ops.convert_to_numpy(replay.at(50)).tolist()  # from rows 100 to 119
+        [110.0, 112.0, 115.0, 110.0]
     """
 
     def __init__(

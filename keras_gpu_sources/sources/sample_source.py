@@ -23,11 +23,6 @@ class SampleSource(Source):
 
     The batches do not depend on the number of workers, nor on their being threads or processes.
 
-    >>> def make(item, rng):
-    ...     return item + rng.normal(size=3).astype("float32"), item
-    >>> [tuple(x.shape) for x, y in SampleSource(make, range(6), batch_size=4)]
-    [(4, 3), (2, 3)]
-
     Args:
         function: Called as `function(item, rng)`. It returns one sample, as `x`, `(x, y)` or
             `(x, y, sample_weight)`. `rng` is a NumPy generator fixed by the seed and the running
@@ -50,6 +45,13 @@ class SampleSource(Source):
         use_multiprocessing: Whether the workers are processes, which pays if the function holds
             Python's global lock.
         seed, device, prefetch, drop_nonfinite: As for `DeviceSource`.
+
+    Examples:
+        >>> def square(item, rng):
+        ...     return item**2
+        >>> source = kgs.SampleSource(square, range(6), batch_size=4, shuffle=False)
+        >>> [keras.ops.convert_to_numpy(x).tolist() for x in source]
+        [[0, 1, 4, 9], [16, 25]]
     """
 
     def __init__(

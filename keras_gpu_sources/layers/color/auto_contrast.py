@@ -19,7 +19,7 @@ class AutoContrast(ImageLayer):
         value_range: The `(low, high)` that the darkest and the brightest value become.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
-    Example:
+    Examples:
         >>> image = np.reshape([10.0, 20.0, 60.0], (1, 3, 1))
         >>> [round(float(value)) for value in kgs.layers.AutoContrast()(image)[0, :, 0]]
         [0, 51, 255]

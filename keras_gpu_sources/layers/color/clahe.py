@@ -23,7 +23,7 @@ class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer):
             128 each way.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
-    Example:
+    Examples:
         >>> layer = kgs.layers.ContrastLimitedAdaptiveHistogramEqualization(
         ...     clip_limit=0, tile_grid_size=1
         ... )

@@ -21,7 +21,7 @@ class Equalization(ImageLayer):
         bins: The number of bins in the histogram, from 2 to 65,536.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
-    Example:
+    Examples:
         >>> image = np.reshape([10.0, 11.0, 12.0, 200.0], (1, 4, 1))
         >>> [round(float(value)) for value in kgs.layers.Equalization()(image)[0, :, 0]]
         [0, 85, 170, 255]

@@ -22,10 +22,11 @@ class RandomBrightness(PixelLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomBrightness(0.2)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.reshape([0.0, 100.0, 250.0], (1, 3, 1))
+        >>> layer = kgs.layers.RandomBrightness((0.2, 0.2))  # adds a fifth of 255
+        >>> [round(float(value)) for value in layer(image)[0, :, 0]]
+        [51, 151, 255]
     """
 
     clips_to_value_range = True

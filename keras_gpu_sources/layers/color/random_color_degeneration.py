@@ -23,7 +23,7 @@ class RandomColorDegeneration(PixelLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
+    Examples:
         >>> red = np.reshape([200.0, 0.0, 0.0], (1, 1, 3))
         >>> layer = kgs.layers.RandomColorDegeneration((0.5, 0.5))
         >>> [round(float(value)) for value in layer(red)[0, 0]]

@@ -25,10 +25,11 @@ class RandomColorJitter(PixelLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomColorJitter((0, 255), 0.2, 0.2, (0.3, 0.7), 0.1, p=0.8)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> orange = np.reshape([200.0, 150.0, 100.0], (1, 1, 3))
+        >>> layer = kgs.layers.RandomColorJitter(brightness_factor=(0.2, 0.2), hue_factor=(1, 1))
+        >>> [round(float(value)) for value in layer(orange)[0, 0]]  # 51 brighter, and now blue
+        [151, 201, 251]
     """
 
     clips_to_value_range = True

@@ -22,10 +22,11 @@ class RandomContrast(PixelLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomContrast(0.2)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> images = np.tile(np.reshape([80.0, 100.0, 120.0], (1, 1, 3, 1)), (2, 1, 1, 1))
+        >>> layer = kgs.layers.RandomContrast(0.5, seed=0)  # a gain from 0.5 to 1.5 for each
+        >>> keras.ops.convert_to_numpy(layer(images))[:, 0, :, 0].round().tolist()
+        [[75.0, 100.0, 125.0], [81.0, 100.0, 119.0]]
     """
 
     clips_to_value_range = True

@@ -32,10 +32,14 @@ class RandomErasing(PixelLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomErasing((0.25, 0.25), fill_value=0)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.full((4, 4, 1), 7.0)
+        >>> layer = kgs.layers.RandomErasing((1, 1), scale=(0.25, 0.25), fill_value=0, seed=0)
+        >>> print(keras.ops.convert_to_numpy(layer(image))[..., 0].round().astype(int))
+        [[7 7 7 7]
+         [7 7 7 7]
+         [7 7 0 0]
+         [7 7 0 0]]
     """
 
     factor_is_chance = True

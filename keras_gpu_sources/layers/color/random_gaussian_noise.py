@@ -28,7 +28,7 @@ class RandomGaussianNoise(PixelLayer):
         p: The chance that a sample is changed.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
-    Example:
+    Examples:
         >>> layer = kgs.layers.RandomGaussianNoise((0.04, 0.04), value_range=(0, 100), seed=0)
         >>> round(float(keras.ops.std(layer(np.full((64, 64, 3), 50.0)))))
         4

@@ -22,10 +22,11 @@ class RandomGrayscale(PixelLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomGrayscale(0.2)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> red = np.reshape([200.0, 0.0, 0.0], (1, 1, 3))
+        >>> layer = kgs.layers.RandomGrayscale(1.0)
+        >>> [round(float(value)) for value in layer(red)[0, 0]]
+        [60, 60, 60]
     """
 
     factor_is_chance = True

@@ -23,10 +23,11 @@ class RandomHue(PixelLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomHue(0.1)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> red = np.reshape([200.0, 0.0, 0.0], (1, 1, 3))
+        >>> layer = kgs.layers.RandomHue((1, 1))  # half of the wheel, from red to cyan
+        >>> [round(float(value)) for value in layer(red)[0, 0]]
+        [0, 200, 200]
     """
 
     clips_to_value_range = True

@@ -24,10 +24,11 @@ class RandomInvert(PixelLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomInvert((0.2, 0.2))
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.reshape([0.0, 55.0, 255.0], (1, 3, 1))
+        >>> layer = kgs.layers.RandomInvert((1, 1))
+        >>> [round(float(value)) for value in layer(image)[0, :, 0]]
+        [255, 200, 0]
     """
 
     clips_to_value_range = True

@@ -22,10 +22,11 @@ class RandomPosterization(PixelLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomPosterization((3, 6))
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.reshape([10.0, 70.0, 120.0, 130.0, 255.0], (1, 5, 1))
+        >>> layer = kgs.layers.RandomPosterization(2)  # leaves four levels
+        >>> [round(float(value)) for value in layer(image)[0, :, 0]]
+        [0, 64, 64, 128, 192]
     """
 
     clips_to_value_range = True

@@ -23,10 +23,11 @@ class RandomSaturation(PixelLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomSaturation((0.3, 0.7))
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> pink = np.reshape([200.0, 120.0, 120.0], (1, 1, 3))
+        >>> layer = kgs.layers.RandomSaturation((0.2, 0.2))  # towards grey
+        >>> [round(float(value)) for value in layer(pink)[0, 0]]
+        [200, 180, 180]
     """
 
     clips_to_value_range = True

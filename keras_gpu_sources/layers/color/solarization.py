@@ -24,10 +24,11 @@ class Solarization(PixelLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.Solarization(threshold_factor=(0.5, 0.5), p=0.2)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.reshape([0.0, 100.0, 155.0, 255.0], (1, 4, 1))
+        >>> layer = kgs.layers.Solarization(threshold_factor=(0.5, 0.5))
+        >>> [round(float(value)) for value in layer(image)[0, :, 0]]
+        [0, 100, 100, 0]
     """
 
     clips_to_value_range = True

@@ -21,10 +21,11 @@ class Filter2D(ImageLayer):
         fill_value: What lies outside the image when `fill_mode="constant"`.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
-    Example:
-        >>> layer = kgs.layers.Filter2D([[0, 1, 0], [1, -4, 1], [0, 1, 0]])
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.reshape([0.0, 0.0, 10.0, 30.0, 30.0], (1, 5, 1))
+        >>> layer = kgs.layers.Filter2D([[-1, 0, 1]])  # the right neighbour minus the left
+        >>> [round(float(value)) for value in layer(image)[0, :, 0]]
+        [0, 10, 30, 20, 0]
     """
 
     def __init__(

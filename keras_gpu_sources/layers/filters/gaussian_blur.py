@@ -23,10 +23,11 @@ class GaussianBlur(ImageLayer):
         fill_value: What lies outside the image when `fill_mode="constant"`.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
-    Example:
-        >>> layer = kgs.layers.GaussianBlur(sigma=2.0)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.reshape([0.0, 0.0, 100.0, 0.0, 0.0], (1, 5, 1))
+        >>> layer = kgs.layers.GaussianBlur(sigma=1.0)
+        >>> [round(float(value)) for value in layer(image)[0, :, 0]]
+        [6, 24, 40, 24, 6]
     """
 
     def __init__(

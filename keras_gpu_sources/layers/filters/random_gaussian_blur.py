@@ -31,10 +31,11 @@ class RandomGaussianBlur(PixelLayer):
         fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
         fill_value: What lies outside the image when `fill_mode="constant"`.
 
-    Example:
-        >>> layer = kgs.layers.RandomGaussianBlur((1, 1), kernel_size=13, sigma=(0.1, 2.0))
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.reshape([0.0, 0.0, 100.0, 0.0, 0.0], (1, 5, 1))
+        >>> layer = kgs.layers.RandomGaussianBlur((1, 1), kernel_size=5, sigma=(0.5, 0.5))
+        >>> [round(float(value)) for value in layer(image)[0, :, 0]]
+        [0, 11, 79, 11, 0]
     """
 
     factor_is_chance = True

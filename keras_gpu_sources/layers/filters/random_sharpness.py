@@ -23,10 +23,11 @@ class RandomSharpness(PixelLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomSharpness((0.5, 1.0))
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.reshape([100.0, 100.0, 200.0, 200.0], (1, 4, 1))
+        >>> layer = kgs.layers.RandomSharpness((1, 1))  # the edge grows steeper
+        >>> [round(float(value)) for value in layer(image)[0, :, 0]]
+        [100, 77, 223, 200]
     """
 
     clips_to_value_range = True

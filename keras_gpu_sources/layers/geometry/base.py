@@ -60,7 +60,7 @@ class GeometricLayer(ResamplingLayer):
         p: The chance that a sample is changed.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
-    Example:
+    Examples:
         >>> class Transpose(kgs.layers.GeometricLayer):
         ...     def matrix(self, draws, height, width):
         ...         return [[0, 1, 0], [1, 0, 0], [0, 0, 1]]

@@ -21,7 +21,7 @@ class CenterCrop(sizes.FixedSizeLayer):
         width: The output's width.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
-    Example:
+    Examples:
         >>> image = np.arange(16).reshape(4, 4, 1)
         >>> keras.ops.convert_to_numpy(kgs.layers.CenterCrop(2, 2)(image))[..., 0].tolist()
         [[5.0, 6.0], [9.0, 10.0]]

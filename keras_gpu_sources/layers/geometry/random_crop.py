@@ -24,10 +24,15 @@ class RandomCrop(CropLayer):
         name: The layer's name.
         p: The chance that a sample's window is random. The others get the centre.
 
-    Example:
-        >>> layer = kgs.layers.RandomCrop(6, 4)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 6, 4, 3)
+    Examples:
+        >>> image = np.arange(16).reshape(4, 4, 1)
+        >>> layer = kgs.layers.RandomCrop(2, 2, seed=0)
+        >>> print(keras.ops.convert_to_numpy(layer(image))[..., 0].round().astype(int))
+        [[10 11]
+         [14 15]]
+        >>> print(keras.ops.convert_to_numpy(layer(image, training=False))[..., 0].astype(int))
+        [[ 5  6]
+         [ 9 10]]
     """
 
     def __init__(

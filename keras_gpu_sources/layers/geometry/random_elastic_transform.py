@@ -39,10 +39,11 @@ class RandomElasticTransform(ResamplingLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomElasticTransform((1, 1), scale=(0.5, 1.0))
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.tile(np.arange(100).reshape(1, 100, 1), (100, 1, 1))  # each pixel's column
+        >>> layer = kgs.layers.RandomElasticTransform((1, 1), scale=(1, 1), seed=0)
+        >>> [round(float(value)) for value in layer(image)[50, 10::20, 0]]  # were 10, 30, ... 90
+        [8, 29, 50, 71, 89]
     """
 
     factor_is_chance = True

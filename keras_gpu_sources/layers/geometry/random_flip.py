@@ -31,10 +31,11 @@ class RandomFlip(InsideLayer):
         keypoint_pairs: Pairs of point numbers, such as those of the left and the right eye. A
             mirrored sample swaps the two. One that is flipped along both axes is only turned.
 
-    Example:
-        >>> layer = kgs.layers.RandomFlip("horizontal")
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> images = np.tile(np.reshape([1, 2, 3], (1, 1, 3, 1)), (3, 1, 1, 1))
+        >>> layer = kgs.layers.RandomFlip("horizontal", seed=0)
+        >>> keras.ops.convert_to_numpy(layer(images))[:, 0, :, 0].tolist()
+        [[3.0, 2.0, 1.0], [1.0, 2.0, 3.0], [1.0, 2.0, 3.0]]
     """
 
     def __init__(

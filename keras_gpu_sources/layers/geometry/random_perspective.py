@@ -29,10 +29,16 @@ class RandomPerspective(GeometricLayer):
         p: The chance that a sample is changed.
         fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
 
-    Example:
-        >>> layer = kgs.layers.RandomPerspective((1, 1), scale=0.5)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.full((6, 6, 1), 7)  # 0 shows where its corners have moved in
+        >>> layer = kgs.layers.RandomPerspective((1, 1), interpolation="nearest", seed=0)
+        >>> print(keras.ops.convert_to_numpy(layer(image))[..., 0].round().astype(int))
+        [[7 7 7 7 7 0]
+         [7 7 7 7 7 7]
+         [7 7 7 7 7 7]
+         [7 7 7 7 7 7]
+         [0 7 7 7 7 7]
+         [0 7 7 7 7 7]]
     """
 
     factor_is_chance = True

@@ -34,10 +34,15 @@ class RandomResizedCrop(CropLayer):
         antialias: Widen the filter as much as each window shrinks, as Pillow does. It has no effect
             on "nearest". A `Pipeline` then merges the layer with flips only.
 
-    Example:
-        >>> layer = kgs.layers.RandomResizedCrop(6, 6, scale=(0.2, 1.0))
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 6, 6, 3)
+    Examples:
+        >>> image = np.arange(16).reshape(4, 4, 1)  # a quarter of it is enlarged to 4 x 4
+        >>> options = {"scale": (0.25, 0.25), "ratio": (1, 1), "interpolation": "nearest"}
+        >>> layer = kgs.layers.RandomResizedCrop(4, 4, seed=0, **options)
+        >>> print(keras.ops.convert_to_numpy(layer(image))[..., 0].round().astype(int))
+        [[ 6  6  7  7]
+         [ 6  6  7  7]
+         [10 10 11 11]
+         [10 10 11 11]]
     """
 
     def __init__(

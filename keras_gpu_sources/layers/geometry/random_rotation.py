@@ -26,10 +26,13 @@ class RandomRotation(GeometricLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomRotation(0.1)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.arange(1, 10).reshape(3, 3, 1)
+        >>> layer = kgs.layers.RandomRotation((0.25, 0.25))  # a quarter turn
+        >>> print(keras.ops.convert_to_numpy(layer(image))[..., 0].round().astype(int))
+        [[3 6 9]
+         [2 5 8]
+         [1 4 7]]
     """
 
     def __init__(

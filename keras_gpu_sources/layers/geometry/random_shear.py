@@ -28,10 +28,13 @@ class RandomShear(GeometricLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomShear(0.2, 0.2)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.arange(1, 10).reshape(3, 3, 1)
+        >>> layer = kgs.layers.RandomShear(x_factor=(1, 1), fill_mode="constant", seed=0)
+        >>> print(keras.ops.convert_to_numpy(layer(image))[..., 0].round().astype(int))
+        [[1 2 3]
+         [0 4 5]
+         [0 0 7]]
     """
 
     def __init__(

@@ -27,10 +27,11 @@ class RandomTranslation(GeometricLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomTranslation(0.1, 0.1)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.reshape([1.0, 2.0, 3.0, 4.0], (1, 4, 1))
+        >>> layer = kgs.layers.RandomTranslation(0, (0.25, 0.25), fill_mode="constant")
+        >>> [round(float(value)) for value in layer(image)[0, :, 0]]
+        [0, 1, 2, 3]
     """
 
     def __init__(

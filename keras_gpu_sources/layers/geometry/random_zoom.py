@@ -27,10 +27,11 @@ class RandomZoom(GeometricLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> layer = kgs.layers.RandomZoom(0.2)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> image = np.reshape([0.0, 20.0, 40.0, 60.0, 80.0], (1, 5, 1))
+        >>> layer = kgs.layers.RandomZoom((-0.5, -0.5))  # shows the middle half
+        >>> [round(float(value)) for value in layer(image)[0, :, 0]]
+        [20, 30, 40, 50, 60]
     """
 
     def __init__(

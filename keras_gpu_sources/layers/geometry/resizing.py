@@ -31,7 +31,7 @@ class Resizing(sizes.FixedSizeLayer):
         mask_fill_value: The constant padding of masks.
         pixel_target_fill_value: That of "pixel_targets". By default `fill_value`.
 
-    Example:
+    Examples:
         >>> stripes = np.array([[[0], [0], [0], [80]] * 2])
         >>> keras.ops.convert_to_numpy(kgs.layers.Resizing(1, 2, "area")(stripes)).tolist()
         [[[20.0], [20.0]]]

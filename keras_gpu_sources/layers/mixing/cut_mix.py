@@ -30,10 +30,16 @@ class CutMix(MixingLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> data = {"images": np.zeros((4, 8, 8, 3)), "labels": np.eye(4)}
-        >>> tuple(kgs.layers.CutMix((1, 1))(data)["labels"].shape)
-        (4, 4)
+    Examples:
+        >>> images = np.stack([np.full((4, 4, 1), 1), np.full((4, 4, 1), 7)])
+        >>> mixed = kgs.layers.CutMix((1, 1), seed=0)({"images": images, "labels": np.eye(2)})
+        >>> print(keras.ops.convert_to_numpy(mixed["images"])[0, ..., 0].astype(int))
+        [[1 1 1 1]
+         [1 7 7 1]
+         [1 7 7 1]
+         [1 1 1 1]]
+        >>> keras.ops.convert_to_numpy(mixed["labels"])[0].tolist()
+        [0.75, 0.25]
     """
 
     def __init__(

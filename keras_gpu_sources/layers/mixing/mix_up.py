@@ -29,10 +29,13 @@ class MixUp(MixingLayer):
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> data = {"images": np.zeros((4, 8, 8, 3)), "labels": np.eye(4)}
-        >>> tuple(kgs.layers.MixUp(0.2)(data)["labels"].shape)
-        (4, 4)
+    Examples:
+        >>> data = {"images": np.reshape([0, 100], (2, 1, 1, 1)), "labels": np.eye(2)}
+        >>> mixed = kgs.layers.MixUp(1.0, seed=2)(data)
+        >>> round(float(mixed["images"][0, 0, 0, 0]))
+        34
+        >>> [round(float(share), 2) for share in mixed["labels"][0]]
+        [0.66, 0.34]
     """
 
     def __init__(

@@ -33,7 +33,7 @@ class Mosaic(MixingLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
+    Examples:
         >>> data = {"images": np.zeros((4, 8, 8, 3)), "labels": np.eye(4)}
         >>> keras.ops.convert_to_numpy(kgs.layers.Mosaic((0.5, 0.5))(data)["labels"])[0].tolist()
         [0.25, 0.25, 0.25, 0.25]

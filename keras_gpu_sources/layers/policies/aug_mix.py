@@ -43,10 +43,13 @@ class AugMix(ResamplingLayer):
         fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
         fill_value: What lies outside the image when `fill_mode="constant"`.
 
-    Example:
-        >>> layer = kgs.layers.AugMix(num_chains=2, chain_depth=1)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> images = np.tile(np.reshape([40.0, 80.0, 120.0, 160.0], (1, 1, 4, 1)), (3, 1, 1, 1))
+        >>> layer = kgs.layers.AugMix(num_chains=2, chain_depth=1, geometric=False, seed=0)
+        >>> print(keras.ops.convert_to_numpy(layer(images))[:, 0, :, 0].round().astype(int))
+        [[ 32  77 109 154]
+         [ 41 129 126 122]
+         [  4  85 165 246]]
     """
 
     clips_to_value_range = True

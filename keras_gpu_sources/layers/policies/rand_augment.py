@@ -34,10 +34,13 @@ class RandAugment(ResamplingLayer):
         fill_value: What lies outside the image when `fill_mode="constant"`. Masks get the keyword
             `mask_fill_value`, 0 by default.
 
-    Example:
-        >>> layer = kgs.layers.RandAugment(num_ops=2, factor=0.3)
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> images = np.tile(np.reshape([40.0, 80.0, 120.0, 160.0], (1, 1, 4, 1)), (2, 1, 1, 1))
+        >>> layer = kgs.layers.RandAugment(num_ops=1, factor=(0.25, 0.25), seed=4)
+        >>> augmented = keras.ops.convert_to_numpy(layer(images))  # posterized, solarized
+        >>> print(augmented[:, 0, :, 0].round().astype(int))
+        [[  0  64  64 128]
+         [151 111  71  31]]
     """
 
     clips_to_value_range = True

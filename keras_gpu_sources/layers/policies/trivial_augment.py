@@ -47,10 +47,14 @@ class TrivialAugment(ResamplingLayer):
         fill_value: What lies outside the image when `fill_mode="constant"`. Masks get the keyword
             `mask_fill_value`, 0 by default.
 
-    Example:
-        >>> layer = kgs.layers.TrivialAugment()
-        >>> tuple(layer(np.zeros((4, 8, 8, 3))).shape)
-        (4, 8, 8, 3)
+    Examples:
+        >>> images = np.tile(np.reshape([40.0, 80.0, 120.0, 160.0], (1, 1, 4, 1)), (3, 1, 1, 1))
+        >>> layer = kgs.layers.TrivialAugment(seed=2)
+        >>> augmented = keras.ops.convert_to_numpy(layer(images))  # stretched, moved out, darkened
+        >>> print(augmented[:, 0, :, 0].round().astype(int))
+        [[  0  85 170 255]
+         [  0   0   0   0]
+         [ 14  27  41  54]]
     """
 
     clips_to_value_range = True

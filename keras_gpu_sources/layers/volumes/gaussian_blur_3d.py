@@ -22,7 +22,7 @@ class GaussianBlur3D(ImageLayer):
         fill_value: What lies outside the volume when `fill_mode="constant"`.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
-    Example:
+    Examples:
         >>> slices = np.reshape([0, 0, 100, 0, 0], (1, 5, 1, 1, 1))
         >>> blurred = kgs.layers.GaussianBlur3D(1.0)(slices)
         >>> keras.ops.convert_to_numpy(blurred).ravel().round().tolist()

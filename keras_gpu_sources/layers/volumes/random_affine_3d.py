@@ -37,7 +37,7 @@ class RandomAffine3D(GeometricLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
+    Examples:
         >>> slices = np.reshape([1, 2, 3, 4], (1, 4, 1, 1, 1))
         >>> deeper = kgs.layers.RandomAffine3D(translation=[(0.25, 0.25), 0, 0], fill_mode="wrap")
         >>> keras.ops.convert_to_numpy(deeper(slices)).ravel().tolist()

@@ -27,7 +27,7 @@ class RandomCrop3D(InsideLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample's block is random. The others get the centre.
 
-    Example:
+    Examples:
         >>> volumes = np.arange(27).reshape(1, 3, 3, 3, 1)
         >>> centre = kgs.layers.RandomCrop3D((3, 1, 1))(volumes, training=False)
         >>> keras.ops.convert_to_numpy(centre).ravel().tolist()

@@ -39,11 +39,11 @@ class RandomElasticTransform3D(ResamplingLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
-        >>> depths = np.broadcast_to(np.arange(4.0).reshape(1, 4, 1, 1, 1), (1, 4, 8, 8, 1))
-        >>> within_slices = kgs.layers.RandomElasticTransform3D((0, 1, 1), smoothness=4)
-        >>> keras.ops.convert_to_numpy(within_slices(depths))[0, :, 3, 3, 0].round(3).tolist()
-        [0.0, 1.0, 2.0, 3.0]
+    Examples:
+        >>> depths = np.tile(np.arange(50).reshape(1, 50, 1, 1, 1), (1, 1, 4, 4, 1))
+        >>> layer = kgs.layers.RandomElasticTransform3D((2, 2), smoothness=8, seed=0)
+        >>> [round(float(value)) for value in layer(depths)[0, 10::10, 0, 0, 0]]  # were 10, ... 40
+        [13, 22, 31, 39]
     """
 
     spatial_axes = 3

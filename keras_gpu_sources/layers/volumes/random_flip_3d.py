@@ -22,7 +22,7 @@ class RandomFlip3D(InsideLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that the coins are tossed for a sample at all.
 
-    Example:
+    Examples:
         >>> slices = np.tile(np.reshape([1, 2, 3], (1, 3, 1, 1, 1)), (16, 1, 1, 1, 1))
         >>> flipped = keras.ops.convert_to_numpy(kgs.layers.RandomFlip3D(0, seed=0)(slices))
         >>> np.unique(flipped.reshape(16, 3), axis=0).tolist()

@@ -26,7 +26,7 @@ class RandomGaussianBlur3D(PixelLayer):
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
 
-    Example:
+    Examples:
         >>> slices = np.reshape([0, 0, 100, 0, 0], (1, 5, 1, 1, 1))
         >>> blurred = kgs.layers.RandomGaussianBlur3D((0.5, 0.5))(slices)
         >>> keras.ops.convert_to_numpy(blurred).ravel().round().tolist()

@@ -45,7 +45,8 @@ def launch(
     Returns:
         A tensor for each `Out` and `InOut`, in their order.
 
-    Example:
+    Examples:
+        >>> from numba import cuda
         >>> @cuda.jit
         ... def scale(x, factor):
         ...     i = cuda.grid(1)
