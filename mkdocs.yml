@@ -34,7 +34,11 @@ plugins:
             show_root_full_path: false
             show_root_heading: true
             show_source: false
-            filters: ["!^_"]
+            filters:
+              - "!^_"
+              # What the layers' bases say to each other.
+              - "!^(check_image_shape|start_draws|warn_if_clipped|antialiasing|resting_matrix)$"
+              - "!^(as_one_run|movers)$"
             # Signatures carry the types, and `seed, device, prefetch:` share one entry.
             docstring_options: { warnings: false, warn_unknown_params: false }
 

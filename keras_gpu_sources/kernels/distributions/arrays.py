@@ -130,10 +130,12 @@ def _make_kernel(law: Law) -> Any:
         row = np.int64(np.uint64(thread) // np.uint64(threads_a_row))
         if row * draws < out.shape[0]:
             first = (thread - row * threads_a_row) * each
-            for draw in range(first, min(first + each, draws)):
-                cell, stream = row * draws + draw, open_stream(key, row, draw, 0)
+            start = row * draws + first
+            own = out[start : start + min(each, draws - first)]  # whose indices need no checks
+            for n in range(own.shape[0]):
+                cell, stream = start + n, open_stream(key, row, first + n, 0)
                 a_place, b_place = _place(cell, len(a), a_runs), _place(cell, len(b), b_runs)
-                out[cell] = finish(stream, sample(stream, a[a_place], b[b_place]), least, most)
+                own[n] = finish(stream, sample(stream, a[a_place], b[b_place]), least, most)
 
     return fill_distribution
 
