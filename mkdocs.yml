@@ -77,7 +77,6 @@ nav:
       - kernels.md
       - differences-from-keras.md
       - performance.md
-      - performance-layers.md
       - verification.md
       - how-it-works.md
   - API:

@@ -75,6 +75,33 @@ def gallery(name: str, members: list) -> None:
     save(figure, name)
 
 
+def speed() -> None:
+    """Reads the manual's tables, so that each figure stands once."""
+    page, ratios = (HERE.parent / "performance.md").read_text(), {}
+    for backend in ("TensorFlow", "JAX", "torch"):
+        table = page.split(f"### {backend}\n\n")[1].split("\n\n")[0]
+        header, _, *rows = (list(map(str.strip, line.split("|"))) for line in table.splitlines())
+        works = [f"{row[1]} px" for row in rows]
+
+        def bracketed(column: str, header: list = header, rows: list = rows) -> np.ndarray:
+            return np.array([float(row[header.index(column)].split("(")[1][:-1]) for row in rows])
+
+        ratios[backend] = bracketed("Keras")
+        if "kgs, no XLA" in header:
+            ratios[f"{backend}, no XLA"] = bracketed("Keras") / bracketed("kgs, no XLA")
+    figure, ax = plt.subplots(figsize=(10, 4.4), layout="constrained")
+    ax.axvline(1, color="0.3", linewidth=1)
+    for (name, values), marker in zip(ratios.items(), "oXs^", strict=True):
+        ax.plot(values, works, marker, label=name, markersize=8)
+    ax.set_xscale("log")
+    ax.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100, 200], list(map(str, ticks)))
+    ax.set_xlabel("times as fast as Keras's layers at their best, on two CPU cores")
+    ax.invert_yaxis()
+    ax.grid(color="0.9")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    save(figure, "speed")
+
+
 def targets() -> None:
     y, x = np.indices((SIZE, SIZE)) + 0.5
     cup = ((x - 45) / 27) ** 2 + ((y - 27) / 23) ** 2 < 1
@@ -141,3 +168,4 @@ gallery(
 )
 targets()
 readme()
+speed()
