@@ -104,7 +104,7 @@ def _stream(
 
 def _head_start(call: KerasCall) -> HeadStart:
     """It outlasts the iterator, of which Keras makes one for each epoch if an epoch is a pass."""
-    return call.kept.setdefault("head start", HeadStart())
+    return call.kept.setdefault("head start", HeadStart(call.has_users_callbacks))
 
 
 def _training_span(feed: Feed, call: KerasCall) -> tuple[int, int]:

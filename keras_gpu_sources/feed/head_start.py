@@ -33,15 +33,18 @@ class _Guard:
             raise CancelledError  # which ends the prefetch thread, and which nobody reads
         try:
             yield
-        finally:
-            self.is_spoiled()
+        except Exception:
+            self._is_spoiled |= self.is_early  # a callback may yet supply what was missing
+            raise
+        self.is_spoiled()
 
 
 class HeadStart:
     """Serves one training run. `goes_on` says that another pass follows the steps being read."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_users_callbacks: bool = True) -> None:
         self.goes_on = False
+        self._has_users_callbacks = has_users_callbacks
         self._chances = 2  # a routine may set itself up in its first pass
         self._watched: tuple[Reach, FeedState] | None = None
         self._early: tuple[int, Making, _Guard] | None = None
@@ -67,7 +70,8 @@ class HeadStart:
         """Call this at the start of a pass, after `take`."""
         if self._watched is None and self._chances:
             self._chances -= 1
-            if reach := Reach.of(source):
+            reach = Reach.of(source)
+            if reach and not (reach.may_read_files and self._has_users_callbacks):
                 self._watched = reach, state
 
     def begin(self, step: int, start: Callable[[Around], Making]) -> None:

@@ -40,6 +40,9 @@ _CONSTANTS = (
     *(np.generic, np.dtype, np.ufunc, type(np.sum), pathlib.PurePath, logging.Logger, CudaKernel),
     *(type(threading.Lock()), type(threading.RLock())),
 )
+_READER = re.compile(
+    r"open|load|read|file|fromtxt|listdir|scandir|glob|memmap|connect", re.IGNORECASE
+)
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 # An object is plain if each of its classes is the user's or one of these.
 _PLAIN_CLASSES = {
@@ -59,6 +62,7 @@ class Reach:
         self._holders: list[tuple[Any, list[Any]]] = []
         self._arrays: list[tuple[np.ndarray, int]] = []
         self._logs: set[int] = set()
+        self.may_read_files = False  # whose changes cannot be seen
         self._generators: bytes | None = _global_generators()
         pending, seen, room = [root], set(), _MOST_BYTES
         while pending:
@@ -73,6 +77,7 @@ class Reach:
                 self._arrays.append((value, _checksum(value)))
                 continue
             held = _held_by(value)
+            self.may_read_files |= _names_a_reader(value)
             self._holders.append((value, held))
             pending += () if _are_constants(held) else held
             if len(seen) + len(pending) > _MOST_OBJECTS:
@@ -81,7 +86,7 @@ class Reach:
     @classmethod
     def of(cls, root: object) -> Self | None:
         """None if not all can be seen."""
-        with contextlib.suppress(_HiddenError):
+        with contextlib.suppress(Exception):  # a user's object may also fail in any other way
             return cls(root)
         return None
 
@@ -96,6 +101,11 @@ class Reach:
             self._generators = None  # the routine does not draw from them, so others may
 
     def has_changed(self) -> bool:
+        with contextlib.suppress(Exception):  # such as of a set that grows while it is read
+            return self._differs()
+        return True
+
+    def _differs(self) -> bool:
         for value, held in self._holders:
             now = value[: len(held)] if id(value) in self._logs else _held_by(value)
             if len(now) != len(held) or any(map(operator.is_not, now, held)):
@@ -115,6 +125,13 @@ def _checksum(array: np.ndarray) -> int:
 
 def _is_library(module: Any) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+
+
+def _names_a_reader(value: Any) -> bool:
+    if isinstance(value, types.FunctionType) and not _is_library(value.__globals__.get("__name__")):
+        return any(map(_READER.search, _names_in(value.__code__)))
+    is_function = isinstance(value, types.FunctionType | types.BuiltinFunctionType)
+    return is_function and bool(_READER.search(value.__name__))
 
 
 def _is_constant(value: Any) -> bool:

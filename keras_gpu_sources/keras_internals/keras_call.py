@@ -54,6 +54,7 @@ class KerasCall:
     validation: DataArguments | None = None
     batch_size: int | None = None
     class_weight: Any = None
+    has_users_callbacks: bool = False
     epochs: range = range(0)
     epoch: int = 0
     kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # for as long as the call lasts
@@ -94,12 +95,24 @@ class KerasCall:
                 validation=validation,
                 batch_size=names["batch_size"],
                 class_weight=names["class_weight"],
+                has_users_callbacks=any(map(_is_users, _listed(names["callbacks"]))),
                 epochs=range(names["initial_epoch"], names["epochs"]),
                 epoch=names["initial_epoch" if call.is_building else "epoch"],
                 kept=vars(iterator).setdefault("_kgs_kept", {}),
             )
         except (KeyError, AttributeError) as error:
             raise KerasChangedError(f"`{method}` no longer has {error}") from error
+
+
+def _listed(callbacks: Any) -> list[Any]:
+    """`fit` turns its argument into a `CallbackList`, once it has built the model."""
+    return callbacks.callbacks if isinstance(callbacks, keras.callbacks.CallbackList) else []
+
+
+def _is_users(callback: Any) -> bool:
+    package = type(callback).__module__.partition(".")[0]
+    is_stock = package in ("keras", "keras_gpu_sources")
+    return not is_stock or isinstance(callback, keras.callbacks.LambdaCallback)
 
 
 def _calling_method() -> FrameType:

@@ -162,7 +162,7 @@ class ImageSource(Source):
         return self.__file_paths
 
     def __kgs_given__(self) -> tuple[Any, ...]:
-        return (self.__transform,)
+        return self.__transform, open  # which stands for the files
 
     def _routine_for(self, steps: range, options: ReadOptions) -> Reading:
         return Reading(self.__loader, self.__decoder, self.__crew)

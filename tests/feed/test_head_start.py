@@ -165,6 +165,42 @@ def test_a_routine_that_reads_the_sources_epoch_sees_that_of_its_step(model):
     assert trained_steps(model) == [0, 0, 1, 1, 2, 2]
 
 
+def test_a_callback_may_rewrite_the_files_that_a_routine_reads(model, tmp_path):
+    log, path = [], tmp_path / "value.npy"
+
+    def routine(batch):
+        log.append(batch.step)
+        return filled(batch, np.load(path))
+
+    def rewrite(epoch):
+        assert eventually(no_prefetch_thread)
+        np.save(path, 2)
+
+    np.save(path, 1)
+    source = on_cpu(routine, num_batches=2)
+    model.fit(source, epochs=2, callbacks=after_each_epoch(rewrite), verbose=0)
+    assert trained_steps(model) == [1, 1, 2, 2]
+
+    def waits_for_the_head_start(batch):  # Keras's own callbacks do not stand in its way
+        assert eventually(lambda: 7 in log)
+        return stamp(batch)
+
+    validation = on_cpu(waits_for_the_head_start, num_batches=1)
+    stock = [keras.callbacks.TerminateOnNaN()]
+    model.fit(source, validation_data=validation, epochs=2, callbacks=stock, verbose=0)
+    assert log[-4:] == [4, 5, 6, 7]
+
+
+def test_an_object_that_cannot_be_looked_into_does_no_harm(model):
+    class Touchy:
+        def __getattribute__(self, name):
+            raise KeyError(name)
+
+    touchy = [Touchy()]
+    model.fit(on_cpu(lambda batch: touchy and stamp(batch), num_batches=2), epochs=2, verbose=0)
+    assert trained_steps(model) == [0, 1, 2, 3]
+
+
 def test_an_error_in_an_early_step_is_raised_only_if_that_step_is_needed(model):
     source = on_cpu(lambda batch: filled(batch, [5, 6][batch.step]), num_batches=2)
     stop = after_each_epoch(lambda epoch: setattr(model, "stop_training", True))
