@@ -4,6 +4,7 @@ import atexit
 import importlib.util
 import os
 import shutil
+import signal
 import tempfile
 
 from hypothesis import settings
@@ -12,6 +13,9 @@ installed = filter(importlib.util.find_spec, ("tensorflow", "jax", "torch"))
 os.environ.setdefault("KERAS_BACKEND", next(installed, "tensorflow"))
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("MPLBACKEND", "Agg")
+
+# A shell's background job ignores Ctrl-C, and the tests of it would then run for minutes and fail.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Compiled kernels stay out of the home and the source tree. All processes of a run share them.
 if "KGS_TEST_CACHE" not in os.environ:
