@@ -12,6 +12,8 @@ from mkdocs.structure.files import File, Files
 ROOT = Path(__file__).parent.parent
 PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
 MODULES = ("", ".layers", ".random", ".ops", ".callbacks")
+# Classes whose objects the package hands to a user's code, and which no user constructs.
+HANDED_OVER = {".layers": ["keras_gpu_sources.ops.draws.Draws"]}
 _LINK = re.compile(r"(?<=\]\()(?!https?:)[^)#]+")
 
 
@@ -56,4 +58,4 @@ def _reference(name: str) -> str:
             lines.append(
                 f"::: {value.__module__}.{member}\n    options: {{inherited_members: true}}"
             )
-    return "\n\n".join(lines)
+    return "\n\n".join([*lines, *(f"::: {path}" for path in HANDED_OVER.get(name, ()))])

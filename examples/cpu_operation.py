@@ -97,7 +97,7 @@ plt.show()
 # %% [markdown]
 # ## Before and after
 #
-# With one worker and no prefetching, the solver and the model take turns, as they do with a plain
+# With one worker and no prefetching, the model waits while the solver runs, as it does with a plain
 # generator. Then the solver gets every core. It is Python code, which holds the interpreter's
 # lock, so the workers are processes. For a function that spends its time in NumPy, OpenCV or I/O,
 # the default, threads, is enough.
