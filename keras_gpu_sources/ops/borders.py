@@ -10,6 +10,7 @@ from keras_gpu_sources.ops.tensors import (
     fill_where,
     maximum,
     positions,
+    span,
 )
 
 
@@ -38,14 +39,35 @@ def strips(
 ) -> list[Tensor]:
     """What lies before and after `x` along one axis. It may be longer than the image."""
     size = ops.shape(x)[axis]
+    if not native.fuses() and isinstance(size, int) and 0 < min(lengths) <= max(lengths) < size:
+        return _strips_by_slices(x, axis, lengths, fill_mode, fill_value)
     found = []
     for start, length in zip((-lengths[0], as_float(size)), lengths, strict=True):
         index = native.to_index(fold(positions(length) + start, size, fill_mode))
         strip = native.take(x, index, axis)
-        if fill_mode == "constant":
-            strip = native.cast(ops.zeros_like(strip), x.dtype) + fill_value
-        found.append(strip)
+        found.append(_filled(strip, fill_value) if fill_mode == "constant" else strip)
     return found
+
+
+def _strips_by_slices(
+    x: Tensor, axis: int, lengths: tuple[int, int], fill_mode: str, fill_value: float
+) -> list[Tensor]:
+    """With no compiler, working out the indices would cost a small image more than its filter."""
+    (before, after), size = lengths, x.shape[axis]
+    if fill_mode == "nearest":
+        edges = zip((0, size - 1), lengths, strict=True)
+        return [native.concatenate([span(x, axis, at, 1)] * length, axis) for at, length in edges]
+    if fill_mode == "wrap":
+        return [span(x, axis, size - before, before), span(x, axis, 0, after)]
+    edge = int(fill_mode == "mirror")  # which leaves the outermost pixel out
+    ends = [span(x, axis, edge, before), span(x, axis, size - edge - after, after)]
+    if fill_mode == "constant":
+        return [_filled(end, fill_value) for end in ends]
+    return [native.flip(end, [axis]) for end in ends]
+
+
+def _filled(strip: Tensor, value: float) -> Tensor:
+    return native.cast(ops.zeros_like(strip), strip.dtype) + value
 
 
 def pad(

@@ -73,7 +73,8 @@ class RandomGaussianBlur(PixelLayer):
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         sigma = draws.uniform(*self.sigma)
-        taps = [filters.gaussian_taps(sigma, size) for size in self.kernel_size]
+        by_size = {size: filters.gaussian_taps(sigma, size) for size in set(self.kernel_size)}
+        taps = [by_size[size] for size in self.kernel_size]
         return filters.correlate_separable(
             images, *taps, fill_mode=self.fill_mode, fill_value=self.fill_value
         )

@@ -22,6 +22,7 @@ class Primitives(Protocol):
     amin: Callable
     clip: Callable
     concatenate: Callable
+    flip: Callable
     reshape: Callable
     transpose: Callable
     where: Callable
@@ -41,6 +42,9 @@ class Primitives(Protocol):
 
     def fuses(self) -> bool:
         """Whether a compiler merges element-wise operations."""
+
+    def merged(self, function: Plain, images: Tensor) -> Tensor:
+        """`function(images)`, compiled by itself if that pays. It is pure, and keeps the shape."""
 
     def by_device(self, on_cpu: Plain, elsewhere: Plain, x: Tensor) -> Tensor:
         """One of two ways to the same result, picked by the device that computes it."""

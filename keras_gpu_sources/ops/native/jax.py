@@ -17,6 +17,7 @@ amax = jnp.max
 amin = jnp.min
 clip = jnp.clip
 concatenate = jnp.concatenate
+flip = jnp.flip
 maximum = jnp.maximum
 minimum = jnp.minimum
 reshape = jnp.reshape
@@ -45,6 +46,10 @@ def compiled(function: Callable) -> Callable:
 
 def fuses() -> bool:
     return True
+
+
+def merged(function: Plain, images: Any) -> Any:
+    return function(images)
 
 
 def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:

@@ -13,6 +13,7 @@ from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
 amax = tf.reduce_max
 amin = tf.reduce_min
 concatenate = tf.concat
+flip = tf.reverse
 maximum = tf.maximum
 minimum = tf.minimum
 reshape = tf.reshape
@@ -34,6 +35,15 @@ def compiled(function: Callable) -> Callable:
 
 def fuses() -> bool:
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def merged(function: Plain, images: Any) -> Any:
+    """On a CPU, forty passes over the pixels take five times as long as XLA's two."""
+    # XLA compiles anew for each shape, which images of many sizes would never pay back.
+    pays = not (tf.executing_eagerly() or fuses()) and images.shape[1:].is_fully_defined()
+    if not pays or _has_gpu() or not tf.test.is_built_with_xla():
+        return function(images)
+    return tf.function(function, jit_compile=True, autograph=False)(images)
 
 
 def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:

@@ -18,6 +18,7 @@ amax = torch.amax
 amin = torch.amin
 clip = torch.clamp
 concatenate = torch.cat
+flip = torch.flip
 reshape = torch.reshape
 transpose = torch.permute
 where = torch.where
@@ -41,6 +42,10 @@ def compiled(function: Callable) -> Callable:
 
 def fuses() -> bool:
     return False
+
+
+def merged(function: Plain, images: Any) -> Any:
+    return function(images)
 
 
 def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
