@@ -63,6 +63,28 @@ def adjust_hue(
     return native.stack_channels([channel(0), channel(2), channel(4)])
 
 
+def jitter(
+    images: Tensor,
+    value_range: Range,
+    brightness: Tensor | None = None,
+    gain: Tensor | None = None,
+    saturation: Tensor | None = None,
+    turns: Tensor | None = None,
+) -> Tensor:
+    """The four adjustments above, in that order. None skips one."""
+
+    def adjust(x: Tensor) -> Tensor:
+        if brightness is not None:
+            x = adjust_brightness(x, brightness, value_range)
+        if gain is not None:
+            x = adjust_contrast(x, gain, value_range)
+        if turns is not None:
+            return adjust_hue(x, turns, value_range, saturation)
+        return x if saturation is None else adjust_saturation(x, saturation, value_range)
+
+    return native.merged(adjust, images)
+
+
 def luma(images: Tensor) -> Tensor:
     """The grey level, with one channel."""
     red, green, blue = _rgb(images)
