@@ -96,6 +96,6 @@ newest_environment() {
         python=${NEWEST_PYTHON:-$(newest_python)}
         "$python" -m venv .venv-newest
     fi
-    install_into .venv-newest --editable ".[tensorflow,jax,cu12,images]" pytest hypothesis scipy
-    install_jax_plugin .venv-newest
+    # In one call, so that pip steps back from a JAX whose GPU plugin is not out yet.
+    install_into .venv-newest --editable ".[tensorflow,jax,cu12,images]" "jax[cuda12-local]" pytest hypothesis scipy
 }
