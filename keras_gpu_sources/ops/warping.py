@@ -136,32 +136,37 @@ def sample_at(
     def blend(a: Tensor, b: Tensor, share: Tensor) -> Tensor:
         return a + (b - a) * native.cast(share, images.dtype)[..., None]
 
-    neighbors = [_neighbors(at - 0.5, side, fill_mode) for at, side in axes]
-    _, to_right, across = neighbors[-1]
-
-    def blend_row(start: Tensor) -> Tensor:
-        return blend(native.take(pixels, start), native.take(pixels, start + to_right), across)
-
-    def blend_row_by_pairs(read_pairs: PairReader, start: Tensor) -> Tensor:
-        # In the last column the pair starts one pixel earlier, and its second has the whole share.
-        back = 1 - to_right
-        first, second = read_pairs(start - back)
-        share = native.cast(across + native.cast(back, "float32"), images.dtype)[..., None]
-        return first * (1 - share) + second * share  # unlike `blend`, exact at a share of 1
-
     adjacent = fill_mode != "wrap" and tensors.is_known(size[-1]) and size[-1] > 1
     reader = native.pair_reader(pixels) if adjacent else None
+    neighbors = [_neighbors(at - 0.5, side, fill_mode) for at, side in axes]
+    firsts, steps, shares = map(list, zip(*neighbors, strict=True))
+    corner = row_of_pixels(firsts)
+    if reader:
+        # In the last column the pair starts one pixel earlier, and its second has the whole share.
+        back = 1 - steps.pop()
+        shares[-1] = shares[-1] + native.cast(back, "float32")
+        # The gather's loop is scalar. Stored first, its operands are computed in vectors.
+        corner = native.materialize(corner - back)
+        steps, shares = (list(map(native.materialize, parts)) for parts in (steps, shares))
+
+    def blend_row(start: Tensor) -> Tensor:
+        return blend(native.take(pixels, start), native.take(pixels, start + steps[-1]), shares[-1])
+
+    def blend_row_by_pairs(read_pairs: PairReader, start: Tensor) -> Tensor:
+        first, second = read_pairs(start)
+        share = native.cast(shares[-1], images.dtype)[..., None]
+        return first * (1 - share) + second * share  # unlike `blend`, exact at a share of 1
+
     read_row = functools.partial(blend_row_by_pairs, reader) if reader else blend_row
 
     def read(start: Tensor, axis: int) -> Tensor:
         """The blend along `axis` and those after it."""
         if axis == len(size) - 1:
             return read_row(start)
-        _, step, share = neighbors[axis]
-        step = functools.reduce(operator.mul, lengths[axis + 1 :], step)
-        return blend(read(start, axis + 1), read(start + step, axis + 1), share)
+        step = functools.reduce(operator.mul, lengths[axis + 1 :], steps[axis])
+        return blend(read(start, axis + 1), read(start + step, axis + 1), shares[axis])
 
-    values = read(row_of_pixels([first for first, _, _ in neighbors]), 0)
+    values = read(corner, 0)
     if fill_mode == "constant":
         # The edge pixels were read in place of the fill, so they give up its share.
         inside = functools.reduce(operator.mul, [_share_inside(*axis) for axis in axes])
