@@ -1,6 +1,7 @@
 # Sourced by the other scripts. Each function makes an environment, or finds it up to date.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+unset PYTHONDONTWRITEBYTECODE # pip compiles nothing, so the first import has to keep its work
 
 # install_into FOLDER PIP_ARGUMENTS...
 install_into() {
@@ -11,7 +12,7 @@ install_into() {
     [ -e "$stamp" ] && return
     [ -d "$folder" ] || "${PYTHON:-python3}" -m venv "$folder"
     echo "Installing into $folder: $*"
-    "$folder/bin/python" -m pip install --quiet "$@"
+    "$folder/bin/python" -m pip install --quiet --no-compile "$@"
     touch "$stamp"
 }
 

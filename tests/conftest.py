@@ -1,6 +1,7 @@
 """Settings that have to be made before a framework starts."""
 
 import atexit
+import gc
 import importlib.util
 import os
 import shutil
@@ -8,6 +9,8 @@ import signal
 import tempfile
 
 from hypothesis import settings
+
+pytest_plugins = ["tests.sampling"]
 
 installed = filter(importlib.util.find_spec, ("tensorflow", "jax", "torch"))
 os.environ.setdefault("KERAS_BACKEND", next(installed, "tensorflow"))
@@ -25,3 +28,7 @@ os.environ["XDG_CACHE_HOME"] = os.environ["NUMBA_CACHE_DIR"] = os.environ["KGS_T
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all of the frameworks' modules

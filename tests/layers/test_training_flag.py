@@ -153,6 +153,7 @@ def test_under_torch_compile():
 
 @pytest.mark.skipif(BACKEND != "torch", reason="needs torch")
 @pytest.mark.parametrize("training", [False, True])
+@pytest.mark.slow
 def test_a_pipeline_that_is_first_built_under_torch_compile(training):
     import torch
 
