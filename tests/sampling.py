@@ -8,8 +8,6 @@ import random
 import pytest
 
 FEW = 4
-# The two promises, and what only a GPU reaches. Of that, the layers run whole on JAX.
-WHOLE = ("tests/released/", "tests/gpu/")
 
 
 def pytest_addoption(parser):
@@ -18,13 +16,20 @@ def pytest_addoption(parser):
     )
 
 
+def _runs_whole(item):
+    """The two promises, what no other suite runs, and what only a GPU reaches but for layers."""
+    if item.nodeid.startswith("tests/gpu/"):
+        return item.path.name != "test_layers.py"
+    return item.nodeid.startswith("tests/released/") or item.get_closest_marker("once")
+
+
 @pytest.hookimpl(trylast=True)  # after -m and -k
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("sample"):
         return
     tests = collections.defaultdict(list)
     for item in items:
-        if not item.nodeid.startswith(WHOLE) or item.nodeid.startswith("tests/gpu/test_layers.py"):
+        if not _runs_whole(item):
             tests[item.nodeid.partition("[")[0]].append(item)
     left_out = set()
     for name, cases in tests.items():

@@ -21,6 +21,8 @@ def _files(pattern, folders=("keras_gpu_sources", *SCRIPTS)):
 
 def _makes_kernel(node):
     text = ast.unparse(node)
+    if ".py_func" in text:  # another kernel's code, which is found where it is written
+        return False
     return re.match(r"[\w.]*(cuda\.jit|CudaKernel|RawKernel)\b", text) and "device=True" not in text
 
 
