@@ -91,10 +91,12 @@ def speed() -> None:
             ratios[f"{backend}, no XLA"] = bracketed("Keras") / bracketed("kgs, no XLA")
     figure, ax = plt.subplots(figsize=(10, 4.4), layout="constrained")
     ax.axvline(1, color="0.3", linewidth=1)
-    for (name, values), marker in zip(ratios.items(), "oXs^", strict=True):
-        ax.plot(values, works, marker, label=name, markersize=8)
+    places = np.arange(len(works))
+    for at, (name, values) in enumerate(ratios.items()):  # staggered, so that ties show
+        ax.plot(values, places + 0.15 * (at - 1.5), "oXs^"[at], label=name, markersize=7)
+    ax.set_yticks(places, works)
     ax.set_xscale("log")
-    ax.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100, 200], list(map(str, ticks)))
+    ax.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100, 200, 500], list(map(str, ticks)))
     ax.set_xlabel("times as fast as Keras's layers at their best, on two CPU cores")
     ax.invert_yaxis()
     ax.grid(color="0.9")
