@@ -17,7 +17,7 @@ def pytest_addoption(parser):
 
 
 def _runs_whole(item):
-    """The two promises, what no other suite runs, and what only a GPU reaches but for layers."""
+    """The two promises, what needs no backend, and what only a GPU reaches but for layers."""
     if item.nodeid.startswith("tests/gpu/"):
         return item.path.name != "test_layers.py"
     return item.nodeid.startswith("tests/released/") or item.get_closest_marker("once")

@@ -66,10 +66,10 @@ def adjust_hue(
 def jitter(
     images: Tensor,
     value_range: Range,
-    brightness: Tensor | None = None,
-    gain: Tensor | None = None,
-    saturation: Tensor | None = None,
-    turns: Tensor | None = None,
+    brightness: Tensor | None,
+    gain: Tensor | None,
+    saturation: Tensor | None,
+    turns: Tensor | None,
 ) -> Tensor:
     """The four adjustments above, in that order. None skips one."""
 
