@@ -22,7 +22,14 @@ def model():
 
 
 def on_an_array(function):
-    return lambda batch: (function(filled(batch, 1)[0], batch),) * 2
+    """A routine whose only fault is what `function` does."""
+
+    def routine(batch):
+        x, y = filled(batch, 1)
+        function(x, batch)
+        return x, y
+
+    return routine
 
 
 def assign(x, batch):
@@ -53,7 +60,7 @@ def test_numpy_arithmetic_points_to_keras_ops(model, name):
     [
         (lambda x, batch: batch.stream, "no `batch.stream`"),
         (lambda x, batch: batch.launch(set_all, KEPT, 1.0), "batch.resident"),
-        (lambda x, batch: batch.launch(set_all, keras.ops.abs(x), 1.0) or x, "read-only"),
+        (lambda x, batch: batch.launch(set_all, keras.ops.abs(x), 1.0), "read-only"),
         pytest.param(lambda x, batch: np.sin(keras.ops.abs(x)), "keras.ops", marks=traced),
         pytest.param(lambda x, batch: bool(batch.step), "`batch.step`", marks=traced),
         pytest.param(lambda x, batch: math.sin(batch.step + 1), "`batch.step`", marks=traced),
