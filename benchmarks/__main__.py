@@ -8,7 +8,17 @@ import importlib
 from pathlib import Path
 
 # Each names a module here with a function `run(report: harness.Report) -> None`.
-SUITES = ("sources", "compiled", "images", "kernels", "distributions", "layers", "volumes", "step")
+SUITES = (
+    "sources",
+    "compiled",
+    "images",
+    "kernels",
+    "distributions",
+    "layers",
+    "single_layers",
+    "volumes",
+    "step",
+)
 # These need something more installed, so they run only when named.
 OPTIONAL_SUITES = ("h100",)
 

@@ -65,10 +65,14 @@ class PixelLayer(RandomLayer):
     def update_bundle(self, bundle: Bundle, training: bool) -> None:
         self.warn_if_clipped(bundle.given_dtype)
         draws, changed = self.start_draws(bundle.samples, bundle.frames)
-        images = bundle.images
-        transform = self.transform if configs.is_ours(type(self).transform) else self._checked
-        result = transform(images, draws)
-        bundle.images = result if changed is None else tensors.select(changed, result, images)
+        ours = configs.is_ours(type(self).transform)
+
+        def change(images: Tensor) -> Tensor:
+            result = (self.transform if ours else self._checked)(images, draws)
+            return result if changed is None else tensors.select(changed, result, images)
+
+        # A user's `transform` may hold what XLA cannot compile.
+        bundle.images = native.merged(change, bundle.images) if ours else change(bundle.images)
 
     def _checked(self, images: Tensor, draws: Draws) -> Tensor:
         """A user's `transform`, with its likely mistakes named."""

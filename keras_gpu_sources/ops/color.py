@@ -63,28 +63,6 @@ def adjust_hue(
     return native.stack_channels([channel(0), channel(2), channel(4)])
 
 
-def jitter(
-    images: Tensor,
-    value_range: Range,
-    brightness: Tensor | None,
-    gain: Tensor | None,
-    saturation: Tensor | None,
-    turns: Tensor | None,
-) -> Tensor:
-    """The four adjustments above, in that order. None skips one."""
-
-    def adjust(x: Tensor) -> Tensor:
-        if brightness is not None:
-            x = adjust_brightness(x, brightness, value_range)
-        if gain is not None:
-            x = adjust_contrast(x, gain, value_range)
-        if turns is not None:
-            return adjust_hue(x, turns, value_range, saturation)
-        return x if saturation is None else adjust_saturation(x, saturation, value_range)
-
-    return native.merged(adjust, images)
-
-
 def luma(images: Tensor) -> Tensor:
     """The grey level, with one channel."""
     red, green, blue = _rgb(images)
@@ -178,10 +156,14 @@ def _nonzero(x: Tensor) -> Tensor:
 
 def _to_levels(images: Tensor, value_range: Range) -> Tensor:
     low, high = value_range
+    if (low, high) != (0, 255):  # with no compiler, even a product with 1 is a pass
+        images = (images - low) * (255 / (high - low))
     # The margin keeps k / 255 at level k, although it may have been rounded down.
-    return ops.floor(native.clip((images - low) * (255 / (high - low)) + 1e-3, 0.0, 255.0))
+    return ops.floor(native.clip(images + 1e-3, 0.0, 255.0))
 
 
 def _from_levels(levels: Tensor, value_range: Range) -> Tensor:
     low, high = value_range
-    return native.clip(low + levels * ((high - low) / 255), low, high)
+    if (low, high) != (0, 255):
+        levels = low + levels * ((high - low) / 255)
+    return native.clip(levels, low, high)

@@ -154,6 +154,9 @@ def _key(state: Tensor, salt: Any, replica: Any) -> Tensor:
 
 def _mix(words: Tensor) -> Tensor:
     """Chris Wellons's `lowbias32`: one-to-one, and each input bit flips half of the output."""
-    words = (words ^ native.shift_right(words, 16)) * native.to_words(0x7FEB352D)
-    words = (words ^ native.shift_right(words, 15)) * native.to_words(0x846CA68B)
-    return words ^ native.shift_right(words, 16)
+    # On torch these work in place, which saves a large allocation each. `words` is used up.
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+        words ^= native.shift_right(words, shift)
+        words *= native.to_words(factor)
+    words ^= native.shift_right(words, 16)
+    return words

@@ -62,16 +62,19 @@ class RandomColorJitter(PixelLayer):
         self.needs_rgb = bool(self.saturation_factor or self.hue_factor)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
-        brightness = gain = saturation = turns = None
         if self.brightness_factor:
-            brightness = draws.uniform(*self.brightness_factor)
+            amount = draws.uniform(*self.brightness_factor)
+            images = color.adjust_brightness(images, amount, self.value_range)
         if self.contrast_factor:
             gain = draws.uniform(1 - self.contrast_factor[0], 1 + self.contrast_factor[1])
-        if self.saturation_factor:
-            saturation = draws.uniform(*self.saturation_factor)
+            images = color.adjust_contrast(images, gain, self.value_range)
+        saturation = draws.uniform(*self.saturation_factor) if self.saturation_factor else None
         if self.hue_factor:
             turns = distributions.sign(draws) * draws.uniform(*self.hue_factor) / 2
-        return color.jitter(images, self.value_range, brightness, gain, saturation, turns)
+            return color.adjust_hue(images, turns, self.value_range, saturation)
+        if saturation is not None:
+            return color.adjust_saturation(images, saturation, self.value_range)
+        return images
 
 
 def _optional(check: Any, name: str, value: Any, *bounds: float) -> Range | None:

@@ -12,6 +12,7 @@ from keras_gpu_sources.layers.geometry import moving
 from keras_gpu_sources.layers.geometry.base import ResamplingLayer
 from keras_gpu_sources.ops import tensors, warping
 from keras_gpu_sources.ops.elastic import ElasticField
+from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Tensor
 
 # Keras's smoothness and strength, as shares of the image's side at `scale=1`.
@@ -87,7 +88,7 @@ class RandomElasticTransform(ResamplingLayer):
             scale = bundle.scale_of(images)
             height, width = bundle.size_for(images, bundle.size)
             points = field.grid(height, width, scale) if scale else grid
-            return warping.sample_at(images, points, **options)
+            return native.merged(lambda x: warping.sample_at(x, points, **options), images)
 
         def forward(x: Tensor, y: Tensor) -> tuple:
             return (*field.find(x, y), 1.0)

@@ -22,6 +22,7 @@ where = tf.where
 
 # The fill modes in which TensorFlow's own warp agrees with SciPy. Its "wrap" does not.
 _WARP_FILL_MODES = ("reflect", "nearest", "constant")
+_FEWEST_PIXELS_TO_COMPILE = 512
 
 
 def entry_point(function: Callable) -> Callable:
@@ -38,12 +39,19 @@ def fuses() -> bool:
 
 
 def merged(function: Plain, images: Any) -> Any:
-    """On a CPU, forty passes over the pixels take five times as long as XLA's two."""
-    # XLA compiles anew for each shape, which images of many sizes would never pay back.
-    pays = not (tf.executing_eagerly() or fuses()) and images.shape[1:].is_fully_defined()
-    if not pays or _has_gpu() or not tf.test.is_built_with_xla():
+    if not _pays_to_compile(images):
         return function(images)
     return tf.function(function, jit_compile=True, autograph=False)(images)
+
+
+def _pays_to_compile(images: Any) -> bool:
+    """On a CPU, a pass over the pixels for each operation takes 2 to 10 times as long as XLA."""
+    if tf.executing_eagerly() or fuses() or _has_gpu() or not tf.test.is_built_with_xla():
+        return False
+    # XLA compiles anew for each shape, which tiny images, or many sizes, would never pay back.
+    known = images.shape[1:].is_fully_defined()
+    large = known and images.shape[1:-1].num_elements() >= _FEWEST_PIXELS_TO_COMPILE
+    return large and images.dtype.is_floating  # masks may have a dtype that XLA lacks
 
 
 def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
@@ -191,7 +199,9 @@ def _take_pairs(pixels: Any, index: Any) -> tuple[Any, Any]:
             return scatter(first, index, rows) + scatter(second, index + 1, rows)
 
         starts = tf.cast(index, "int64")[..., None] * channels
-        pairs = xla.gather(tf.reshape(x, (-1,)), starts, axes, [2 * channels])
+        # XLA refuses to slice an empty batch, and drops a pad by nothing.
+        flat = tf.pad(tf.reshape(x, (-1,)), [[0, tf.maximum(2 * channels - tf.size(x), 0)]])
+        pairs = xla.gather(flat, starts, axes, [2 * channels])
         pairs.set_shape((*index.shape, 2 * channels))
         return (pairs[..., :channels], pairs[..., channels:]), gradient
 
@@ -268,6 +278,8 @@ def sum_taps(images: Any, index: Any, weights: Any, axis: int, plain: Plain) -> 
 def warp_bilinear(
     images: Any, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
 ) -> Any:
+    if _pays_to_compile(images):
+        return merged(plain, images)
     if (
         fuses()
         or mode not in _WARP_FILL_MODES
@@ -303,7 +315,7 @@ def warp_bilinear(
 
 
 def sample_bilinear(images: Any, points: Any, mode: str, fill: float, plain: Plain) -> Any:
-    return plain(images)
+    return merged(plain, images)
 
 
 def sample_nearest(images: Any, points: Any, mode: str, fill: float, plain: Plain) -> Any:

@@ -158,7 +158,7 @@ def to_words(x: Any) -> Any:
 
 
 def shift_right(words: Any, bits: int) -> Any:
-    return (words >> bits) & ((1 << (32 - bits)) - 1)
+    return (words >> bits).bitwise_and_((1 << (32 - bits)) - 1)
 
 
 def matmul(a: Any, b: Any) -> Any:
