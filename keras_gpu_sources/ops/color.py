@@ -96,12 +96,13 @@ def solarize(images: Tensor, addition: Scalar, threshold: Scalar, value_range: R
 
 def posterize(images: Tensor, bits: Scalar, value_range: Range) -> Tensor:
     """Keep the highest `bits` of each 8-bit level."""
-    # A power of two from `pow` may be off in the last digit.
-    step = 2.0 ** (8 - bits)
-    step = step if tensors.is_known(step) else per_sample(ops.round(step), images)
-    return _from_levels(
-        ops.floor((_to_levels(images, value_range) + 0.5) / step) * step, value_range
-    )
+
+    def power_of_two(exponent: Scalar) -> Scalar:
+        power = 2.0**exponent  # which may be off in the last digit
+        return power if tensors.is_known(power) else per_sample(ops.round(power), images)
+
+    steps = ops.floor(_to_scale(images, value_range) * (power_of_two(bits) * 2.0**-8))
+    return _from_levels(steps * power_of_two(8 - bits), value_range)
 
 
 def stretch_contrast(images: Tensor, value_range: Range) -> Tensor:
@@ -118,7 +119,7 @@ def equalize(images: Tensor, value_range: Range) -> Tensor:
     batch, _, _, channels = ops.shape(images)
     # Each histogram has one more bin, for NaN, which is not counted and stays NaN.
     rows, width = batch * channels, _LEVELS + 1
-    levels = _to_levels(images, value_range)
+    levels = ops.floor(_to_scale(images, value_range))
     levels = native.where(levels < _LEVELS, levels, native.constant(_LEVELS, levels))
     first_bin = native.reshape(native.indices(rows) * width, (batch, 1, 1, channels))
     bins = first_bin + native.to_index(levels)
@@ -154,16 +155,17 @@ def _nonzero(x: Tensor) -> Tensor:
     return native.maximum(x, 1e-12)
 
 
-def _to_levels(images: Tensor, value_range: Range) -> Tensor:
+def _to_scale(images: Tensor, value_range: Range) -> Tensor:
+    """From 0 to 255. The whole part is the 8-bit level."""
     low, high = value_range
     if (low, high) != (0, 255):  # with no compiler, even a product with 1 is a pass
         images = (images - low) * (255 / (high - low))
     # The margin keeps k / 255 at level k, although it may have been rounded down.
-    return ops.floor(native.clip(images + 1e-3, 0.0, 255.0))
+    return native.clip(images + 1e-3, 0.0, 255.0)
 
 
 def _from_levels(levels: Tensor, value_range: Range) -> Tensor:
     low, high = value_range
-    if (low, high) != (0, 255):
-        levels = low + levels * ((high - low) / 255)
-    return native.clip(levels, low, high)
+    if (low, high) == (0, 255):
+        return levels
+    return native.clip(low + levels * ((high - low) / 255), low, high)

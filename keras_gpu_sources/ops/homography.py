@@ -117,6 +117,11 @@ class Homography:
         return [self.entries[i * side : (i + 1) * side] for i in range(side)]
 
     @property
+    def is_identity(self) -> bool:
+        step = self.axes + 2  # from one entry of the diagonal to the next
+        return all(_equals(entry, i % step == 0) for i, entry in enumerate(self.entries))
+
+    @property
     def is_affine(self) -> bool:
         return all(map(_equals, self.rows[-1], (0,) * self.axes + (1,)))
 
@@ -153,6 +158,8 @@ class Homography:
 
     def times(self, other: "Homography") -> "Homography":
         """The matrix product. As `@` it would break the graph under `torch.compile`."""
+        if self.is_identity:
+            return other
         side = self.axes + 1
         columns = [other.entries[j::side] for j in range(side)]
         return Homography(tuple(_dot(row, column) for row in self.rows for column in columns))
@@ -218,6 +225,14 @@ class Homography:
         """Undo `split`."""
         stacked = native.materialize(stacked)
         return cls(tuple(stacked[:, i] if e is None else e for i, e in enumerate(known)))
+
+
+class Mirrors(Homography):
+    """Known to do no more than reverse some axes of some samples: each zoom is 1 or -1."""
+
+    def where(self, chosen: Tensor, other: Homography) -> Homography:
+        mixed = super().where(chosen, other)
+        return Mirrors(mixed.entries) if other.is_identity else mixed
 
 
 def center(size: Size) -> tuple[Scalar, ...]:

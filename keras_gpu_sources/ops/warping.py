@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from keras import ops
 
 from keras_gpu_sources.ops import borders, tensors
-from keras_gpu_sources.ops.homography import Homography
+from keras_gpu_sources.ops.homography import Homography, Mirrors
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.native.interface import PairReader
 from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
@@ -24,8 +24,12 @@ def warp(
     interpolation: str,
     fill_mode: str,
     fill_value: float,
+    stored: bool = True,
 ) -> Tensor:
-    """Resample each image through its matrix to `size`. Nearest interpolation takes any dtype."""
+    """Resample each image through its matrix to `size`. Nearest interpolation takes any dtype.
+
+    `stored` is as in `sample_at`.
+    """
     shift = matrix.whole_shift
     if shift is not None and _window_fits(shift[::-1], size, images.shape[1:-1]):
         window = [slice(start, start + side) for start, side in zip(shift[::-1], size, strict=True)]
@@ -41,8 +45,12 @@ def warp(
             interpolation=interpolation,
             fill_mode=fill_mode,
             fill_value=fill_value,
+            stored=stored,
         )
 
+    if isinstance(matrix, Mirrors) and interpolation == "nearest" and _can_reverse(images, size):
+        # A CPU gathers one pixel at a time. For a GPU, the gather is one kernel fewer.
+        return native.by_device(functools.partial(_reversed, matrix=matrix), by_gathers, images)
     if fill_mode == "nearest" and matrix.is_one_window:
         return _resize_window(images, matrix, size, interpolation)
     if _suits_a_kernel(interpolation, fill_mode, fill_value):
@@ -70,6 +78,19 @@ def warp_to(
 def _suits_a_kernel(interpolation: str, fill_mode: str, fill_value: float) -> bool:
     # The frameworks' kernels multiply the fill by a share of 0, which only a finite one survives.
     return interpolation == "bilinear" and (fill_mode != "constant" or math.isfinite(fill_value))
+
+
+def _can_reverse(images: Tensor, size: Size) -> bool:
+    """With no compiler, the reversals and choices would take four passes, and a gather one."""
+    whole = all(map(tensors.is_known, size)) and tuple(size) == tuple(images.shape[1:-1])
+    return whole and native.fuses()
+
+
+def _reversed(images: Tensor, matrix: Mirrors) -> Tensor:
+    for axis, zoom in enumerate(matrix.zooms[::-1], 1):
+        if not tensors.is_known(zoom):
+            images = tensors.select(zoom < 0, native.flip(images, [axis]), images)
+    return images
 
 
 def _resize_window(images: Tensor, matrix: Homography, size: Size, interpolation: str) -> Tensor:
@@ -100,10 +121,13 @@ def sample_at(
     interpolation: str,
     fill_mode: str,
     fill_value: float,
+    stored: bool = True,
 ) -> Tensor:
     """Read images at pixel-edge positions that broadcast to `(batch, *size)`.
 
     Each sample reads its own image, or at each position the one that `samples` names.
+    A blend is `stored`, or a compiler would compute it again for each later use. A caller that has
+    more to do in the same pass turns that off, and calls `native.materialize` itself.
     """
     batch, *size, channels = ops.shape(images)
     count = functools.reduce(operator.mul, size, batch)
@@ -173,7 +197,7 @@ def sample_at(
         inside = native.cast(inside, images.dtype)[..., None]
         fill = tensors.fill_where(inside == 1, 0.0, (1 - inside) * fill_value)
         values = tensors.fill_where(inside == 0, 0.0, values) * inside + fill
-    return native.materialize(values)
+    return native.materialize(values) if stored else values
 
 
 def _window_fits(start: tuple, size: tuple, limits: tuple) -> bool:
@@ -210,8 +234,8 @@ def _warp_by_gathers(
     interpolation: str,
     fill_mode: str,
     fill_value: float,
+    stored: bool,
 ) -> Tensor:
     points = Homography.join(stacked, known).grid(*size)
-    return sample_at(
-        images, points, interpolation=interpolation, fill_mode=fill_mode, fill_value=fill_value
-    )
+    fill = {"fill_mode": fill_mode, "fill_value": fill_value}
+    return sample_at(images, points, interpolation=interpolation, stored=stored, **fill)

@@ -11,6 +11,7 @@ from tests.layers.helpers import (
     ALWAYS,
     HEIGHT,
     WIDTH,
+    compiled,
     copies,
     distinct,
     make,
@@ -36,6 +37,19 @@ def test_a_flip_has_four_equally_likely_outcomes_and_changes_no_value():
     x = copies() / 7
     flips = [x[0], x[0, ::-1], x[0, :, ::-1], x[0, ::-1, ::-1]]
     assert all(any(np.array_equal(r, f) for f in flips) for r in numpy(layers.RandomFlip()(x)))
+
+
+@pytest.mark.parametrize("trim", [0, 1])  # this crop moves no pixel, but it moves the flip's middle
+def test_a_compiled_flip_reverses_what_the_crop_before_it_left(trim):
+    x, size = copies() / 7, (HEIGHT - trim, WIDTH - trim)
+    x[:, 2, 3] = np.nan
+    pipeline = layers.Pipeline([layers.CenterCrop(*size), layers.RandomFlip(p=0.9, seed=0)])
+    result = compiled(pipeline)({"images": x, "segmentation_masks": x[..., 0] > 18})
+    kept = x[0, : size[0], : size[1]]
+    flips = [kept, kept[::-1], kept[:, ::-1], kept[::-1, ::-1]]
+    found = [[np.array_equal(r, f, equal_nan=True) for f in flips] for r in result["images"]]
+    assert np.any(found, axis=1).all() and np.any(found, axis=0).all()
+    np.testing.assert_array_equal(result["segmentation_masks"], result["images"][..., 0] > 18)
 
 
 def test_a_crop_takes_every_window_in_training_and_the_centre_at_inference():

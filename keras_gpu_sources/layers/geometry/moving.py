@@ -54,7 +54,7 @@ def resampler(
     """What warps the images, or a target of any resolution. Only upright windows antialias."""
     bend = waves and waves.warper(matrix, size)
 
-    def resample(x: Tensor, *, interpolation: str, **fill: Any) -> Tensor:
+    def resample(x: Tensor, *, interpolation: str, stored: bool = True, **fill: Any) -> Tensor:
         own, own_size, own_bend = matrix, bundle.size_for(x, size), bend
         if scale := bundle.scale_of(x):
             to_target = Homography.upright(scale[::-1])
@@ -64,7 +64,9 @@ def resampler(
         if own_bend:
             return own_bend(x, interpolation=interpolation, **fill)
         if not antialias or interpolation == "nearest":
-            return warping.warp(x, own, own_size, interpolation=interpolation, **fill)
+            return warping.warp(
+                x, own, own_size, interpolation=interpolation, stored=stored, **fill
+            )
         across, _, left, _, down, top = own.entries[:6]
         height, width = map(tensors.as_float, own_size)
         spans = resizing.Span(top, down * height), resizing.Span(left, across * width)
@@ -83,6 +85,7 @@ def move_by_matrix(
     off_grid: str | None = None,
     antialias: bool = False,
     waves: Waves | None = None,
+    stored: bool = True,
 ) -> None:
     def forward(x: Tensor, y: Tensor) -> tuple:
         return matrix.inverse().homogeneous(x, y)
@@ -95,7 +98,7 @@ def move_by_matrix(
             f'"{PIXELS}" as heat maps. Received: a dict with the key "{key}"'
         )
     move_targets(bundle, resample, forward, matrix, size, fill)
-    move_pictures(bundle, resample, fill, interpolation, off_grid)
+    move_pictures(bundle, resample, fill, interpolation, off_grid, stored=stored)
 
 
 def move_targets(
@@ -137,12 +140,17 @@ def move_targets(
 
 
 def move_pictures(
-    bundle: Bundle, resample: Callable, fill: Fill, interpolation: str, off_grid: str | None = None
+    bundle: Bundle,
+    resample: Callable,
+    fill: Fill,
+    interpolation: str,
+    off_grid: str | None = None,
+    **for_images: Any,
 ) -> None:
     """Apply a warp to what is interpolated: the pixel targets, and the images.
 
     A move by whole pixels of the images falls between those of a coarser target, which then takes
-    the interpolation `off_grid`.
+    the interpolation `off_grid`. `for_images` are further keywords of the images' `resample`.
     """
 
     def move_target(x: Tensor) -> Tensor:
@@ -162,9 +170,8 @@ def move_pictures(
         return move(x) if own == "nearest" else tensors.through_floats(move, x)
 
     bundle.update_pixel_targets(move_target)
-    bundle.images = resample(
-        bundle.images, interpolation=interpolation, fill_mode=fill.mode, fill_value=fill.value
-    )
+    options = {"fill_mode": fill.mode, "fill_value": fill.value, **for_images}
+    bundle.images = resample(bundle.images, interpolation=interpolation, **options)
 
 
 def _check_fits(name: str, value: float, dtype: str, kind: str) -> None:

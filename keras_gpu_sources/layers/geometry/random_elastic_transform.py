@@ -98,7 +98,8 @@ class RandomElasticTransform(ResamplingLayer):
         before = bundle.copy()
         bundle.refuse_spatial_labels()
         moving.move_targets(bundle, resample, forward, field, bundle.size, fill, _PER_SIDE)
-        moving.move_pictures(bundle, resample, fill, interpolation)
+        moving.move_pictures(bundle, resample, fill, interpolation, stored=changed is None)
         if changed is not None:
             passing_over.restore_targets(bundle, changed, before)
-            bundle.images = tensors.select(changed, bundle.images, before.images)
+            restored = tensors.select(changed, bundle.images, before.images)
+            bundle.images = native.materialize(restored)

@@ -12,7 +12,7 @@ from keras_gpu_sources.layers.geometry import runs
 from keras_gpu_sources.layers.geometry.base import InsideLayer
 from keras_gpu_sources.ops import distributions, tensors
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.homography import Homography, center
+from keras_gpu_sources.ops.homography import Homography, Mirrors, center
 from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 _MODES = ("horizontal", "vertical", "horizontal_and_vertical")
@@ -93,7 +93,7 @@ class RandomFlip(InsideLayer):
 def flips(draws: Draws, chosen: Sequence[bool], size: Size) -> Homography:
     """A coin for each `chosen` axis of `size`."""
     signs = [distributions.sign(draws) if flag else 1.0 for flag in chosen[::-1]]
-    return Homography.upright(signs, pivot=center(size))
+    return Mirrors.upright(signs, pivot=center(size))
 
 
 def _checked_pairs(value: Any) -> tuple[tuple[int, int], ...]:

@@ -16,6 +16,7 @@ from keras_gpu_sources.layers.geometry import moving
 from keras_gpu_sources.layers.geometry.moving import Fill
 from keras_gpu_sources.ops import keypoints, tensors
 from keras_gpu_sources.ops.homography import Homography
+from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Size, Tensor
 from keras_gpu_sources.ops.waves import Waves
 
@@ -128,7 +129,9 @@ def move_by_layers(layers: Sequence[Any], bundle: Bundle, training: bool) -> Non
 
 def _apply_and_pass_over(move: Move, layers: Sequence[Any], bundle: Bundle) -> None:
     changed, before = any_of(move.changes), bundle.copy()
-    _apply(move, layers, bundle)
+    # Samples that are not blended are put back in the warp's own pass, before it is stored.
+    one_pass = any_of(move.blends) is not None and not move.waves and _is_plain_blend(layers)
+    _apply(move, layers, bundle, stored=not one_pass)
     if changed is not None:
         if crops(layers):
             move_by_layers(layers, before, training=False)
@@ -137,14 +140,21 @@ def _apply_and_pass_over(move: Move, layers: Sequence[Any], bundle: Bundle) -> N
         )
         if move.blends:
             bundle.images = tensors.select(changed, bundle.images, before.images)
+    if one_pass:
+        bundle.images = native.materialize(bundle.images)
 
 
-def _apply(move: Move, layers: Sequence[Any], bundle: Bundle) -> None:
+def _setting(layers: Sequence[Any], name: str, default: Any = None) -> Any:
+    return next(filter(None, (getattr(x, name) for x in movers_of(layers))), default)
+
+
+def _is_plain_blend(layers: Sequence[Any]) -> bool:
+    return _setting(layers, "interpolation") != "nearest" and not _setting(layers, "antialiasing")
+
+
+def _apply(move: Move, layers: Sequence[Any], bundle: Bundle, stored: bool) -> None:
     """Resample as `layers` ask."""
-
-    def setting(name: str, default: Any) -> Any:
-        return next(filter(None, (getattr(x, name) for x in movers_of(layers))), default)
-
+    setting = functools.partial(_setting, layers)
     interpolation, exact = setting("interpolation", "bilinear"), bundle.copy()
     off_grid = interpolation if crops(layers) else None
     for pairs, chosen in move.swaps:
@@ -158,6 +168,7 @@ def _apply(move: Move, layers: Sequence[Any], bundle: Bundle) -> None:
         off_grid=off_grid,
         antialias=setting("antialiasing", False),
         waves=move.waves,
+        stored=stored,
     )
     blended = any_of(move.blends)
     if blended is not None and move.has_whole and interpolation != "nearest":
