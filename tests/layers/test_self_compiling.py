@@ -120,11 +120,12 @@ def test_a_gradient_penalty_is_the_eager_one():
     assert_same(traced(penalty_of(layers()))(x), expected)
 
 
-def test_a_saved_model_that_augments_goes_on_with_the_next_draws(tmp_path):
+def test_a_saved_model_that_augments_needs_no_xla_and_goes_on_with_the_next_draws(tmp_path):
     module, layer, twin = tf.Module(), chain(), chain()
     module.seeds = [variable.value for variable in layer.variables]
     module.augment = traced(lambda x: layer(x, training=True))
     tf.saved_model.save(module, tmp_path)
+    assert b"_XlaMustCompile" not in (tmp_path / "saved_model.pb").read_bytes()
     loaded = tf.saved_model.load(tmp_path)
     for _ in range(2):
         assert_same(loaded.augment(images()), twin(images()))

@@ -44,7 +44,7 @@ class Primitives(Protocol):
         """Whether a compiler merges element-wise operations."""
 
     def merged(self, function: Plain, images: Tensor) -> Tensor:
-        """`function(images)`, compiled by itself if that pays. Not for code that is exported."""
+        """`function(images)`, compiled by itself if that pays. For code that runs in training."""
 
     def by_device(self, on_cpu: Plain, elsewhere: Plain, x: Tensor) -> Tensor:
         """One of two ways to the same result, picked by the device that computes it."""

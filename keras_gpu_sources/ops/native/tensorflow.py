@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_gpu_sources.keras_internals import exporting
 from keras_gpu_sources.ops.native import counter
 from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
 
@@ -51,7 +52,8 @@ def _pays_to_compile(images: Any) -> bool:
     # XLA compiles anew for each shape, which tiny images, or many sizes, would never pay back.
     known = images.shape[1:].is_fully_defined()
     large = known and images.shape[1:-1].num_elements() >= _FEWEST_PIXELS_TO_COMPILE
-    return large and images.dtype.is_floating  # masks may have a dtype that XLA lacks
+    # Masks may have a dtype that XLA lacks, and the runtime of an export may lack XLA.
+    return large and images.dtype.is_floating and not exporting.by_any_tool()
 
 
 def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
