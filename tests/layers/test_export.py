@@ -63,8 +63,13 @@ def litert(path, x):
 
 
 def onnx(path, x):
+    import onnx
     import onnxruntime
 
+    if BACKEND == "tensorflow":  # tf2onnx loses its own last Squeeze, in about one export of fifty
+        graph = onnx.load(path).graph
+        outputs = {output.name for output in graph.output}
+        assert "Squeeze" not in [node.op_type for node in graph.node if outputs & {*node.output}]
     session = onnxruntime.InferenceSession(path)
     return session.run(None, {session.get_inputs()[0].name: x})
 

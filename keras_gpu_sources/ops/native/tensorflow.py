@@ -238,6 +238,9 @@ def matmul(a: Any, b: Any) -> Any:
 def correlate(padded: Any, weights: Any) -> Any:
     channels = padded.shape[-1] or tf.shape(padded)[-1]  # a number if it can be, for an export
     weights = tf.tile(weights[:, :, None, None], (1, 1, channels, 1))
+    if padded.shape[1:].is_fully_defined():
+        # This tells tf2onnx the size. Without it, it at times adds an axis to a grey result.
+        padded = tf.reshape(padded, (-1, *padded.shape[1:]))
     return _depthwise(padded, weights)
 
 
