@@ -16,17 +16,6 @@ from keras_gpu_sources.ops.native import native
 from tests.layers.helpers import BACKEND, VARIANTS, both_ways, make, noise, numpy
 
 
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    """Makes the layers take the ways that they take on a GPU."""
-    if BACKEND == "tensorflow":
-        monkeypatch.setattr("tensorflow.config.get_visible_devices", lambda kind: ["a GPU"])
-    elif BACKEND == "torch":
-        monkeypatch.setattr("torch.Tensor.is_cpu", False)
-    else:
-        monkeypatch.setattr(native, "by_device", lambda on_cpu, elsewhere, x: elsewhere(x))
-
-
 def on_tensorflow(layer, data):
     import tensorflow as tf
 

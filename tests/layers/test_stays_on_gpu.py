@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.ops.native import native
 from tests.layers.helpers import BACKEND, EVERY, VARIANTS, make, noise, with_targets
 
 pytestmark = pytest.mark.slow
@@ -94,8 +93,7 @@ def offenders(graph):
 
 @on_tensorflow
 @pytest.mark.parametrize("name", NAMES)
-def test_every_tensorflow_operation_has_a_gpu_kernel(name, monkeypatch):
-    monkeypatch.setattr(native, "_has_gpu", lambda: True)  # a CPU gets another graph
+def test_every_tensorflow_operation_has_a_gpu_kernel(name, as_on_a_gpu):
     layer, data = build(name), targets(name, "uint8")
     # TensorFlow keeps int32 inputs on the host before any layer sees them.
     data = keras.tree.map_structure(lambda x: x.astype("int64") if x.dtype == "int32" else x, data)
