@@ -18,7 +18,8 @@ class Call(NamedTuple):
     """A line of the log.
 
     `kind` is one of `TRANSFERS`, or "copy", "launch", "load", "collective", "allocation",
-    "device sync", "stream sync" or "event sync". `device` is -1 for pinned host memory.
+    "context", "capture", "graph launch", "device sync", "stream sync" or "event sync". A graph's
+    kernels and copies get their lines at each of its launches. `device` is -1 for pinned memory.
     """
 
     kind: str
@@ -64,6 +65,16 @@ def patience(milliseconds):
         yield
     finally:
         library.standInSetPatience(1)
+
+
+@contextlib.contextmanager
+def long_captures(milliseconds):
+    """Holds each capture open for so long, or until another thread spoils it."""
+    library.standInSetCaptureLength(milliseconds)
+    try:
+        yield
+    finally:
+        library.standInSetCaptureLength(0)
 
 
 @contextlib.contextmanager

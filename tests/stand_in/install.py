@@ -11,7 +11,6 @@ from pathlib import Path
 from tests.stand_in import build, driver
 
 _XLA_FLAGS = (
-    "--xla_gpu_enable_command_buffer=",  # CUDA graphs are not implemented
     "--xla_gpu_autotune_level=0",  # there is no clock to tune by
     "--xla_gpu_enable_libnvjitlink=false",  # so that XLA calls assembler.sh
     "--xla_gpu_enable_triton_gemm=false",  # nor are there tensor cores

@@ -1,10 +1,10 @@
 // Copies and fills. Each blocks the host only where CUDA says that it does.
+#include "copies.h"
+
 #include <cstring>
 
 #include "entry.h"
-#include "log.h"
 #include "memory.h"
-#include "scheduler.h"
 
 namespace {
 
@@ -28,15 +28,8 @@ const char* kind_of_copy(u64 target, Place to, u64 source, Place from) {
 
 void copy_async(u64 target, u64 source, u64 size, Stream* handle) {
   if (!size) return;
-  Stream& stream = stream_of(handle);
-  Place to = place_of(target, size), from = place_of(source, size);
-  note(kind_of_copy(target, to, source, from), stream.device, size);
-  // The driver stages pageable memory before it returns, and may send it much later.
-  std::string staged = from == kPageableHost ? std::string((char*)source, size) : "";
-  Mark copied = submit(stream, [=] {
-    memmove(bytes_at(target), from == kPageableHost ? staged.data() : bytes_at(source), size);
-  });
-  if (to == kPageableHost) wait_for(copied);
+  Mark copied = enqueue(stream_of(handle), copy_command(target, source, size));
+  if (place_of(target, size) == kPageableHost) wait_for(copied);
 }
 
 void copy(u64 target, u64 source, u64 size) {
@@ -57,9 +50,7 @@ void copy_to_peer(u64 target, u64, u64 source, u64, u64 size, Stream* stream) {
 
 template <class T>
 void fill_async(u64 target, T value, u64 count, Stream* handle) {
-  if (!count) return;
-  if (place_of(target, count * sizeof(T)) == kPageableHost) throw Fault("a fill of host memory");
-  submit(stream_of(handle), [=] { std::fill_n((T*)bytes_at(target), count, value); });
+  if (count) enqueue(stream_of(handle), fill_command(target, value, sizeof(T), count));
 }
 
 template <class T>
@@ -68,6 +59,25 @@ void fill(u64 target, T value, u64 count) {
 }
 
 }  // namespace
+
+Command copy_command(u64 target, u64 source, u64 size) {
+  Place to = place_of(target, size), from = place_of(source, size);
+  // The driver stages pageable memory before it returns, and may send it much later.
+  std::string staged = from == kPageableHost ? std::string((char*)source, size) : "";
+  auto work = [=] {
+    memmove(bytes_at(target), from == kPageableHost ? staged.data() : bytes_at(source), size);
+  };
+  return {CU_GRAPH_NODE_TYPE_MEMCPY, work, kind_of_copy(target, to, source, from), "", size};
+}
+
+Command fill_command(u64 target, u32 value, u32 width, u64 count) {
+  if (place_of(target, count * width) == kPageableHost) throw Fault("a fill of host memory");
+  auto work = [=] {
+    auto fill = [&]<class T>(T element) { std::fill_n((T*)bytes_at(target), count, element); };
+    width == 1 ? fill(u8(value)) : width == 2 ? fill(u16(value)) : fill(value);
+  };
+  return {CU_GRAPH_NODE_TYPE_MEMSET, work};
+}
 
 EXPORT(cuMemcpyAsync, copy_async);
 EXPORT(cuMemcpyHtoDAsync_v2, copy_async);

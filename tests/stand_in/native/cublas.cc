@@ -6,7 +6,7 @@
 #include <map>
 
 #include "entry.h"
-#include "log.h"
+#include "graphs.h"
 #include "memory.h"
 #include "scheduler.h"
 
@@ -62,8 +62,8 @@ struct Product {
 };
 
 void queue(Stream* handle, const Product& product) {
-  note("launch", stream_of(handle).device, 0, product.tf32 ? "TF32 product" : "product");
-  submit(stream_of(handle), product);
+  const char* name = product.tf32 ? "TF32 product" : "product";
+  enqueue(stream_of(handle), {CU_GRAPH_NODE_TYPE_KERNEL, product, "launch", name});
 }
 
 void require_float32(int type) {

@@ -6,8 +6,10 @@
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "entry.h"
+#include "graphs.h"
 #include "log.h"
 #include "scheduler.h"
 
@@ -16,6 +18,7 @@ namespace {
 constexpr u64 kFirstContext = 0x100;
 constexpr char kName[] = "stand-in driver";
 int version = 12090;
+bool has_context[kDevices];
 
 // Each thread's stack of contexts. It is plain data, which outlasts the thread's destructors.
 thread_local u64 contexts[16];
@@ -116,16 +119,22 @@ void get_peer_access(int* out) { *out = 0; }
 int refuse_peer_access() { return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED; }
 int refuse_export_table() { return CUDA_ERROR_NOT_FOUND; }  // NVRTC asks, and does without
 
-void retain_context(u64* out, int device) { *out = context_of(device); }
+// On a card a context takes hundreds of megabytes, for as long as the process lives.
+u64 made_context(int device) {
+  if (!std::exchange(has_context[checked(device)], true)) note("context", device);
+  return context_of(device);
+}
+
+void retain_context(u64* out, int device) { *out = made_context(device); }
 void get_context(u64* out) { *out = contexts[depth]; }
 void set_context(u64 context) { contexts[depth] = context; }
 void push_context(u64 context) { contexts[++depth] = context; }
-void get_device(int* out) { *out = current_device(); }
-void set_device(int device) { set_context(context_of(checked(device))); }
+void get_device(int* out) { *out = contexts[depth] ? current_device() : 0; }
+void set_device(int device) { set_context(made_context(device)); }
 
-void get_context_state(int, int* flags, int* active) {
+void get_context_state(int device, int* flags, int* active) {
   *flags = 0;
-  *active = 1;
+  *active = has_context[checked(device)];
 }
 
 void pop_context(u64* out) {
@@ -141,13 +150,18 @@ void get_device_of_context(int* out) {
 
 void synchronize_device() {
   note("device sync", current_device());
+  require_no_capture(current_device());
   wait_for_device(current_device());
   require_no_failed_launch();
 }
 
 }  // namespace
 
-int current_device() { return contexts[depth] ? contexts[depth] - kFirstContext : 0; }
+int current_device() {
+  if (!contexts[depth]) set_device(0);  // as the runtime does, at a thread's first call
+  return contexts[depth] - kFirstContext;
+}
+
 u64 context_of(int device) { return kFirstContext + device; }
 
 EXPORT(cuInit, do_nothing);

@@ -1,5 +1,6 @@
 // Loads kernels and launches them, through the driver's calls and through the runtime's.
-#include <cuda.h>
+#include "launches.h"
+
 #include <driver_types.h>
 
 #include <cstring>
@@ -12,7 +13,6 @@
 #include "memory.h"
 #include "ptx/module.h"
 #include "ptx/run.h"
-#include "scheduler.h"
 
 namespace {
 
@@ -90,29 +90,34 @@ void get_function_attributes(cudaFuncAttributes* out) {
 
 void get_blocks_per_multiprocessor(int* out) { *out = 1; }
 
-void launch(Function* function, Dim3 grid, Dim3 block, char** arguments, u64 shared_bytes,
-            Stream* handle) {
-  Stream& stream = stream_of(handle);
+Command command_of(Function* function, Dim3 grid, Dim3 block, char** arguments, u64 shared_bytes) {
   int owner = function->image->device;
-  if (stream.device != current_device() || (owner != kEveryDevice && owner != stream.device)) {
+  if (owner != kEveryDevice && owner != current_device()) {
     throw CudaError{CUDA_ERROR_INVALID_HANDLE};
   }
   if (!grid.count() || !block.count() || block.count() > kMostThreads)
     throw CudaError{CUDA_ERROR_INVALID_VALUE};
-  note("launch", stream.device, 0, function->name);
+  Command command{CU_GRAPH_NODE_TYPE_KERNEL, do_nothing, "launch", function->name};
 
   const ptx::Kernel* kernel = kernel_of(*function);
   if (!kernel) {
     if (!skips_cubins) throw Fault("there is no PTX for " + function->name);
-    submit(stream, do_nothing);
-    return;
+    return command;
   }
-  ptx::Launch launch{grid, block, u32(shared_bytes), stream.device};
+  ptx::Launch launch{grid, block, u32(shared_bytes), current_device()};
   for (const ptx::Slot& parameter : kernel->parameters) {
     launch.parameters.resize(parameter.address - ptx::kParameterWindow);
     launch.parameters.append(*arguments++, parameter.size);
   }
-  submit(stream, [=] { ptx::run(*kernel, launch); });
+  command.work = [=] { ptx::run(*kernel, launch); };
+  return command;
+}
+
+void launch(Function* function, Dim3 grid, Dim3 block, char** arguments, u64 shared_bytes,
+            Stream* handle) {
+  Stream& stream = stream_of(handle);
+  if (stream.device != current_device()) throw CudaError{CUDA_ERROR_INVALID_HANDLE};
+  enqueue(stream, command_of(function, grid, block, arguments, shared_bytes));
 }
 
 void launch_by_sizes(Function* function, u32 gx, u32 gy, u32 gz, u32 bx, u32 by, u32 bz,
@@ -161,6 +166,13 @@ void launch_registered_by_config(const Configuration* c, void* stub, char** argu
 }
 
 }  // namespace
+
+Command kernel_command(const CUDA_KERNEL_NODE_PARAMS& c) {
+  if (c.extra) throw Fault("arguments in `extra` are not implemented");
+  return command_of((Function*)c.func, {c.gridDimX, c.gridDimY, c.gridDimZ},
+                    {c.blockDimX, c.blockDimY, c.blockDimZ}, (char**)c.kernelParams,
+                    c.sharedMemBytes);
+}
 
 EXPORT(cuLibraryLoadData, load_library);
 EXPORT(cuLibraryUnload, do_nothing);

@@ -155,6 +155,7 @@ Stream& stream_of(Stream* handle) {
 }
 
 Mark submit(Stream& stream, Work work, std::vector<Mark> needs) {
+  if (stream.is_captured) throw Fault("only kernels, copies and fills can be captured");
   let_time_pass();
   last_submission = Clock::now();
   if (stream.is_legacy) {

@@ -20,6 +20,7 @@ struct Stream {
   int device;
   bool blocking;
   bool is_legacy = false;
+  bool is_captured = false;
   std::deque<Mark> queue;
   double speed = -1;  // in a random order, the chance of one more step; drawn when first needed
 

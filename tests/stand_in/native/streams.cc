@@ -25,7 +25,6 @@ void get_priority_range(int* least, int* greatest) {
 }
 
 void get_stream_context(Stream* stream, u64* out) { *out = context_of(stream_of(stream).device); }
-void get_capture_status(Stream*, int* out) { *out = CU_STREAM_CAPTURE_STATUS_NONE; }
 int query_stream(Stream* stream) { return status_of(stream_of(stream).end()); }
 void wait_for_event(Stream* stream, Event* event) {
   submit(stream_of(stream), nullptr, {event->recorded});
@@ -66,10 +65,6 @@ EXPORT(cudaStreamDestroy, do_nothing);
 EXPORT(cuCtxGetStreamPriorityRange, get_priority_range);
 EXPORT(cudaDeviceGetStreamPriorityRange, get_priority_range);
 EXPORT(cuStreamGetCtx, get_stream_context);
-EXPORT(cuStreamIsCapturing, get_capture_status);
-EXPORT(cudaStreamIsCapturing, get_capture_status);
-EXPORT(cudaStreamGetCaptureInfo, get_capture_status);
-EXPORT(cudaThreadExchangeStreamCaptureMode, do_nothing);
 EXPORT(cuStreamQuery, query_stream);
 EXPORT(cudaStreamQuery, query_stream);
 EXPORT(cuStreamWaitEvent, wait_for_event);
