@@ -98,6 +98,12 @@ RGB_ONLY = (
 )
 
 
+def once_but(rows, *everywhere):
+    """The rows of a table as parameters. Only those named run on all backends, and not on one."""
+    assert set(everywhere) <= set(rows)
+    return [x if x in everywhere else pytest.param(x, marks=pytest.mark.once) for x in rows]
+
+
 def make(name, /, **overrides):
     seed = {"seed": 7} if name in ALL_RANDOM else {}
     if name == "RandomChoice":  # of two layers that share a resample, and one that does not

@@ -1,23 +1,24 @@
 """Describes the public names and their arguments, and finds what would break a released program.
 
-signatures.json is the description of the released commit 7509595. To record it:
+Each release's signatures.json is that description, less what its manual does not show. To record:
 
-    PYTHONPATH=path/to/7509595 python tests/released/signatures.py
+    PYTHONPATH=<a copy of the release> python tests/released/signatures.py <the release's folder>
 """
 
 import argparse
 import inspect
 import json
-import os
+import re
+import sys
 from pathlib import Path
 from unittest import mock
 
 import keras
+import numpy as np
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.__main__ import main
 
-FROZEN = Path(__file__).with_name("signatures.json")
 BASES = (keras.Layer, keras.Model, keras.callbacks.Callback, keras.utils.PyDataset, Exception)
 PROTOCOLS = ("__getitem__", "__iter__", "__len__", "__bool__")
 BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
@@ -29,9 +30,10 @@ CALLED_BY_KERAS = {
 }
 # A value for each argument that a released layer requires.
 REQUIRED = {
-    **dict.fromkeys(("factor", "height", "width", "sigma"), 1),
-    **dict.fromkeys(("height_factor", "width_factor"), 0.1),
+    **dict.fromkeys(("factor", "height", "width", "sigma", "size", "max_number"), 1),
+    **dict.fromkeys(("height_factor", "width_factor", "magnitude"), 0.1),
     "kernel": [[1.0]],
+    "smoothness": 3,
     "layers": [kgs.layers.RandomFlip()],
 }
 
@@ -93,12 +95,26 @@ def _attributes(layer_names):
     yield "kernel", dir(kgs.CudaKernel("", "name"))
     model = keras.Sequential([keras.layers.Identity()])
     yield "augmented", {*dir(kgs.Augmented(model, REQUIRED["layers"]))} - {*dir(keras.Model())}
-    for name in layer_names:
+    for name in set(layer_names) - {"PixelLayer", "GeometricLayer"}:  # which need a subclass
         cls = getattr(kgs.layers, name)
         parameters = inspect.signature(cls.__init__).parameters.values()
         needed = [p.name for p in parameters if p.default is p.empty and p.name in REQUIRED]
         layer = cls(**{argument: REQUIRED[argument] for argument in needed})
         yield f"{name}()", {*dir(layer)} - {*dir(keras.layers.Identity())}
+
+
+def _draws():
+    """The object that a user's own layer is handed."""
+    found = []
+
+    class Keeps(kgs.layers.PixelLayer):
+        def transform(self, images, draws):
+            found.append(draws)
+            return images
+
+    Keeps()(np.zeros((1, 1, 1, 1), "float32"), training=True)
+    for name in _members(type(found[0])):
+        yield f"draws.{name}", describe(getattr(found[0], name))
 
 
 def _flags():
@@ -117,7 +133,7 @@ def _flags():
 
 def surface(layer_names):
     """Every public name of the package as it is imported now, with its description."""
-    names = dict(_walk("kgs", kgs)) | {"kgs.__version__": describe(kgs.__version__)}
+    names = dict([*_walk("kgs", kgs), *_draws(), ("kgs.__version__", describe(kgs.__version__))])
     for owner, attributes in _attributes(layer_names):
         names |= {f"{owner}.{name}": {} for name in attributes if not name.startswith("_")}
     return names | {"python -m keras_gpu_sources": {"parameters": _flags()}}
@@ -144,8 +160,28 @@ def breaks(released, now):
     return found + [f"{p} is new and required" for p in required if p not in old]
 
 
+def _documented(names, root):
+    """Members that the pages do not show are the package's own, with or without an underscore."""
+    pages = "\n".join(page.read_text() for page in [root / "README.md", *root.glob("docs/*.md")])
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", pages, re.DOTALL))
+    shown = {*re.findall(r"(?<=[.`])\w+|(?<=def )\w+", code), *PROTOCOLS}
+
+    def is_documented(path):
+        owner, _, member = path.rpartition(".")
+        if owner.endswith("()"):  # a layer keeps its arguments under their names
+            taken = names[f"kgs.layers.{owner[:-2]}"]["parameters"]
+            return any(re.fullmatch(rf"\w+ {member}(=.*)?", parameter) for parameter in taken)
+        if owner.startswith("kgs.layers."):
+            return path.endswith(("PixelLayer.transform", "GeometricLayer.matrix"))
+        return member in shown or ("traits" not in names.get(owner, {}) and owner != "augmented")
+
+    return {path: described for path, described in names.items() if is_documented(path)}
+
+
 if __name__ == "__main__":
-    assert not os.path.samefile(Path(kgs.__file__).parents[1], FROZEN.parents[2]), __doc__
-    names = sorted(surface(kgs.layers.__all__).items())
+    root = Path(kgs.__file__).parents[1]
+    assert not root.samefile(Path(__file__).parents[2]), __doc__
+    names = sorted(_documented(surface(kgs.layers.__all__), root).items())
     lines = [f"{json.dumps(name)}: {json.dumps(described)}" for name, described in names]
-    FROZEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    with Path(sys.argv[1], "signatures.json").open("x") as file:
+        file.write("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,16 +1,20 @@
 """Every released name is still there, and takes the arguments that it took."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from tests.released.signatures import FROZEN, breaks, describe, surface
+from tests.released.signatures import breaks, describe, surface
 
-pytestmark = pytest.mark.colab
+pytestmark = [pytest.mark.colab, pytest.mark.once]
+
+FILES = sorted(Path(__file__).parent.glob("*/signatures.json"))
 
 
-def test_no_released_name_or_argument_has_changed():
-    frozen = json.loads(FROZEN.read_text())
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.parent.name)
+def test_no_released_name_or_argument_has_changed(file):
+    frozen = json.loads(file.read_text())
     now = surface({name.split(".")[2] for name in frozen if name.startswith("kgs.layers.")})
     found = {
         name: breaks(released, now[name]) if name in now else ["is gone"]

@@ -1,6 +1,6 @@
 """Wrote the files in this folder, with the package as of commit 7509595. Never run it on another.
 
-    KERAS_BACKEND=tensorflow PYTHONPATH=<that commit> python tests/released/layers/record.py
+    KERAS_BACKEND=tensorflow PYTHONPATH=<that commit> python tests/released/v0_1_0/layers/record.py
 
 It ran on Keras 3.13.2, so that the files open on every Keras that the package supports.
 `every_layer.keras` is older: an `Augmented` around a `Pipeline` of all layers, after one call.

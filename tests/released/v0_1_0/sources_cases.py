@@ -2,7 +2,7 @@
 
 To record, put the released commit 7509595 ahead of this tree:
 
-    PYTHONPATH=path/to/7509595 python tests/released/sources_cases.py
+    PYTHONPATH=path/to/7509595 python tests/released/v0_1_0/sources_cases.py
 
 Never record with later code: users' seeded runs depend on these bits.
 """
@@ -150,7 +150,7 @@ def outputs_of(name, source):
 
 
 if __name__ == "__main__":
-    assert not os.path.samefile(Path(kgs.__file__).parents[1], FROZEN.parents[2]), __doc__
+    assert not os.path.samefile(Path(kgs.__file__).parents[1], FROZEN.parents[3]), __doc__
     recorded = {}
     for case in sources().items():
         recorded |= outputs_of(*case)
