@@ -7,12 +7,17 @@ A block of memory goes round these states:
 It is returned when the last reference to its lease is dropped. A block that no framework ever saw
 is idle again at once, since its next user is on the same stream. One that was lent waits for a
 fence, because a framework lets go of a tensor while kernels that read it are still queued.
+
+Freeing a GPU's memory waits for the device and its peers, which between the halves of a collective
+can deadlock. So blocks are freed only between passes or when memory runs out, with no lock held.
 """
 
+import bisect
 import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import threading
 import weakref
 from collections.abc import Callable
@@ -25,9 +30,15 @@ Allocator = Callable[[int], tuple[object, int]]
 Fence = Callable[[], Callable[[], object] | None]
 
 # A fence costs a little, so small batches share one.
-_BATCHES_PER_FENCE = 8
+BATCHES_PER_FENCE = 8
 _BYTES_PER_FENCE = 8 << 20
 _IDLE_BYTES = 64 << 20
+# An array whose shape varies gets blocks of its largest size, so that each can serve every step.
+_WIDEST_RANGE = 6
+# An array that outgrows its blocks gets room to grow on. All that it has outgrown then add up to
+# no more than twice what it uses.
+_GROWTH = 1.5
+_MOST_WASTE = 2  # when a block passes from one array to another
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -35,6 +46,7 @@ class Block:
     memory: object
     address: int
     nbytes: int
+    slot: int
     lent: bool = False
 
 
@@ -47,8 +59,8 @@ class _Returns:
         self.blocks: collections.deque[Block] = collections.deque()
 
 
-# Blocks that outlive their pool wait here for the next pool's first allocation. Freeing them on
-# the spot would call CUDA from a framework's own thread.
+# Blocks that outlive their pool wait here for any source's next pass. Freeing them on the
+# spot would call CUDA from a framework's own thread.
 _orphans: collections.deque[tuple[weakref.ref[_Returns], collections.deque[Block]]]
 _orphans = collections.deque()
 
@@ -82,9 +94,14 @@ def size_class(nbytes: int) -> int:
 
 
 class Pool:
-    """The buffers of one source on one device. It grows rather than wait for a holder."""
+    """The buffers of one source on one device. It grows rather than wait for a holder.
+
+    A slot is an array's place among those that a step asks for. Each keeps to its own blocks where
+    it can, so that an input of the model has few addresses: XLA records a graph for each.
+    """
 
     def __init__(self) -> None:
+        self.batches_per_fence = BATCHES_PER_FENCE
         self._lock = threading.Lock()
         self._returns = _Returns()
         self._returned = self._returns.blocks
@@ -95,33 +112,59 @@ class Pool:
         self._unfenced: list[Block] = []
         self._fenced: list[Block] = []
         self._fence_wait: Callable[[], object] | None = None
-        self._idle: dict[int, list[Block]] = {}  # by size, least recently used size first
-        self._idle_bytes = 0
-        self._idle_limit = _IDLE_BYTES
+        self._sizes: dict[int, list[int]] = collections.defaultdict(list)  # of blocks, by slot
+        # By slot and size, least recently used first.
+        self._idle: dict[tuple[int, int], list[Block]] = {}
+        self._counts: collections.Counter[tuple[int, int]] = collections.Counter()  # idle or not
+        self._bytes_needed = 0  # since the last trim
         self._batches_since_fence = 0
         self._bytes_since_fence = 0
 
-    def take(self, nbytes: int, allocate: Allocator) -> Lease:
+    def take(self, nbytes: int, allocate: Allocator, slot: int = 0) -> Lease:
         """Leases a block of at least `nbytes`."""
-        nbytes = size_class(nbytes)
         with self._lock:
             self._sort_returned()
-            if blocks := self._idle.get(nbytes):
-                self._idle_bytes -= nbytes
+            nbytes = self._block_size(slot, size_class(nbytes))
+            if blocks := self._idle.get((slot, nbytes)):
                 return Lease(blocks.pop(), self._returns)
-        _free_orphans()
+            if block := self._take_from_other_slot(slot, nbytes):
+                return Lease(block, self._returns)
         try:
-            memory, address = allocate(nbytes)
+            return Lease(self._new_block(slot, nbytes, allocate), self._returns)
         except MemoryError:
-            # Freeing is safe without a fence: CUDA waits for the device before it frees.
-            with self._lock:
-                self._idle, self._idle_bytes, self._unfenced, self._fenced = {}, 0, [], []
-            memory, address = allocate(nbytes)
-        return Lease(Block(memory, address, nbytes), self._returns)
+            self._free_all()
+        return Lease(self._new_block(slot, nbytes, allocate), self._returns)
+
+    def fill(self, leases: list[Lease], in_flight: int, allocate: Allocator) -> None:
+        """Allocates now all that later batches like this one will need, if there is room."""
+        nbytes = sum(lease.block.nbytes for lease in leases)
+        per_fence = min(self.batches_per_fence, -(-_BYTES_PER_FENCE // nbytes))
+        # Between two fences each, blocks are held by queued steps, unfenced, and fenced.
+        count = in_flight + 3 * per_fence
+        with contextlib.suppress(MemoryError):
+            for slot, size in [(lease.block.slot, lease.block.nbytes) for lease in leases]:
+                for _ in range(count - self._counts[slot, size]):
+                    self._returned.append(self._new_block(slot, size, allocate))
 
     def allow_idle(self, nbytes: int) -> None:
-        """Says how much may lie idle, beyond a small fixed allowance, before some is freed."""
-        self._idle_limit = _IDLE_BYTES + nbytes
+        """Says how much the next `trim` should spare, beyond a small fixed allowance."""
+        self._bytes_needed = max(self._bytes_needed, nbytes)
+
+    def trim(self) -> None:
+        """Frees what the last pass has shown to be in excess. Call this between passes."""
+        _free_orphans()
+        with self._lock:
+            if not self._bytes_needed:  # nothing was made
+                return
+            self._sort_returned()
+            idle = [block for blocks in self._idle.values() for block in blocks]
+            excess = sum(block.nbytes for block in idle) - _IDLE_BYTES - self._bytes_needed
+            self._bytes_needed = 0
+            for block in idle:  # which keeps them alive until the lock is released
+                if excess > 0:
+                    excess -= block.nbytes
+                    self._idle[block.slot, block.nbytes].remove(block)
+                    self._counts[block.slot, block.nbytes] -= 1
 
     def lend(self, leases: list[Lease], fence: Fence | None) -> None:
         """Notes that a batch goes to the framework, and reclaims what it has finished with.
@@ -134,7 +177,7 @@ class Pool:
             self._bytes_since_fence += lease.block.nbytes
         self._batches_since_fence += 1
         if fence is not None and (
-            self._batches_since_fence >= _BATCHES_PER_FENCE
+            self._batches_since_fence >= self.batches_per_fence
             or self._bytes_since_fence >= _BYTES_PER_FENCE
         ):
             self._batches_since_fence = self._bytes_since_fence = 0
@@ -169,14 +212,44 @@ class Pool:
                 self._make_idle(block)
 
     def _make_idle(self, block: Block) -> None:
-        block.lent = False
-        blocks = self._idle[block.nbytes] = self._idle.pop(block.nbytes, [])
+        block.lent, key = False, (block.slot, block.nbytes)
+        blocks = self._idle[key] = self._idle.pop(key, [])
         blocks.append(block)
-        self._idle_bytes += block.nbytes
-        while self._idle_bytes > self._idle_limit:
-            nbytes, oldest = next(iter(self._idle.items()))
-            if oldest:
-                del oldest[0]
-                self._idle_bytes -= nbytes
-            else:
-                del self._idle[nbytes]
+
+    def _block_size(self, slot: int, nbytes: int) -> int:
+        sizes = self._sizes[slot]  # in ascending order
+        end = bisect.bisect(sizes, nbytes * _WIDEST_RANGE)
+        largest = sizes[end - 1] if end else 0
+        if largest < nbytes:
+            largest = max(nbytes, size_class(int(largest * _GROWTH)))
+            bisect.insort(sizes, largest)
+        return largest
+
+    def _take_from_other_slot(self, slot: int, nbytes: int) -> Block | None:
+        fitting = [
+            (size, other)
+            for (other, size), blocks in self._idle.items()
+            if blocks and nbytes <= size <= nbytes * _MOST_WASTE
+        ]
+        if not fitting:
+            return None
+        size, other = min(fitting)
+        block = self._idle[other, size].pop()
+        self._counts[other, size] -= 1
+        self._counts[slot, size] += 1
+        block.slot = slot
+        return block
+
+    def _new_block(self, slot: int, nbytes: int, allocate: Allocator) -> Block:
+        block = Block(*allocate(nbytes), nbytes, slot)
+        with self._lock:
+            self._counts[slot, nbytes] += 1
+        return block
+
+    def _free_all(self) -> None:
+        """This is safe without a fence: CUDA waits for the device before it frees."""
+        _free_orphans()
+        with self._lock:
+            blocks = [*itertools.chain(*self._idle.values()), *self._unfenced, *self._fenced]
+            self._idle, self._unfenced, self._fenced = {}, [], []
+            self._counts.subtract((block.slot, block.nbytes) for block in blocks)

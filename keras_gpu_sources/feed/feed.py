@@ -107,6 +107,7 @@ class Feed:
     def make(self, step: int, placement: Placement | None = None, **options: Any) -> Part:
         """Makes a step on one device, and leaves it there. `options` are `RoutineRunner.run`'s."""
         placement, rows = placement or self.whole_placement(), self._recipe.rows_at(step)
+        self._devices().trim(placement)
         with self._recipe.routine_for(range(step, step + 1), ReadOptions(placement, 0)) as routine:
             (part,) = self._state.runner.run(routine, placement, step, rows, **options)
         Tallies(part.tallies).settle(wait=True)
@@ -114,7 +115,7 @@ class Feed:
 
     def making(self, steps: range, options: ReadOptions, around: Around | None = None) -> Making:
         """Begins to make `steps`, which lie in one pass, each within `around`."""
-        self._state.follow_fork()
+        self._devices().trim(options.placement)
         rows_at, run = self._recipe.rows_at, self._state.runner.run
         placement, prefetch, batches_held, on_outputs, _ = options
         in_flight = prefetch + 2 * batches_held

@@ -33,8 +33,17 @@ class Devices:
                 if name not in self._opened:
                     self.handover.require(name)
                     self.fences[name] = self.handover.fence(name)
-                    self._opened[name] = open_device(name, isolated_stream=self._isolated_stream)
+                    device = open_device(name, isolated_stream=self._isolated_stream)
+                    device.pool.batches_per_fence = self.handover.batches_per_fence(name)
+                    self._opened[name] = device
         return self._opened[name]
+
+    def trim(self, placement: Placement) -> None:
+        """Frees the memory that the last pass has shown to be in excess."""
+        for replica in placement.replicas:
+            device = self.open(replica.device)
+            with device.activate():
+                device.pool.trim()
 
     def whole(self) -> Placement:
         return Placement((Replica(self._chosen or self.handover.default_device()),))

@@ -81,6 +81,9 @@ class RoutineRunner:
                 try:
                     with device.activate():
                         parts.append(self._part(routine, batch, workspace, placement, on_outputs))
+                        if len(placement.replicas) > 1 and device.name.kind == "cuda":
+                            # An allocation between the halves of a collective can deadlock.
+                            device.pool.fill(parts[-1].leases, in_flight, device.allocate)
                     device.pool.allow_idle((in_flight + 4) * workspace.bytes_taken)
                 except Exception as error:
                     error.add_note(f"Raised while making step {step} on {device.name}.")

@@ -1,5 +1,6 @@
 """The pooled buffers of one call of a routine, and who owns them when it returns."""
 
+import itertools
 import math
 import weakref
 from typing import NamedTuple
@@ -32,6 +33,7 @@ class Workspace:
         self.device = device
         self.is_open = True
         self.bytes_taken = 0
+        self._slots = itertools.count()
         self._given: dict[int, _Buffer] = {}  # by address
 
     def empty(self, shape: Shape, dtype: np.dtype) -> Array:
@@ -78,7 +80,7 @@ class Workspace:
         return _Buffer(lease, nbytes, None)
 
     def _take(self, nbytes: int) -> Lease:
-        lease = self.device.pool.take(nbytes, self.device.allocate)
+        lease = self.device.pool.take(nbytes, self.device.allocate, next(self._slots))
         self.bytes_taken += lease.block.nbytes
         return lease
 

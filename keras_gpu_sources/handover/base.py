@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 from keras_gpu_sources.devices.base import Array, DeviceName, Ready
-from keras_gpu_sources.devices.pool import Fence
+from keras_gpu_sources.devices.pool import BATCHES_PER_FENCE, Fence
 
 Tensor = Any
 
@@ -78,6 +78,10 @@ class Handover(ABC):
     @abstractmethod
     def computing_on(self, device: DeviceName) -> contextlib.AbstractContextManager[Any]:
         """A context in which `keras.ops` makes its tensors on `device`."""
+
+    def batches_per_fence(self, device: DeviceName) -> int:
+        """How many small batches share a fence. With fewer, fewer buffers go round."""
+        return BATCHES_PER_FENCE
 
     def import_for_step(self, arrays: list[Array], ready: Ready, device: DeviceName) -> list[Any]:
         """Like `import_arrays`, where nothing but a model's compiled step gets the result."""

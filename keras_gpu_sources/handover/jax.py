@@ -167,6 +167,10 @@ class JaxHandover(Handover):
             return None
         return functools.partial(_mark, device)
 
+    def batches_per_fence(self, device: DeviceName) -> int:
+        # XLA records a library call anew for each address of the batch, and keeps 16 of them.
+        return 3 if device.kind == "cuda" else super().batches_per_fence(device)
+
     def copy(self, tensor: Tensor) -> Tensor:
         return jax.numpy.copy(tensor)
 

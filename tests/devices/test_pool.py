@@ -1,5 +1,8 @@
 """The pool against a model of a framework that reads late."""
 
+import collections
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,6 +18,7 @@ class Memory:
 
     def __init__(self, limit=float("inf")):
         self.limit, self.in_use, self.allocations = limit, 0, 0
+        self.on_free = lambda: None
 
     def __call__(self, nbytes):
         if self.in_use + nbytes > self.limit:
@@ -30,6 +34,7 @@ class Owner:
 
     def __del__(self):
         self.memory.in_use -= self.nbytes
+        self.memory.on_free()
 
 
 class LateFramework:
@@ -86,7 +91,6 @@ def test_no_block_is_reused_while_it_is_held_or_still_to_be_read(fence_blocks, a
 @pytest.mark.parametrize("nbytes", [100, 100 * MIB])
 def test_the_steady_state_allocates_nothing(fence_blocks, nbytes):
     pool, memory, framework = Pool(), Memory(), LateFramework(fence_blocks)
-    pool.allow_idle(5 * nbytes)
     counts = []
     for _ in range(200):
         pool.lend([pool.take(nbytes, memory)], framework.fence)
@@ -94,13 +98,77 @@ def test_the_steady_state_allocates_nothing(fence_blocks, nbytes):
     assert counts[40] == counts[-1] <= (17 if nbytes == 100 else 3)
 
 
-def test_idle_memory_is_bounded():
+def feed(pool, memory, steps, held=4):
+    """Lends each step's arrays, and keeps the last few steps, as prefetching does."""
+    framework, holding = LateFramework(fence_blocks=False), collections.deque(maxlen=held)
+    for sizes in steps:
+        leases = [pool.take(nbytes, memory, slot) for slot, nbytes in enumerate(sizes)]
+        pool.allow_idle((held + 4) * sum(lease.block.nbytes for lease in leases))
+        pool.lend(leases, framework.fence)
+        holding.append(leases)
+        yield [lease.block.address for lease in leases]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_sizes_that_vary_need_no_allocation_and_no_free_once_warm(seed):
+    pool, memory, chooser = Pool(), Memory(), random.Random(seed)
+    sizes = [10 * MIB, 20 * MIB, 30 * MIB, 40 * MIB]
+    steps = [*chooser.sample(sizes, 4), *chooser.choices(sizes, k=500)]
+    states = []
+    for step, _ in enumerate(feed(pool, memory, ([nbytes, 128] for nbytes in steps))):
+        states.append((memory.allocations, memory.in_use))
+        if step % 50 == 49:
+            pool.trim()
+    assert {allocations for allocations, _ in states[14:]} == {states[14][0]}
+    assert len(set(states[50:])) == 1  # the first trim may drop blocks that were outgrown
+    assert memory.in_use <= 12 * 40 * MIB
+
+
+def test_arrays_of_fixed_shapes_waste_nothing_and_keep_their_addresses():
     pool, memory = Pool(), Memory()
-    leases = [pool.take(n * MIB, memory) for n in range(1, 60)]
-    assert memory.in_use > 1500 * MIB
+    steps = list(feed(pool, memory, [[8 * MIB, 8 * MIB, 2 * MIB]] * 100))
+    first, second, third = map(set, zip(*steps, strict=True))
+    assert not first & second and len(first) == len(second) == len(third) <= 7
+    assert memory.in_use == len(first) * 18 * MIB
+
+
+def test_a_block_passes_to_another_array_unless_most_of_it_would_be_wasted():
+    pool, memory = Pool(), Memory()
+    address = pool.take(8 * MIB, memory, slot=0).block.address
+    assert pool.take(5 * MIB, memory, slot=1).block.address == address
+    assert pool.take(3 * MIB, memory, slot=2).block.address != address
+    assert pool.take(MIB, memory, slot=0).block.nbytes == MIB
+
+
+def test_memory_stays_bounded_as_a_shape_grows_with_no_end_of_a_pass():
+    pool, memory = Pool(), Memory()
+    list(feed(pool, memory, ([n * MIB] for n in range(8, 600))))
+    assert memory.in_use <= 7 * 4.5 * 600 * MIB  # 1.5 (1 + 2/3 + 4/9 + ...) for each batch
+
+
+def test_only_a_trim_frees_idle_memory_and_it_holds_no_lock_then():
+    pool, memory, locked = Pool(), Memory(), []
+    leases = [pool.take(32 * MIB, memory) for _ in range(50)]
     del leases
     pool.take(1, memory)
-    assert memory.in_use <= 65 * MIB
+    pool.allow_idle(32 * MIB)
+    assert memory.in_use > 1600 * MIB
+    lock = pool._lock
+    memory.on_free = lambda: locked.append(lock.locked())
+    pool.trim()
+    assert 64 * MIB <= memory.in_use <= 96 * MIB
+    memory.limit = 100 * MIB
+    pool.take(90 * MIB, memory)
+    assert locked == [False] * 51
+
+
+@pytest.mark.parametrize("nbytes", [100, 3 * MIB, 100 * MIB])
+def test_a_filled_pool_allocates_no_more(nbytes):
+    pool, memory = Pool(), Memory()
+    pool.fill([pool.take(nbytes, memory)], 4, memory)
+    filled = memory.allocations
+    list(feed(pool, memory, [[nbytes]] * 100))
+    assert memory.allocations == filled
 
 
 def test_idle_memory_is_given_up_before_an_allocation_fails():
@@ -120,7 +188,7 @@ def test_a_release_takes_no_lock_and_frees_nothing():
     del pool
     del second  # after its pool
     assert memory.in_use == MIB
-    Pool().take(1, Memory())
+    Pool().trim()
     assert memory.in_use == 0
 
 
