@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.checking import values
+from keras_gpu_sources.checking import device_waits, values
 from keras_gpu_sources.checking.report import CheckError, OutputSummary, Report
 from keras_gpu_sources.checking.runs import Run, Watcher
 from keras_gpu_sources.checking.watched_batch import MARKS
@@ -23,7 +23,8 @@ def check(source: Source, *, replay: bool = True) -> Report:
 
     It finds batches that `fit` would refuse, cells that were never written, NaN and infinity, a
     step that differs when it is made again, steps that are all the same, indices out of bounds,
-    kernels that would not compile for a GPU, and a compiled=True routine that cannot be traced.
+    kernels or arguments that a GPU would refuse, a wait for the whole GPU, and a compiled=True
+    routine that cannot be traced.
 
     Args:
         source: Any of this package's sources.
@@ -49,6 +50,8 @@ def check(source: Source, *, replay: bool = True) -> Report:
     except IndexError as error:
         raise CheckError(_listed([*log.faults, f"An index is out of bounds. {error}"])) from error
     except Exception as error:
+        if device_waits.is_cause_of(error):
+            log.faults.append(device_waits.FAULT)
         if log.faults:
             raise CheckError(_listed(log.faults)) from error
         raise
@@ -68,6 +71,16 @@ def check(source: Source, *, replay: bool = True) -> Report:
             f"All steps are the same, in `{'`, `'.join(constant)}`. Draw random numbers from "
             "`batch.new_key()`, `batch.rng_states()` or `batch.seed`, not from a fixed seed."
         )
+    for message, is_sure in log.host_arrays.found.items():
+        # A routine with state keeps arrays from step to step, which may well be the device's.
+        if is_sure and replay:
+            faults.append(message)
+        else:
+            notes.append(message)
+    later_steps = itertools.count(max(steps[-1], probe.step) + 1)
+    device = feed.whole_placement().replicas[0].device
+    if not faults and device_waits.is_in(lambda: feed.make(next(later_steps)), device):
+        faults.append(device_waits.FAULT)
     if not faults and feed.traceable is not None and compiled.HAS_LOOP:
         faults += _when_traced(feed)
     if faults:
@@ -78,8 +91,7 @@ def check(source: Source, *, replay: bool = True) -> Report:
             "would go unseen."
         )
     summaries = tuple(_summary(name, runs) for name in runs[0].arrays)
-    seconds, device = _time(feed, max(steps[-1], probe.step) + 1)
-    return Report(device, summaries, seconds, tuple(notes))
+    return Report(str(device), summaries, _time(feed, next(later_steps)), tuple(notes))
 
 
 def _probe(watcher: Watcher, runs: list[Run], replay: bool) -> Run:
@@ -124,14 +136,13 @@ def _when_traced(feed: Feed) -> list[str]:
     return []
 
 
-def _time(feed: Feed, first_step: int) -> tuple[float, str]:
+def _time(feed: Feed, first_step: int) -> float:
     seconds = []
     for step in range(first_step, first_step + 3):
         began = time.perf_counter()
-        part = feed.make(step)
-        part.ready.wait()
+        feed.make(step).ready.wait()
         seconds.append(time.perf_counter() - began)
-    return min(seconds), str(part.device.name)
+    return min(seconds)
 
 
 def _is_constant(name: str, runs: list[Run]) -> bool:

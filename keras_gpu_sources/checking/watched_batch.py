@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from keras_gpu_sources.checking.host_arrays import HostArrayWatch
 from keras_gpu_sources.checking.parameters import ParameterWatch
 from keras_gpu_sources.devices.base import Array, is_on_gpu
 from keras_gpu_sources.feed.batch import Batch, ShapeLike, as_dtype, as_shape
@@ -37,6 +38,7 @@ class KernelLog:
 
     def __post_init__(self) -> None:
         self.parameters = ParameterWatch(self.faults)
+        self.host_arrays = HostArrayWatch()
 
 
 class WatchedBatch(Batch):
@@ -46,6 +48,16 @@ class WatchedBatch(Batch):
         self._mark = mark
         self._log = log
         self._guards: list[tuple[str, Array, Array]] = []
+        self._may_upload = False
+
+    @property
+    def xp(self) -> Any:
+        self._may_upload = True
+        return self._device.xp
+
+    def asarray(self, value: Any) -> Array:
+        self._may_upload = True
+        return super().asarray(value)
 
     def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
         shape, dtype, device = as_shape(shape), as_dtype(dtype), self._device
@@ -70,6 +82,7 @@ class WatchedBatch(Batch):
         is_new = id(kernel) not in self._log.seen
         self._log.seen[id(kernel)] = kernel
         self._log.parameters.report("The routine")
+        self._log.host_arrays.note(self, name, args, self._residents, self._may_upload)
         if is_new and is_numba_kernel(kernel):
             self._rehearse_on_cpu(kernel, name, args, shape)
         try:

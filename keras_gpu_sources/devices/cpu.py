@@ -38,6 +38,11 @@ class _Memory:
         }
 
 
+def is_device_memory(base: object) -> bool:
+    """Whether an array whose last `base` this is came from `CpuDevice.view`."""
+    return isinstance(base, _Memory)
+
+
 def _available_bytes() -> float:
     """What this process can still fill. Linux grants more, and then kills whoever uses it."""
     limits = [float("inf")]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_gpu_sources import current_gpu
 from keras_gpu_sources.devices.base import (
     Array,
     Device,
@@ -93,9 +94,8 @@ class CudaDevice(Device):
         self._own_memory = type("OwnMemory", (cupy.cuda.UnownedMemory,), {"__slots__": ()})
 
     @property
-    def gpu(self) -> Any:
-        # Made anew each time: one CuPy `Device` object must not be entered by two threads.
-        return self.xp.cuda.Device(self.name.number)
+    def gpu(self) -> contextlib.AbstractContextManager[None]:
+        return current_gpu.using(self.name.number)
 
     @contextlib.contextmanager
     def activate(self) -> Iterator[None]:

@@ -52,7 +52,6 @@ class Batch(Distributions):
         offset: The place of the first of them in the global batch.
         step: The number of this batch, counted over all passes.
         epoch: `step // num_batches`, or None for an endless source.
-        xp: The array module of the device: `cupy` or `numpy`.
         stream: The CuPy stream that is current during the call, or None on the CPU.
     """
 
@@ -69,7 +68,7 @@ class Batch(Distributions):
         self.offset = rows.start
         self.step = step
         self.epoch = epoch
-        self.xp = workspace.device.xp
+        self._xp = workspace.device.xp
         self.stream = workspace.device.stream
         self._given_workspace = workspace
         self._residents = residents
@@ -84,6 +83,11 @@ class Batch(Distributions):
                 "`batch` that each call gets, and do not keep it."
             )
         return self._given_workspace
+
+    @property
+    def xp(self) -> Any:
+        """The array module of the device: `cupy` or `numpy`."""
+        return self._xp
 
     @property
     def seed(self) -> int:

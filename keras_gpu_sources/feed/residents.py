@@ -52,6 +52,9 @@ class Residents:
             self._warn_of_growth(step)
         return resident.copy
 
+    def copies(self) -> list[Array]:
+        return [resident.copy for resident in self._all]
+
     def _warn_of_growth(self, step: int) -> None:
         if self._has_warned:
             return

@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import keras
 
-from keras_gpu_sources.keras_internals import jax_iterator, jax_state, keras_call, own_function
+from keras_gpu_sources.keras_internals import (
+    epoch_iterator,
+    jax_iterator,
+    jax_state,
+    keras_call,
+    own_function,
+)
 from keras_gpu_sources.keras_internals.errors import KerasChangedError
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
 
@@ -61,6 +67,7 @@ class DirectDataset(keras.utils.PyDataset, DataAdapter):
             if name in _SHARED_NAMES and keras_call.is_epoch_iterator(frame := sys._getframe(1)):
                 if name == "num_batches":
                     keras_call.drop_negative_steps(frame)
+                    epoch_iterator.extend(frame, epoch_iterator.ExplainsErrors)
                     jax_iterator.pass_batches_straight(frame)
                     if self.__kgs_may_run_steps__():
                         own_function.take_over(frame)

@@ -3,23 +3,18 @@
 They are on their device already, and for a small model that call is a fifth of a step.
 """
 
-import functools
 from types import FrameType
 from typing import Any
 
 import keras
 
+from keras_gpu_sources.keras_internals import epoch_iterator
+
 
 def pass_batches_straight(frame: FrameType) -> None:
     """For the epoch iterator in `frame`. Keras 3.13 has no such call, nor the method named here."""
-    iterator = frame.f_locals["self"]
-    if hasattr(iterator, "_one_batch_ahead_iterator") and not isinstance(iterator, _Straight):
-        iterator.__class__ = _straight(iterator.__class__)
-
-
-@functools.cache
-def _straight(kind: Any) -> type:
-    return type(kind.__name__, (_Straight, kind), {})
+    if hasattr(frame.f_locals["self"], "_one_batch_ahead_iterator"):
+        epoch_iterator.extend(frame, _Straight)
 
 
 class _Straight:

@@ -5,11 +5,11 @@ which sees every way out of them, so the model gets its own function back there.
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
+from keras_gpu_sources.keras_internals import epoch_iterator
 from keras_gpu_sources.keras_internals.errors import KerasChangedError
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
 
@@ -58,14 +58,7 @@ def reduced(outputs: Any, strategy: Any) -> Any:
 
 def take_over(frame: FrameType) -> None:
     """Has the epoch iterator in `frame` ask its data adapter for `__kgs_executions__(call)`."""
-    iterator = frame.f_locals["self"]
-    if not isinstance(iterator, _TakesOver):
-        iterator.__class__ = _taking_over(iterator.__class__)
-
-
-@functools.cache
-def _taking_over(kind: Any) -> type:
-    return type(kind.__name__, (_TakesOver, kind), {})
+    epoch_iterator.extend(frame, _TakesOver)
 
 
 class _Turn:

@@ -30,6 +30,14 @@ def host_array_on_gpu(kernel: str) -> TypeError:
     )
 
 
+def cooperative_in_step(kernel: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"Kernel `{kernel}` needs a cooperative launch, which a compiled step and `kgs.ops.launch` "
+        "cannot make. Split it into two kernels where it syncs the grid, or launch it with "
+        "`batch.launch` in a source that is not compiled."
+    )
+
+
 def check_device(kernel: str, array: Any, device: int) -> None:
     """Refuses a CuPy array of another GPU: reading it would ruin the CUDA context for good."""
     if array.data.device_id != device and array.size:

@@ -13,11 +13,11 @@ import numpy as np
 from numba.core import errors, ir
 
 from keras_gpu_sources.kernels import workers
+from keras_gpu_sources.kernels.c.source import without_comments
 from keras_gpu_sources.kernels.cpu import features
 from keras_gpu_sources.kernels.shapes import LaunchShape
 
 _AXES = "xyz"
-_COMMENT = re.compile(r"//.*?$|/\*.*?\*/", re.DOTALL | re.MULTILINE)
 
 
 @dataclasses.dataclass
@@ -82,7 +82,7 @@ def _is_left_out(
 
 @functools.lru_cache(maxsize=256)
 def _survey_c(code: str) -> Survey:
-    code = _COMMENT.sub("", code)
+    code = without_comments(code)
     axes = {_AXES.index(letter) for letter in re.findall(r"\bblockIdx\s*\.\s*([yz])\b", code)}
     return Survey(axes=axes, adapts_to_grid="gridDim" in code)
 

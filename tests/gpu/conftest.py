@@ -60,6 +60,20 @@ def framework(gpu):
     return model
 
 
+@pytest.fixture
+def scope(framework, two_gpus):
+    """Gives a context in which the first two GPUs are replicas."""
+    import keras
+
+    if framework.name == "torch":
+        pytest.skip("torch has a process for each replica")
+    if framework.name == "jax":
+        return keras.distribution.DataParallel(devices=keras.distribution.list_devices()[:2]).scope
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"]).scope
+
+
 @pytest.fixture(
     params=[None, 1, 2, 3] if ON_STAND_IN else [None],
     ids=lambda seed: f"order {seed}" if seed else "late" if ON_STAND_IN else "card",
@@ -80,6 +94,7 @@ def faultless_driver():
 
     cupy.cuda.runtime.setDevice(0)  # a framework leaves current whichever it used last
     driver.set_order(None)
+    driver.set_capture_length(0)
     free_old_sources()
     driver.take_log()
     yield

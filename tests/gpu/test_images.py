@@ -6,7 +6,7 @@ import pytest
 pytest.importorskip("cv2", reason="needs the images extra")
 
 import keras_gpu_sources as kgs
-from tests.gpu.test_two_devices import joined_halves, scope  # noqa: F401 (a fixture)
+from tests.gpu.test_two_devices import joined_halves
 from tests.sources.images.pictures import by_pillow, exif, picture, saved, source_of
 from tests.stand_in import driver
 
@@ -46,8 +46,24 @@ def test_pillows_pixels_and_their_labels_reach_the_model(model, paths, decoder):
         assert errors.mean() < 2 if paths[number].suffix == ".jpg" else errors.max() <= 1
 
 
-@pytest.mark.usefixtures("two_gpus")
-def test_each_gpu_makes_its_rows(framework, scope, paths, decoder):  # noqa: F811
+def test_a_sound_file_that_nvimgcodec_fails_on_is_not_skipped(framework, paths, monkeypatch):
+    class OutOfMemory:
+        def __init__(self, **options):
+            pass
+
+        def decode(self, streams, **options):
+            return [None] * len(streams)
+
+    pytest.importorskip("nvidia.nvimgcodec", reason="needs an nvimgcodec extra")
+    monkeypatch.setattr("nvidia.nvimgcodec.Decoder", OutOfMemory)
+    options = {"image_size": SIZE, "decoder": "nvimgcodec", "device": "cuda", "prefetch": 0}
+    with pytest.warns(UserWarning, match="lack of memory on cuda:0"):
+        x = framework.to_numpy(source_of(paths, labels=None, **options)[0])
+    for image, path in zip(x.astype(int), paths, strict=False):
+        assert np.abs(image - by_pillow(path, SIZE)).max() <= 1
+
+
+def test_each_gpu_makes_its_rows(framework, scope, paths, decoder):
     crop = kgs.layers.RandomResizedCrop(*SIZE)
     options = {"image_size": SIZE, "crop": crop, "shuffle": True, "seed": 0, "decoder": decoder}
     source = source_of(paths, labels=None, device="auto", **options)

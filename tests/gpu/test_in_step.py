@@ -40,6 +40,43 @@ def test_a_write_to_an_input_does_not_compile():
         kgs.ops.launch(kernels.affine, kgs.ops.Out((2, 3)), keras.ops.ones((2, 3)), 2.0, 0.0)
 
 
+def test_a_modules_variable_is_never_read_as_zero():
+    import cupy
+
+    module = cupy.RawModule(
+        code="""
+        __device__ float level;
+        extern "C" __global__ void fill(float* x) { if (threadIdx.x == 0) x[0] = level; }"""
+    )
+    cupy.ndarray(1, "float32", module.get_global("level"))[...] = 7
+    kernel = module.get_function("fill")
+
+    def routine(batch):
+        x = batch.empty(1)
+        batch.launch(kernel, x)
+        return x
+
+    assert KerasModel.to_numpy(kgs.DeviceSource(routine, batch_size=1)[0]) == 7
+    with pytest.raises(NotImplementedError, match="variable `level`"):
+        kgs.ops.launch(kernel, kgs.ops.Out(1))
+    with pytest.raises(NotImplementedError, match="variable `level`"):
+        kgs.DeviceSource(routine, batch_size=1, device="cpu")[0]
+
+
+def test_a_kernel_that_syncs_the_grid_is_refused():
+    import cupy
+    from numba import cuda
+
+    @cuda.jit
+    def syncs(x):
+        cuda.cg.this_grid().sync()
+
+    raw = cupy.RawKernel(kernels.C_AFFINE, "affine", enable_cooperative_groups=True)
+    for kernel in (syncs, raw):
+        with pytest.raises(NotImplementedError, match="cooperative launch"):
+            kgs.ops.launch(kernel, kgs.ops.Out(4))
+
+
 @pytest.mark.parametrize("jit_compile", XLA)
 def test_a_layers_kernel_gives_the_cpus_noise(jit_compile):
     zeros = np.zeros((3, 2, 2, 1), "float32")

@@ -1,6 +1,7 @@
 """Every layer gives on a GPU what it gives on the CPU, and makes no copy to or from the host."""
 
 import contextlib
+import functools
 
 import keras
 import numpy as np
@@ -20,6 +21,16 @@ FILTER_BOUND, WARP_BOUND = 0.002, 0.05
 # Arguments and inputs that take another way through a layer. "volumes" has all 3-D geometry.
 FURTHER = (*FILTERS_3D, "detection", "letterbox", "volumes", "clips")
 MODES = {"tensorflow": ["XLA", "graph"], "jax": ["XLA"], "torch": ["eager"]}[BACKEND]
+each_case = pytest.mark.parametrize(
+    ("name", "mode", "channels"),
+    [
+        *((name, mode, 3) for name in (*EVERY, "Pipeline") for mode in MODES),
+        *((name, MODES[-1], 3) for name in FURTHER),
+        *([("volumes", "XLA", 3)] if BACKEND == "tensorflow" else []),
+        # The frameworks would take this for an ordinary convolution, which may use TF32.
+        *((name, mode, 1) for name in FILTERS for mode in MODES),
+    ],
+)
 
 
 def build(name):
@@ -57,7 +68,7 @@ def prepared(name, data, device, mode):
             yield call
 
 
-def check(framework, name, mode, channels=3):
+def data_for(name, channels):
     data = with_targets(name, noise(4, 10, 12, channels))
     if name in FURTHER:
         data = keras.tree.map_structure(lambda x: x[:4], VARIANTS[name]()[1])
@@ -65,25 +76,23 @@ def check(framework, name, mode, channels=3):
         data = keras.tree.map_structure(
             lambda x: x.astype("int64") if x.dtype == "int32" else x, data
         )
+    return data
 
-    with prepared(name, data, "gpu:0", mode) as call:
-        call()
-        with driver.logged() if driver.is_installed() else contextlib.nullcontext([]) as log:
-            result = call()
-    assert {framework.gpu_of(tensor) for tensor in keras.tree.flatten(result)} == {0}
-    assert [call for call in log if call.kind in driver.TRANSFERS] == []
-    if BACKEND == "torch" and driver.is_installed():
-        return  # its kernels have been logged, and not run
 
-    with prepared(name, data, "cpu:0", MODES[-1]) as call:
+@functools.cache
+def second_call_on_gpu(name, mode, channels):
+    """Its result, and on the stand-in the driver's log."""
+    with prepared(name, data_for(name, channels), "gpu:0", mode) as call:
         call()
-        expected = call()
-    assert framework.gpu_of(expected["images"]) is None
-    bound = FILTER_BOUND if name in FILTERS + FILTERS_3D else WARP_BOUND
-    keras.tree.map_structure(
-        lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound),
-        *framework.to_numpy([result, expected]),
-    )
+        with driver.logged() if driver.is_installed() else contextlib.nullcontext() as log:
+            return call(), log
+
+
+@functools.cache
+def second_call_on_cpu(name, channels):
+    with prepared(name, data_for(name, channels), "cpu:0", MODES[-1]) as call:
+        call()
+        return call()
 
 
 def test_no_layer_is_left_out():
@@ -94,24 +103,25 @@ def test_no_layer_is_left_out():
     ) - bases
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", [*EVERY, "Pipeline"])
-def test_with_every_target(framework, name, mode):
-    check(framework, name, mode)
+@each_case
+@pytest.mark.framework_kernels
+def test_it_gives_the_cpus_result(framework, name, mode, channels):
+    (result, _), expected = (
+        second_call_on_gpu(name, mode, channels),
+        second_call_on_cpu(name, channels),
+    )
+    assert {framework.gpu_of(tensor) for tensor in keras.tree.flatten(result)} == {0}
+    assert framework.gpu_of(expected["images"]) is None
+    bound = FILTER_BOUND if name in FILTERS + FILTERS_3D else WARP_BOUND
+    keras.tree.map_structure(
+        lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound),
+        *framework.to_numpy([result, expected]),
+    )
 
 
-@pytest.mark.parametrize("name", FURTHER)
-def test_another_way_through_a_layer(framework, name):
-    check(framework, name, MODES[-1])
-
-
-@pytest.mark.skipif(BACKEND != "tensorflow", reason="the others have one mode")
-def test_volumes_under_xla(framework):
-    check(framework, "volumes", "XLA")
-
-
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", FILTERS)
-def test_a_filter_on_one_channel(framework, name, mode):
-    """The frameworks would take that for an ordinary convolution, which may use TF32."""
-    check(framework, name, mode, channels=1)
+@each_case
+@pytest.mark.skipif(not driver.is_installed(), reason="only the stand-in has a log of copies")
+def test_it_makes_no_copy_to_or_from_the_host(framework, name, mode, channels):
+    result, log = second_call_on_gpu(name, mode, channels)
+    assert {framework.gpu_of(tensor) for tensor in keras.tree.flatten(result)} == {0}
+    assert [call for call in log if call.kind in driver.TRANSFERS] == []

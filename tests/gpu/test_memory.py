@@ -94,8 +94,7 @@ def test_memory_is_flat_over_2000_steps_of_4_mb(framework, varying):
     assert sum(1 for _ in itertools.islice(batches, 100)) == 100
     before = free_bytes()
     assert sum(1 for _ in batches) == 1900
-    # Each of the few sizes that the shapes round up to may need some buffers more.
-    assert before - free_bytes() <= (10 if varying else 4) * 4 * MEGABYTE
+    assert before - free_bytes() <= 4 * 4 * MEGABYTE
 
 
 def test_a_batch_larger_than_the_card_names_the_remedy(framework):

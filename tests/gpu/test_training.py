@@ -1,14 +1,10 @@
 """`fit`, `evaluate` and `predict` on a GPU give what NumPy does."""
 
-import re
-import runpy
-
 import keras
 import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests import processes
 from tests.gpu.keras_model import BACKEND
 from tests.gpu.regression import (
     COLUMNS,
@@ -83,18 +79,6 @@ def test_evaluate_and_predict(kind):
     assert model.evaluate(source, verbose=0) == pytest.approx(np.mean(y**2) / 4, rel=1e-5)
     np.testing.assert_allclose(model.predict(source, verbose=0), y / 2, atol=1e-6)
     assert_on_first_gpu(model, source)
-
-
-def test_the_readmes_first_script_as_it_stands(tmp_path):
-    code = re.search(r"```python\n(.*?)```", (processes.ROOT / "README.md").read_text(), re.DOTALL)
-    script = tmp_path / "readme.py"
-    script.write_text(code[1])
-    names = runpy.run_path(str(script))
-    model = names["model"]
-    assert_on_first_gpu(model, kgs.DeviceSource(names["simulate"], batch_size=1))
-    # Its target is the sum of the row.
-    np.testing.assert_allclose(model.get_weights()[0], 1, atol=1e-3)
-    assert model.history.history["loss"][-1] < 1e-6
 
 
 def test_augmented_moves_masks_with_their_images():

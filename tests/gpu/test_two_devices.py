@@ -7,23 +7,10 @@ import pytest
 import keras_gpu_sources as kgs
 from tests.distribution.cases import local_parts
 from tests.gpu import regression, routines
-from tests.gpu.keras_model import BACKEND
 from tests.gpu.routines import source_of, wrong_steps
 from tests.kernels import c_kernels, portable_kernels
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("two_gpus")]
-
-
-@pytest.fixture
-def scope(framework):
-    """Gives a context in which the first two GPUs are replicas."""
-    if BACKEND == "torch":
-        pytest.skip("torch has a process for each replica")
-    if BACKEND == "jax":
-        return keras.distribution.DataParallel(devices=keras.distribution.list_devices()[:2]).scope
-    import tensorflow as tf
-
-    return tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"]).scope
 
 
 def joined_halves(source, scope):

@@ -19,7 +19,8 @@ class Call(NamedTuple):
 
     `kind` is one of `TRANSFERS`, or "copy", "launch", "load", "collective", "allocation",
     "context", "capture", "graph launch", "device sync", "stream sync" or "event sync". A graph's
-    kernels and copies get their lines at each of its launches. `device` is -1 for pinned memory.
+    kernels and copies get their lines at each of its launches, with "in a graph: " before the name.
+    `device` is -1 for pinned host memory.
     """
 
     kind: str
@@ -67,14 +68,9 @@ def patience(milliseconds):
         library.standInSetPatience(1)
 
 
-@contextlib.contextmanager
-def long_captures(milliseconds):
+def set_capture_length(milliseconds):
     """Holds each capture open for so long, or until another thread spoils it."""
     library.standInSetCaptureLength(milliseconds)
-    try:
-        yield
-    finally:
-        library.standInSetCaptureLength(0)
 
 
 @contextlib.contextmanager

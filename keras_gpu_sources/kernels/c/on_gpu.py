@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.c import parameters
-from keras_gpu_sources.kernels.c.source import source_of
+from keras_gpu_sources.kernels.c.source import require_no_variables, source_of
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.shapes import LaunchShape
 
@@ -33,7 +33,8 @@ def prepare(kernel: Any) -> tuple[Any, list[parameters.Parameter] | None]:
     if source is None:
         return kernel, None
     if source is kernel or "kgs/" in source.code or 'extern "C"' not in source.code:
-        return _compile(source)
+        require_no_variables(kernel)
+        return _compile(source, source is not kernel and kernel.enable_cooperative_groups)
     # The user's own object has settings, such as `jitify`, that cannot be read back from it.
     try:
         return kernel, _compile(source)[1]
@@ -44,10 +45,17 @@ def prepare(kernel: Any) -> tuple[Any, list[parameters.Parameter] | None]:
         raise
 
 
-def _compile(kernel: CudaKernel) -> tuple[Any, list[parameters.Parameter]]:
+def _compile(
+    kernel: CudaKernel, is_cooperative: bool = False
+) -> tuple[Any, list[parameters.Parameter]]:
     code, probe = parameters.with_probe(kernel.code, kernel.name)
     options = (*kernel.options, f"-I{parameters.INCLUDE}")
-    module = cupy.RawModule(code=code, options=options, name_expressions=(kernel.name, probe))
+    module = cupy.RawModule(
+        code=code,
+        options=options,
+        name_expressions=(kernel.name, probe),
+        enable_cooperative_groups=is_cooperative,
+    )
     try:
         declared = parameters.from_probe(module.get_function(probe).name)
     except cupy.cuda.compiler.CompileException as error:

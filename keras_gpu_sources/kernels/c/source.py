@@ -1,8 +1,17 @@
 """Reads the source out of either kind of CUDA C kernel."""
 
+import functools
+import re
 from typing import Any
 
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
+
+_COMMENT = re.compile(r"//.*?$|/\*.*?\*/", re.DOTALL | re.MULTILINE)
+_DIRECTIVE_OR_ALIGNMENT = re.compile(r"^\s*#.*$|\b(?:__align__|alignas)\s*\([^()]*\)", re.MULTILINE)
+# A declaration in a GPU's memory that ends, or is given its value, before any parenthesis.
+_VARIABLE = re.compile(
+    r"((?:\w+\s+)*?__(?:device|constant|managed)__\b[^;=(){}\[]*?)(\w+)\s*[;=\[]"
+)
 
 
 def is_raw_kernel(kernel: Any) -> bool:
@@ -29,4 +38,36 @@ def require_source(kernel: Any) -> CudaKernel:
             f"Kernel `{kernel.name}` can only run on a GPU, because it comes from a binary, from "
             "nvcc or from a name expression. Make it with kgs.CudaKernel(code, name)."
         )
+    if source is not kernel and _has_gpu():  # without one, nobody can have set a variable
+        require_no_variables(kernel)
     return source
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    from cupy.cuda import runtime
+
+    try:
+        return runtime.getDeviceCount() > 0
+    except runtime.CUDARuntimeError:
+        return False
+
+
+@functools.lru_cache(maxsize=256)
+def require_no_variables(kernel: Any) -> None:
+    """For a kernel that is to be compiled anew, which would part it from its `RawModule`."""
+    if isinstance(kernel, CudaKernel):
+        return
+    code = _DIRECTIVE_OR_ALIGNMENT.sub("", without_comments(kernel.code))
+    for kind, name in _VARIABLE.findall(code):
+        if name != "operator" and not re.search(r"\bconst(expr)?\b[^*]*$", kind):
+            raise NotImplementedError(
+                f"Kernel `{kernel.name}` has to be compiled anew for this launch, and would not "
+                f"see a value that its module's variable `{name}` is given from outside. Pass "
+                "that value as an argument. If the source sets it, declare it `const`, or make "
+                "the kernel with kgs.CudaKernel(code, name)."
+            )
+
+
+def without_comments(code: str) -> str:
+    return _COMMENT.sub("", code)

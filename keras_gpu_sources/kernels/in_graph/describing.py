@@ -12,7 +12,7 @@ import numpy as np
 from keras_gpu_sources.kernels import launch_checks, pitfalls
 from keras_gpu_sources.kernels.c import on_cpu, parameters
 from keras_gpu_sources.kernels.c.headers import Stamps
-from keras_gpu_sources.kernels.c.source import source_of
+from keras_gpu_sources.kernels.c.source import require_no_variables, source_of
 from keras_gpu_sources.kernels.in_graph import calls
 from keras_gpu_sources.kernels.in_graph.calls import Array, Buffer, Call, Parameter, Result, Value
 from keras_gpu_sources.kernels.in_graph.packing import Packing, Varying, as_numba_takes
@@ -89,6 +89,9 @@ class Description:
                 "binary, from nvcc or from a name expression. Make it with "
                 "kgs.CudaKernel(code, name)."
             )
+        require_no_variables(kernel)
+        if getattr(kernel, "enable_cooperative_groups", False):
+            raise launch_checks.cooperative_in_step(self.name)
         return source
 
     def _add_result(self, kind: Result, start: Buffer | None) -> Buffer:

@@ -11,7 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from keras_gpu_sources.kernels import cuda_target, signatures, workers
+from keras_gpu_sources import current_gpu
+from keras_gpu_sources.kernels import cuda_target, launch_checks, signatures, workers
 from keras_gpu_sources.kernels.c.parameters import INCLUDE
 from keras_gpu_sources.kernels.cache import on_gpu
 from keras_gpu_sources.kernels.cpu import runner
@@ -44,6 +45,7 @@ extern "C" __global__ void __attribute__((launch_bounds({threads}))) kgs_entry({
   {name}({arguments});
 }}
 """
+_NOTHING = CudaKernel('extern "C" __global__ void kgs_nothing() {}', "kgs_nothing")
 _OF_BOTH = ("debug", "fastmath", "lineinfo", "opt")
 _OF_KERNELS = ("launch_bounds", "link", "lto", "max_registers")
 
@@ -61,6 +63,11 @@ def load(call: Call, device: int) -> Any:
         return _load_c(c_entry(call.kernel, parameters, call.shape.threads_per_block), device)
     cuda_target.require()
     return _load_numba(call.kernel, parameters, device)
+
+
+def load_nothing(device: int) -> Any:
+    """A kernel that does nothing, as a CuPy `Function` on that GPU."""
+    return _load_c(_NOTHING, device)
 
 
 def c_entry(kernel: CudaKernel, parameters: tuple[Parameter, ...], threads: int) -> CudaKernel:
@@ -115,7 +122,7 @@ def numba_entry(kernel: Any, parameters: tuple[Parameter, ...]) -> tuple[Any, tu
 def _load_c(entry: CudaKernel, device: int) -> Any:
     import cupy
 
-    with cupy.cuda.Device(device):
+    with current_gpu.using(device):
         options = (*entry.options, f"-I{INCLUDE}")
         return cupy.RawKernel(entry.code, entry.name, options=options).kernel
 
@@ -136,6 +143,8 @@ def _load_numba(kernel: Any, parameters: tuple[Parameter, ...], device: int) -> 
         except Exception as error:  # Not all of Numba's errors are of its own classes.
             kinds = tuple(numba.typeof(parameter.example()) for parameter in parameters)
             raise runner.compile_error(kernel, kinds, error) from None
+        if compiled.cooperative:
+            raise launch_checks.cooperative_in_step(kernel.py_func.__name__)
         # A cubin, since a driver refuses the PTX of a compiler that is newer than itself.
         cubin, module = compiled.library.get_cubin(), cupy.cuda.function.Module()
         module.load(bytes(getattr(cubin, "code", cubin)))

@@ -223,7 +223,11 @@ def _for_cuda() -> int:
         job, count = _new_job(frame, record), peek(record, records.WORD_COUNT)
         for i in range(count):  # CUDA takes the address of each argument
             poke(job, _WORDS + count + i, job + 8 * (_WORDS + i))
-        if peek(job, GRID) and not status:
+        if not peek(job, GRID):  # an older XLA refuses a graph in which nothing was launched
+            function = peek(record, records.IF_NO_ROWS + peek(device, 0))
+            poke(job, GRID, 1)
+            poke(job, workers.SHARED_BYTES, 0)
+        if not status:
             status = np.int32(call(
                 launch(), function,
                 peek(job, GRID), peek(job, GRID + 1), peek(job, GRID + 2),

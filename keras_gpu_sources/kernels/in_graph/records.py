@@ -26,7 +26,8 @@ MOST_GPUS, BUCKETS = 64, 256
     WORD_COUNT,
     FUNCTIONS,  # one for each GPU, by CUDA's number
 ) = range(workers.PLAN_WORDS, workers.PLAN_WORDS + 10)
-WORDS = FUNCTIONS + MOST_GPUS  # for each word: its kind, its number, is_result, and place
+IF_NO_ROWS = FUNCTIONS + MOST_GPUS  # the same for the function that does nothing
+WORDS = IF_NO_ROWS + MOST_GPUS  # for each word: its kind, its number, is_result, and place
 
 CPU_TABLE, GPU_TABLE = np.zeros(BUCKETS, np.int64), np.zeros(BUCKETS, np.int64)
 
@@ -80,9 +81,11 @@ def _for_cpu(call: Call) -> tuple[np.ndarray, str]:
 
 def _for_gpus(call: Call, gpus: Sequence[int]) -> tuple[np.ndarray, str]:
     record = _record(call, gpu_entry.words(call))
-    functions = record[FUNCTIONS:WORDS]
+    functions, if_no_rows = record[FUNCTIONS:IF_NO_ROWS], record[IF_NO_ROWS:WORDS]
     for gpu in gpus:
         functions[gpu] = gpu_entry.load(call, gpu).ptr
+        if call.threads_per_row:
+            if_no_rows[gpu] = gpu_entry.load_nothing(gpu).ptr
     return record, (
         "could not be launched. Its block may need more registers or shared memory than the GPU "
         "has: use a smaller `block`. Or an earlier kernel has failed."

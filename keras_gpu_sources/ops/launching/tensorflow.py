@@ -15,17 +15,12 @@ from keras_gpu_sources.kernels.in_graph import handlers, records
 from keras_gpu_sources.kernels.in_graph.calls import Call, Result
 from keras_gpu_sources.ops.launching import stablehlo
 from keras_gpu_sources.ops.launching.interface import Tensor, no_export, no_gradient
+from keras_gpu_sources.ops.native.tensorflow import is_in_dataset
 
 
 def uses_gpu(tensors: Sequence[Tensor]) -> bool:
-    if not cuda_numbers():
+    if not cuda_numbers() or is_in_dataset():
         return False
-    if not tf.executing_eagerly():
-        graph = tf.compat.v1.get_default_graph()
-        while hasattr(graph, "outer_graph"):
-            if graph.name.startswith("Dataset_"):
-                return False
-            graph = graph.outer_graph
     with tf.init_scope():  # which obeys a `tf.device` in the graph, and one around it
         return "GPU" in tf.raw_ops.Empty(shape=[0], dtype=tf.float32).device
 

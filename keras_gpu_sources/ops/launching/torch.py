@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import torch
 
+from keras_gpu_sources import current_gpu
 from keras_gpu_sources.kernels.c import on_cpu
 from keras_gpu_sources.kernels.cpu import runner
 from keras_gpu_sources.kernels.cuda_c import CudaKernel
@@ -109,7 +110,7 @@ def _on_gpu(call: Call, buffers: dict[Buffer, Tensor], device: Any) -> None:
     function, shape = gpu_entry.load(call, device.index), call.shape
     # On torch's own stream, which orders the kernel, and the reuse of its tensors' memory.
     handle = torch.cuda.current_stream(device).cuda_stream
-    with cupy.cuda.Device(device.index):
+    with current_gpu.using(device.index):
         # An older torch's stream does not speak this protocol itself.
         stream = cupy.cuda.Stream.from_external(
             SimpleNamespace(__cuda_stream__=lambda: (0, handle))

@@ -20,6 +20,11 @@ from keras_gpu_sources.ops.launching.torch import device_of
 
 _TENSOR, _IN_OUT, _OUT, _KEY, _NUMBER, _TUPLE, _OTHER = range(7)
 
+# The operation keeps the tensor of its numbers, which the memory of a CUDA graph must not hold.
+_OUTSIDE_CUDA_GRAPHS = (
+    {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+)
+
 # An operation takes only tensors and numbers. The rest of each launch is here: its kernel, and for
 # its arguments and options a pattern with holes for those.
 _patterns: list[tuple[Any, Any]] = []
@@ -94,6 +99,7 @@ def _number_of(kernel: Any, pattern: tuple) -> int:
     "keras_gpu_sources::launch",
     mutates_args=(),
     schema="(int number, Tensor[] tensors, Scalar[] numbers) -> Tensor[]",
+    **_OUTSIDE_CUDA_GRAPHS,
 )
 def _launch(number: int, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     kernel, pattern = _patterns[number]

@@ -1,7 +1,7 @@
 """Image primitives for TensorFlow, with and without XLA."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def merged(function: Plain, images: Any) -> Any:
 
 def _pays_to_compile(images: Any) -> bool:
     """On a CPU, a pass over the pixels for each operation takes 2 to 10 times as long as XLA."""
-    if tf.executing_eagerly() or fuses() or _has_gpu() or not tf.test.is_built_with_xla():
+    if tf.executing_eagerly() or fuses() or _is_for_gpu() or not tf.test.is_built_with_xla():
         return False
     # XLA compiles anew for each shape, which tiny images, or many sizes, would never pay back.
     known = images.shape[1:].is_fully_defined()
@@ -57,11 +57,32 @@ def _pays_to_compile(images: Any) -> bool:
 
 
 def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
-    return elsewhere(x) if _has_gpu() else on_cpu(x)
+    return elsewhere(x) if _is_for_gpu() else on_cpu(x)
 
 
 def _has_gpu() -> bool:
+    """Precision goes by this: a function that was traced for the CPU may be run on a GPU later."""
     return bool(tf.config.get_visible_devices("GPU"))
+
+
+def _is_for_gpu() -> bool:
+    """Speed goes by this: where the operations that are made now will run."""
+    if not _has_gpu() or is_in_dataset():
+        return False
+    with tf.init_scope():  # which obeys a `tf.device` in the graph, and one around it
+        return "CPU" not in tf.__internal__.eager_context.get_device_name()
+
+
+def is_in_dataset() -> bool:
+    """Whether `tf.data` is tracing a function, which it will run on the CPU."""
+    return any(graph.name.startswith("Dataset_") for graph in _functions_being_traced())
+
+
+def _functions_being_traced() -> Iterator[Any]:
+    graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+    while graph is not None and hasattr(graph, "outer_graph"):
+        yield graph
+        graph = graph.outer_graph
 
 
 def materialize(x: Any) -> Any:
@@ -125,12 +146,11 @@ def _step(state: Any) -> Any:
 def at_each_call(make: Callable[[], Any]) -> Any:
     if tf.executing_eagerly():
         return make()
-    graph = outer = tf.compat.v1.get_default_graph()
-    while hasattr(outer, "outer_graph"):
-        # These run many times for one call, with the values that they captured.
-        if type(outer).__name__ == "WhileBodyFuncGraph" or outer.name.startswith("Dataset_"):
-            return None
-        outer = outer.outer_graph
+    # These run many times for one call, with the values that they captured.
+    kinds = [type(graph).__name__ for graph in _functions_being_traced()]
+    if "WhileBodyFuncGraph" in kinds or is_in_dataset():
+        return None
+    graph = tf.compat.v1.get_default_graph()
     return graph.capture_call_time_value(make, tf.TensorSpec((2,), "int32"))
 
 
@@ -145,7 +165,7 @@ def cast(x: Any, dtype: Any) -> Any:
 def _is_size_on_host(x: Any) -> bool:
     """Outside XLA, TensorFlow keeps int32 on the host even when there is a GPU."""
     is_size = tf.is_symbolic_tensor(x) and x.dtype == tf.int32 and x.shape.rank == 0
-    return is_size and _has_gpu() and not fuses()
+    return is_size and _is_for_gpu() and not fuses()
 
 
 def _range_from_host(start: Any, count: Any) -> Any:
@@ -181,7 +201,7 @@ def take(x: Any, index: Any, axis: int = 0) -> Any:
 
 def pair_reader(pixels: Any) -> PairReader | None:
     """One gather is faster by a quarter, under XLA for the CPU."""
-    pays = fuses() and pixels.shape[1] is not None and not _has_gpu()
+    pays = fuses() and pixels.shape[1] is not None and not _is_for_gpu()
     return functools.partial(_take_pairs, pixels) if pays else None
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -81,24 +82,40 @@ class NvImageCodec(Unshared):
             except BadFile as reason:
                 bad[row] = reason
 
-        if others := [row for row in files if with_pillow.is_needed(files[row], channels)]:
+        own = [row for row in files if not with_pillow.is_needed(files[row], channels)]
+        decoded = self._decode_own({row: files[row] for row in own}, channels, device)
+        # nvImageCodec fails in the same way on a bad file and for lack of memory. Pillow tells them
+        # apart.
+        if others := sorted(files.keys() - decoded.keys()):
             rows.run(decode_on_host, others)
-        decoded = {row: device.xp.asarray(pixels) for row, pixels in on_host.items()}
-        if own := sorted(files.keys() - others):
-            colours = nvimgcodec.ColorSpec.GRAY if channels == 1 else nvimgcodec.ColorSpec.SRGB
-            results = self._decoder_on(device).decode(
-                [nvimgcodec.CodeStream(files[row].data) for row in own],
-                params=nvimgcodec.DecodeParams(apply_exif_orientation=False, color_spec=colours),
-                cuda_stream=device.stream.ptr if device.stream else 0,
+        if on_host.keys() & own:
+            warnings.warn(
+                f"nvImageCodec failed on a sound image, for lack of memory on {device.name} or "
+                "since it does not know the file's kind. Such images are decoded on the host, "
+                "which is slower. To make room, lower `batch_size` or `prefetch`.",
+                stacklevel=1,
             )
-            for row, image in zip(own, results, strict=True):
-                # The kernel trusts the header's size.
-                expected = (files[row].height, files[row].width, min(channels, 3))
-                if image is None or tuple(image.shape) != expected:
-                    bad[row] = files[row].undecodable()
-                else:
-                    decoded[row] = image
-        return decoded
+        return decoded | {row: device.xp.asarray(pixels) for row, pixels in on_host.items()}
+
+    def _decode_own(
+        self, files: dict[int, ImageFile], channels: int, device: Device
+    ) -> dict[int, Any]:
+        """Those that nvImageCodec has decoded."""
+        if not files:
+            return {}
+        colours = nvimgcodec.ColorSpec.GRAY if channels == 1 else nvimgcodec.ColorSpec.SRGB
+        results = self._decoder_on(device).decode(
+            [nvimgcodec.CodeStream(file.data) for file in files.values()],
+            params=nvimgcodec.DecodeParams(apply_exif_orientation=False, color_spec=colours),
+            cuda_stream=device.stream.ptr if device.stream else 0,
+        )
+        return {
+            row: image
+            for (row, file), image in zip(files.items(), results, strict=True)
+            # The kernel trusts the header's size.
+            if image is not None
+            and tuple(image.shape) == (file.height, file.width, min(channels, 3))
+        }
 
     def _decoder_on(self, device: Device) -> Any:
         if self._forks != forks.depth:

@@ -82,3 +82,9 @@ def test_tensorflow_seeing_only_the_second_gpu_is_an_error_that_names_both(tmp_p
         "print(caught.value)"
     )
     assert "GPU:0 is CUDA's cuda:1" in processes.run("-m", "tests.stand_in", script)
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="only JAX can be given the second GPU alone")
+def test_a_source_on_the_second_gpu_makes_no_context_on_the_first():
+    script = "tests.gpu.on_stand_in.second_gpu_alone"
+    assert "contexts: [1]" in processes.run("-m", "tests.stand_in", "-m", script)

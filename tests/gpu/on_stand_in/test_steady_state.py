@@ -17,6 +17,7 @@ from tests.kernels import c_kernels
 from tests.stand_in import driver
 
 HELD, WARM_UP, STEPS = 48, 64, 96
+FENCES = STEPS // (3 if BACKEND == "jax" else 8)
 TABLE = np.arange(4 * ROWS * 3, dtype=np.float32).reshape(-1, 3)
 
 
@@ -59,7 +60,7 @@ def calls_when_warm(model, batches, downloads=0):
     for kind in ("pageable upload", "peer copy", "device sync", "load"):
         assert calls[kind] == 0, kind
     # TensorFlow's fence waits for its own stream, once in eight batches.
-    assert calls["stream sync"] == (STEPS // 8 if BACKEND == "tensorflow" else 0)
+    assert calls["stream sync"] == (FENCES if BACKEND == "tensorflow" else 0)
     return calls, log
 
 
@@ -69,7 +70,7 @@ def test_no_allocation_no_host_copy_and_no_wide_sync(framework, name):
     assert calls["allocation"] == 0
     assert calls["upload"] == (STEPS if name in ("samples", "refills_a_host_array") else 0)
     # Only TensorFlow makes the host wait for a batch. torch's fence is an event.
-    assert calls["event sync"] == {"tensorflow": STEPS, "jax": 0, "torch": STEPS // 8}[BACKEND]
+    assert calls["event sync"] == {"tensorflow": STEPS, "jax": 0, "torch": FENCES}[BACKEND]
 
 
 @pytest.mark.parametrize("name", ["replay", "mix", "cache", "drop_nonfinite"])
@@ -85,7 +86,7 @@ def test_a_source_of_sources_adds_no_wait_and_stays_on_the_device(framework, nam
     calls, log = calls_when_warm(framework, batches, downloads=STEPS * (name == "drop_nonfinite"))
     assert {call.nbytes for call in log if call.kind == "download"} <= {8}  # a count
     assert (calls["allocation"], calls["upload"]) == (0, 0)
-    assert calls["event sync"] == {"tensorflow": STEPS, "jax": 0, "torch": STEPS // 8}[BACKEND]
+    assert calls["event sync"] == {"tensorflow": STEPS, "jax": 0, "torch": FENCES}[BACKEND]
 
 
 def test_filling_a_replay_buffer_takes_no_wait_and_a_cache_one(framework):
@@ -118,13 +119,26 @@ def test_a_pooled_batch_costs_one_launch_and_no_copy(framework):
         assert sum(1 for _ in itertools.islice(batches, STEPS)) == STEPS
     assert sum("stamp_slowly" in call.name for call in log) == STEPS
     others = [call.kind for call in log if call.kind in ("launch", "copy")]
-    assert others == ["launch"] * (STEPS + (STEPS // 8 if BACKEND == "jax" else 0))  # its fence
+    assert others == ["launch"] * (STEPS + (FENCES if BACKEND == "jax" else 0))  # its fence
 
 
 def test_the_same_with_a_prefetch_thread(framework):
     calls, _ = calls_when_warm(framework, iter(SOURCES["pooled"](prefetch=2)))
     # The thread may get further ahead than it ever did while warming up, but only by its depth.
     assert calls["allocation"] <= 3
+
+
+def test_sizes_that_vary_take_no_allocation_and_no_free(framework):
+    def routine(batch):
+        mebibytes = 10 * (1 + np.random.default_rng(batch.step).integers(4))
+        return batch.empty(mebibytes << 18)
+
+    source, log = source_of(routine, num_batches=100, prefetch=0), []
+    for source.epoch in range(5):
+        with driver.logged() as calls:
+            assert sum(1 for _ in source) == 100
+        log += calls if source.epoch > 1 else []
+    assert [call for call in log if call.kind in ("allocation", "device sync")] == []
 
 
 def test_an_array_source_uploads_only_each_passs_order(framework):

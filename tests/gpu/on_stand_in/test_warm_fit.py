@@ -125,3 +125,20 @@ def test_a_step_compiles_no_more_often_than_with_the_control():
     stock, ours = map(modules_loaded, makers)
     assert ours <= stock
     assert stock >= 2 or BACKEND == "torch"  # a step for training, and one for validation
+
+
+def test_with_two_gpus_the_pools_are_full_before_the_first_step(scope):
+    starts, generate = [], source_of().generate
+
+    def routine(batch):
+        x, y = generate(batch)
+        starts.append(x.data.ptr)
+        return x, y
+
+    with scope(), driver.logged() as log:
+        dense().fit(kgs.DeviceSource(routine, batch_size=ROWS, num_batches=40), epochs=2, verbose=0)
+    # The frameworks take their memory in far larger pieces.
+    ours = [n for n, call in enumerate(log) if call.kind == "allocation" and call.nbytes == 512]
+    steps = [n for n, call in enumerate(log) if call.kind == "collective" or "product" in call.name]
+    assert len(ours) >= len(set(starts)) > 4
+    assert max(ours) < min(steps)

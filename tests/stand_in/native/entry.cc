@@ -38,6 +38,20 @@ void report_missing(const char* name) {
 int peek_at_last_error() { return last_error; }
 int take_last_error() { return std::exchange(last_error, 0); }
 const char* error_text() { return "error from the stand-in driver"; }
+
+// Only the names that the package looks for in a message.
+const char* runtime_error_name(int status) {
+  return status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED   ? "cudaErrorStreamCaptureUnsupported"
+         : status == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ? "cudaErrorStreamCaptureInvalidated"
+                                                           : error_text();
+}
+
+void get_error_name(int status, const char** out) {
+  *out = status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED   ? "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"
+         : status == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ? "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED"
+                                                           : error_text();
+}
+
 void get_error_text(int, const char** out) { *out = error_text(); }
 
 // Whatever version is asked for, this gives the newest.
@@ -85,9 +99,9 @@ extern "C" int cudaGetDriverEntryPoint(const char* name, void** out, u64, int* n
 
 EXPORT(cudaPeekAtLastError, peek_at_last_error);
 EXPORT(cudaGetLastError, take_last_error);
-EXPORT(cudaGetErrorName, error_text);
+EXPORT(cudaGetErrorName, runtime_error_name);
 EXPORT(cudaGetErrorString, error_text);
-EXPORT(cuGetErrorName, get_error_text);
+EXPORT(cuGetErrorName, get_error_name);
 EXPORT(cuGetErrorString, get_error_text);
 EXPORT(cublasGetStatusString, error_text);
 EXPORT(cublasLtGetStatusString, error_text);

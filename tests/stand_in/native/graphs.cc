@@ -123,7 +123,10 @@ void update_node(Executable* executable, Node* node, Parameters parameters) {
 void launch_graph(Executable* executable, Stream* handle) {
   Stream& stream = stream_of(handle);
   note("graph launch", stream.device);
-  for (const Command& command : executable->all()) enqueue(stream, command);
+  for (Command command : executable->all()) {
+    command.name = "in a graph: " + command.name;
+    enqueue(stream, command);
+  }
 }
 
 void begin_capture_to(Stream* handle, Graph* graph) {
