@@ -97,6 +97,12 @@ newest_environment() {
         python=${NEWEST_PYTHON:-$(newest_python)}
         "$python" -m venv .venv-newest
     fi
+    # Before anything else is added, which could bring a package that the extra lacks.
+    install_into .venv-newest --editable ".[jax]"
+    if [ ! -e .venv-newest/.readme-ran ]; then
+        KERAS_BACKEND=jax .venv-newest/bin/python -m tests.readme > /dev/null
+        touch .venv-newest/.readme-ran
+    fi
     # In one call, so that pip steps back from a JAX whose GPU plugin is not out yet.
-    install_into .venv-newest --editable ".[tensorflow,jax,cu12,images]" "jax[cuda12-local]" pytest hypothesis scipy
+    install_into .venv-newest --editable ".[tensorflow,jax,cu12,images]" "jax[cuda12-local]" pytest pytest-xdist hypothesis
 }

@@ -10,8 +10,6 @@ import tempfile
 
 from hypothesis import settings
 
-pytest_plugins = ["tests.sampling"]
-
 installed = filter(importlib.util.find_spec, ("tensorflow", "jax", "torch"))
 os.environ.setdefault("KERAS_BACKEND", next(installed, "tensorflow"))
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
