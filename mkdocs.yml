@@ -85,4 +85,5 @@ nav:
       - api/random.md
       - api/ops.md
       - api/callbacks.md
+  - changelog.md
   - contributing.md

@@ -10,7 +10,11 @@ from typing import Any
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parent.parent
-PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
+PAGES = {
+    "README.md": "index.md",
+    "CONTRIBUTING.md": "contributing.md",
+    "CHANGELOG.md": "changelog.md",
+}
 MODULES = ("", ".layers", ".random", ".ops", ".callbacks")
 # Classes whose objects the package hands to a user's code, and which no user constructs.
 HANDED_OVER = {".layers": ["keras_gpu_sources.ops.draws.Draws"]}
