@@ -31,6 +31,9 @@ def main() -> None:
     parser.add_argument(
         "--only", default="", metavar="TEXT", help="only races with TEXT in the title"
     )
+    parser.add_argument(
+        "--without", nargs="+", default=(), metavar="TEXT", help="no contender so named"
+    )
     parser.add_argument("--seconds", type=float, default=4.0, help="time to spend on each race")
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), metavar="FOLDER")
     options = parser.parse_args()
@@ -42,7 +45,11 @@ def main() -> None:
 
     for suite in options.suites or SUITES:
         report = harness.Report(
-            suite, quick=options.quick, only=options.only, seconds=options.seconds
+            suite,
+            quick=options.quick,
+            only=options.only,
+            without=options.without,
+            seconds=options.seconds,
         )
         importlib.import_module(f"benchmarks.{suite}").run(report)
         for path in report.write(options.out):

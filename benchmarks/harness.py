@@ -81,11 +81,16 @@ class Report:
     """The results of one suite. Each is printed as it comes."""
 
     def __init__(
-        self, suite: str, quick: bool = False, only: str = "", seconds: float = 4.0
+        self,
+        suite: str,
+        quick: bool = False,
+        only: str = "",
+        seconds: float = 4.0,
+        without: Sequence[str] = (),
     ) -> None:
         self.suite = suite
         self.quick = quick
-        self._only = only
+        self._only, self._without = only, without
         self._seconds = 0.0 if quick else seconds
         self._blocks: list[str] = []
         self._races: dict[str, list[Timing]] = {}
@@ -116,6 +121,7 @@ class Report:
         """
         if not self.wants(title):
             return {}
+        contenders = [c for c in contenders if not any(text in c.name for text in self._without)]
         errors = [_checked(contender, check) for contender in contenders]
         repeats = [max(1, round(self._least / _measure(c, 1))) for c in contenders]
         rounds: list[list[float]] = [[] for _ in contenders]

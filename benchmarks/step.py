@@ -27,7 +27,7 @@ def run(report: Report) -> None:
         "keras.layers": geometric_chain(keras.layers),
     }
     contenders = [
-        Contender(name, _trainer(front, x, y), tolerance=_TOLERANCE)
+        Contender(name, _trainer(front, x, y, report.quick), tolerance=_TOLERANCE)
         for name, front in fronts.items()
     ]
     report.race(title, contenders, abs, unit="step")
@@ -43,13 +43,15 @@ def geometric_chain(library: Any) -> list:
     ]
 
 
-def _trainer(front: list, x: Any, y: Any) -> Callable[[], float]:
+def _trainer(front: list, x: Any, y: Any, is_quick: bool) -> Callable[[], float]:
     """A step, which returns its loss less the one that the first step must have."""
     keras.utils.set_random_seed(0)
     convolutions = [
         keras.layers.Conv2D(width, 3, strides=2, padding="same", activation="relu")
         for width in (16, 32, 64)
     ]
+    if is_quick:  # a convolution of one pixel needs no cuDNN, so this runs on the stand-in too
+        convolutions = [keras.layers.Dense(16, activation="relu")]
     head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(10, activation="softmax")]
     model = keras.Sequential([keras.Input(x.shape[1:]), *front, *convolutions, *head])
     model.compile(keras.optimizers.SGD(1e-3), "sparse_categorical_crossentropy")

@@ -1,6 +1,5 @@
 """What a run on a card does, with the most telling things first."""
 
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,7 +48,6 @@ def plan(backends: list[str], is_quick: bool, without: list[str]) -> list[Item]:
 
     def races(table: dict[str, tuple[str, str]]) -> dict[str, list[str]]:
         options = ["--seconds", "2", "--without", "(CPU)", *without]
-        options += ["--out", str(Path(tempfile.gettempdir(), "kgs-benchmarks"))]
         options += ["--quick"] if is_quick else []
         size = "" if is_quick else "32 x 224"
         return {
