@@ -1,11 +1,14 @@
 """Runs test code in a new interpreter, for what can be set only at a process's start."""
 
+import importlib.util
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+# For an interpreter whose backend does not matter. With JAX, Keras loads in half the time.
+ANY_BACKEND = {"KERAS_BACKEND": "jax"} if importlib.util.find_spec("jax") else {}
 
 
 def start(*arguments, **environment):

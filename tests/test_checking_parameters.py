@@ -35,6 +35,7 @@ def check(routine, **options):
     return kgs.check(kgs.DeviceSource(routine, batch_size=4, num_batches=9, **options))
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize("kernel", [epidemic, epidemic_in_c], ids=["numba", "c"])
 def test_a_minus_one_that_reaches_no_output_is_found(kernel):
     def routine_with(step):

@@ -7,9 +7,8 @@ from keras_gpu_sources.__main__ import main
 from keras_gpu_sources.feed.workspace import Workspace
 from tests import processes
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_it_prints_versions_and_passes(capsys):
     assert main(["--device", "cpu"]) == 0
     out = capsys.readouterr().out
@@ -18,6 +17,7 @@ def test_it_prints_versions_and_passes(capsys):
     assert "PASSED on the CPU" in out
 
 
+@pytest.mark.slow
 @pytest.mark.once
 def test_it_fails_when_a_buffer_is_reused_too_early(monkeypatch, capsys):
     take, first = Workspace._take, []
@@ -34,12 +34,14 @@ def test_it_fails_when_a_buffer_is_reused_too_early(monkeypatch, capsys):
 
 
 @pytest.mark.once
-def test_it_exits_with_advice_when_the_device_is_missing():
-    out = processes.run("-m", "keras_gpu_sources", "--device", "cuda:99", returncode=1)
+def test_it_fails_with_advice_when_the_device_is_missing(capsys):
+    assert main(["--device", "cuda:99"]) == 1
+    out = capsys.readouterr().out
     assert "FAILED" in out
     assert "CUDA support" in out
 
 
+@pytest.mark.slow
 @pytest.mark.once
 def test_it_exits_with_advice_on_a_backend_that_has_no_sources():
     out = processes.run("-m", "keras_gpu_sources", returncode=1, KERAS_BACKEND="numpy")

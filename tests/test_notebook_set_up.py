@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests import processes
-from tests.test_examples import EXAMPLES, NOTEBOOKS
+from tests.test_examples import EXAMPLES
+from tests.test_notebooks import NOTEBOOKS
 
 pytestmark = pytest.mark.example
 
@@ -97,7 +98,6 @@ def test_beside_a_wheel(run_cell, tmp_path, wheel):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.once
 @pytest.mark.parametrize("kind", ["wheel", "zip"])
 def test_colab_asks_for_an_upload(run_cell, tmp_path, wheel, kind):
     if kind == "zip":

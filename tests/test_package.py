@@ -15,8 +15,6 @@ import pytest
 import keras_gpu_sources as kgs
 from tests import processes
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.once
 def test_every_public_name_loads():
@@ -59,21 +57,12 @@ print("fine")
 """
 
 
+@pytest.mark.slow
 def test_a_fresh_process_loads_only_what_it_needs():
     assert "fine" in processes.run("-c", FRESH_PROCESS)
 
 
-@pytest.mark.once
-def test_a_routine_that_is_still_prefetching_does_not_block_the_exit():
-    code = (
-        "import keras_gpu_sources as kgs\n"
-        "batches = iter(kgs.DeviceSource(lambda batch: batch.zeros(3), batch_size=3))\n"
-        "kept = next(batches)\n"
-        "print('leaving')"
-    )
-    assert "leaving" in processes.run("-c", code)
-
-
+@pytest.mark.slow
 @pytest.mark.once
 def test_the_readmes_code_runs_from_an_installed_wheel(tmp_path):
     tree, site = tmp_path / "tree", tmp_path / "site"

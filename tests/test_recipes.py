@@ -57,6 +57,7 @@ def test_warp_throws_the_balls(recipe, tmp_path, monkeypatch):
     assert speed.std() > 1
 
 
+@pytest.mark.slow
 @pytest.mark.once
 def test_the_guide_to_random_numbers(tmp_path):
     names = pages.run("random-numbers.md", tmp_path)

@@ -11,6 +11,7 @@ import pytest
 
 import keras_gpu_sources as kgs
 from tests import processes
+from tests.sources.helpers import BACKEND
 
 pytestmark = pytest.mark.slow
 
@@ -37,13 +38,15 @@ def sources():
     simulated = kgs.DeviceSource(failing, num_batches=3, drop_nonfinite=True, **options)
     replay = kgs.ReplaySource(simulated, capacity=10, reuse=3, device="cpu", verbose=False)
     parts = [replay, real, simulated.cache(shuffle=True, verbose=False)]
-    return {
+    every = {
         "made of sources": (kgs.MixedSource(parts, num_batches=4, device="cpu"), None),
         "passes": (kgs.DeviceSource(draw, num_batches=4, **options), None),
         "endless": (kgs.DeviceSource(draw, **options), 4),
         "array": (kgs.ArraySource((images, images[:, 0, 0]), shuffle=True, **options), 3),
         "sample": (kgs.SampleSource(sample, range(16), shuffle=True, **options), None),
     }
+    # Each run compiles the model, but on torch. Elsewhere the first source stands for the rest.
+    return every if BACKEND == "torch" else dict([next(iter(every.items()))])
 
 
 class Stop(keras.callbacks.Callback):

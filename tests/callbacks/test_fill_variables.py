@@ -44,6 +44,7 @@ def fit(model, *callbacks, **options):
     model.fit(DATA, DATA, batch_size=1, callbacks=list(callbacks), verbose=0, **options)
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize("num_batches", [None, 2])
 def test_each_step_sees_its_own_batch(num_batches):
     model, variables = reader(jit_compile=BACKEND != "torch")
@@ -56,6 +57,7 @@ def test_each_step_sees_its_own_batch(num_batches):
     assert host(variables["few"][0]).tolist() == [17, 17]
 
 
+@pytest.mark.colab
 def test_a_variable_gets_a_copy_and_not_the_pooled_buffer():
     pooled = set()
 
@@ -81,11 +83,13 @@ def test_several_steps_an_execution_are_refused():
         fit(model, kgs.callbacks.FillVariables(on_cpu(points), variables))
 
 
+@pytest.mark.once
 def test_a_variable_of_another_model_is_refused():
     with pytest.raises(ValueError, match="does not own"):
         fit(reader()[0], kgs.callbacks.FillVariables(on_cpu(points), reader()[1]))
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("array", "message"),
     [
@@ -100,6 +104,7 @@ def test_a_batch_that_does_not_match_is_refused(array, message):
         fit(model, kgs.callbacks.FillVariables(on_cpu(lambda batch: array), variables["many"]))
 
 
+@pytest.mark.once
 def test_bad_arguments():
     with pytest.raises(TypeError, match="Keras variable"):
         kgs.callbacks.FillVariables(on_cpu(points), [DATA])
@@ -107,6 +112,7 @@ def test_bad_arguments():
         kgs.callbacks.FillVariables(DATA, reader()[1])
 
 
+@pytest.mark.colab
 @pytest.mark.filterwarnings("ignore:Your input ran out")
 def test_a_negative_step_count_means_all_the_data():
     model, variables = reader()

@@ -4,9 +4,10 @@ import keras
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.sources.helpers import on_cpu, recorder, stamp
+from tests.sources.helpers import on_cpu, only_on, recorder, stamp
 
 
+@pytest.mark.colab
 def test_the_figures_on_a_clock_that_the_test_moves(monkeypatch):
     now = [0.0]
 
@@ -34,6 +35,7 @@ def fit_with(logger):
     return recorder().fit(source, epochs=2, callbacks=callbacks, verbose=0).history
 
 
+@pytest.mark.colab
 def test_it_reaches_csv_logger(tmp_path):
     history = fit_with(keras.callbacks.CSVLogger(str(tmp_path / "log.csv")))
     rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
@@ -41,8 +43,10 @@ def test_it_reaches_csv_logger(tmp_path):
         assert [float(row[name]) for row in rows] == pytest.approx(history[name])
 
 
+@only_on("tensorflow")  # which Keras's TensorBoard callback needs
 def test_it_reaches_tensorboard(tmp_path):
-    tf = pytest.importorskip("tensorflow", reason="Keras's TensorBoard callback needs it")
+    import tensorflow as tf
+
     history = fit_with(keras.callbacks.TensorBoard(str(tmp_path), write_graph=False))
     logged = {}
     for path in (tmp_path / "train").iterdir():
@@ -53,12 +57,14 @@ def test_it_reaches_tensorboard(tmp_path):
         assert logged[f"epoch_{name}"] == pytest.approx(history[name])
 
 
+@pytest.mark.once
 def test_the_wrong_source_is_an_error():
     stats = kgs.callbacks.SourceStats(on_cpu(stamp))
     with pytest.raises(ValueError, match="saw no batch"):
         recorder().fit(on_cpu(stamp, num_batches=1), callbacks=[stats], verbose=0)
 
 
+@pytest.mark.once
 def test_so_is_one_that_only_an_earlier_fit_used():
     model, earlier = recorder(), on_cpu(stamp, num_batches=1)
     stats = kgs.callbacks.SourceStats(earlier)
@@ -68,6 +74,7 @@ def test_so_is_one_that_only_an_earlier_fit_used():
             model.fit(on_cpu(stamp, num_batches=1), callbacks=[callback], verbose=0)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("rows", [10, 250])
 def test_the_rows_that_the_routine_returned_are_counted(monkeypatch, rows):
     now = [0.0]

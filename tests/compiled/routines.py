@@ -72,10 +72,18 @@ def compile_model(model, loss="mse", each=3, optimizer="adam", **options):
     return model
 
 
-def mlp(kind=keras.Sequential, outputs=1, dropout=0.3, **options):
+def dense(kind=keras.Sequential, outputs=1, **options):
+    """One layer under plain descent, which compiles several times sooner than `mlp`."""
     keras.utils.set_random_seed(0)
-    layers = [keras.layers.Dense(8, "relu"), keras.layers.Dropout(dropout)]
-    return compile_model(kind([keras.Input((3,)), *layers, keras.layers.Dense(outputs)]), **options)
+    model = kind([keras.Input((3,)), keras.layers.Dense(outputs)])
+    return compile_model(model, optimizer="sgd", **options)
+
+
+def mlp(**options):
+    """It has every kind of state: weights, an optimizer's moments, and a generator of seeds."""
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Dense(8, "relu"), keras.layers.Dropout(0.3), keras.layers.Dense(1)]
+    return compile_model(keras.Sequential([keras.Input((3,)), *layers]), **options)
 
 
 def assert_alike(train):

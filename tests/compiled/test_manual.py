@@ -1,9 +1,13 @@
 import re
 
 import numpy as np
+import pytest
 
 from tests import processes
-from tests.sources.helpers import host
+from tests.sources.helpers import BACKEND, host
+
+# With no compiled loop, the page's thousands of steps take several seconds.
+pytestmark = [pytest.mark.slow] if BACKEND == "torch" else []
 
 
 def test_the_code_of_the_manual_runs():

@@ -9,11 +9,12 @@ import pytest
 
 import keras_gpu_sources as kgs
 from tests.compiled import routines
-from tests.compiled.routines import HAS_LOOP, assert_alike, compile_model, mlp, source
+from tests.compiled.routines import HAS_LOOP, assert_alike, compile_model, dense, mlp, source
 from tests.sources.helpers import BACKEND, StopAfter, only_on
 
 in_the_loop = pytest.mark.skipif(not HAS_LOOP, reason="torch has no loop to enter")
-XLA = [{}, {"jit_compile": False}] if BACKEND == "tensorflow" else [{}]
+NO_XLA = pytest.param({"jit_compile": False}, marks=pytest.mark.slow)
+XLA = [{}, NO_XLA] if BACKEND == "tensorflow" else [{}]
 
 
 @pytest.mark.colab
@@ -33,7 +34,10 @@ def test_adam_dropout_validation_a_ragged_end_and_a_second_fit(options):
 def test_class_weight():
     def train(compiled):
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        model, data = mlp(outputs=2, loss=loss), source(routines.classify, compiled, num_batches=3)
+        model, data = (
+            dense(outputs=2, loss=loss),
+            source(routines.classify, compiled, num_batches=3),
+        )
         return model, model.fit(data, epochs=4, class_weight={1: 5.0}, verbose=0).history
 
     assert_alike(train)
@@ -50,7 +54,7 @@ class OwnStep(keras.Sequential):
 
 def test_a_models_own_train_step():
     def train(compiled):
-        model = mlp(OwnStep)
+        model = dense(OwnStep)
         return model, model.fit(source(compiled=compiled, num_batches=6), verbose=0).history
 
     assert_alike(train)
@@ -64,8 +68,10 @@ def test_augmented_resumes_exactly(tmp_path):
         keras.utils.set_random_seed(0)
         inner = keras.Sequential([keras.Input((4, 4, 1)), keras.layers.Dense(1)])
         model = kgs.Augmented(inner, kgs.layers.RandomFlip(seed=1), targets="segmentation_masks")
-        data = source(images, compiled, num_batches=3)
-        compile_model(model).fit(data, epochs=3, callbacks=callbacks, verbose=0)
+        data, optimizer = source(images, compiled, num_batches=3), keras.optimizers.SGD(0.01, 0.9)
+        compile_model(model, optimizer=optimizer).fit(
+            data, epochs=3, callbacks=callbacks, verbose=0
+        )
         return model
 
     class Kill(keras.callbacks.Callback):
@@ -97,7 +103,7 @@ def test_python_and_the_compiler_stay_out_of_the_steps():
         calls.append(1)
         return routines.simulate(batch, 0.5**batch.epoch)
 
-    model, data = mlp(Counted, each=100), source(routine, num_batches=1000)
+    model, data = dense(Counted, each=100), source(routine, num_batches=1000)
     model.fit(data, verbose=0)
     calls.clear(), traces.clear()
     model.fit(data, verbose=0)
@@ -116,7 +122,7 @@ def test_nothing_stays_on_the_model(error):
                 self.model.train_on_batch(np.ones((8, 3)), np.ones((8, 1)))
             super().on_train_batch_end(batch, logs)
 
-    model, data = mlp(dropout=0.0), source(num_batches=9)
+    model, data = dense(), source(num_batches=9)
     model.fit(np.ones((24, 3)), np.ones((24, 1)), batch_size=8, verbose=0)
     stock, names = model.train_function, set(vars(model))
     try:
@@ -131,11 +137,11 @@ def test_nothing_stays_on_the_model(error):
 
 @in_the_loop
 def test_neither_the_model_nor_the_source_keeps_the_other():
-    model, data = mlp(each=1), source(num_batches=1)
+    model, data = dense(each=1), source(num_batches=1)
     model.fit(data, verbose=0)
     dropped = weakref.ref(model)
     del model
-    model = mlp(each=1)
+    model = dense(each=1)
     model.fit(data, verbose=0)
     gc.collect()
     assert dropped() is None
@@ -148,7 +154,7 @@ def test_neither_the_model_nor_the_source_keeps_the_other():
 @only_on("tensorflow", "jax")
 def test_an_eager_model_gets_the_same_batches_and_a_warning():
     def train(compiled):
-        model = mlp(run_eagerly=True, jit_compile=False, each=1)
+        model = dense(run_eagerly=True, jit_compile=False, each=1)
         return model, model.fit(source(compiled=compiled, num_batches=2), verbose=0).history
 
     with pytest.warns(UserWarning, match="gains nothing"):
@@ -162,4 +168,4 @@ def test_a_models_own_train_function_is_not_passed_over():
             return super().make_train_function(force)
 
     with pytest.raises(ValueError, match="own `make_train_function`"):
-        mlp(Own).fit(source(), verbose=0)
+        dense(Own).fit(source(), verbose=0)

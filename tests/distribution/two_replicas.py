@@ -1,6 +1,6 @@
 """Tests on the logical devices cpu:1 and cpu:2, with cpu:0 standing for the host.
 
-`test_distribution.py` runs this file in a process of its own, since devices are fixed at the start.
+`test_replicas.py` runs this file in a process of its own, since devices are fixed at the start.
 """
 
 import contextlib

@@ -18,6 +18,11 @@ SHAPE = (4, 3, 2)
 RATES = np.arange(24, dtype="float32").reshape(SHAPE)
 
 
+def slow(*case):
+    """It compiles a kernel that no other test here needs."""
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 def drawn(name, *parameters, shape=SHAPE, **options):
     results = []
 
@@ -47,16 +52,16 @@ def cell_by_cell(name, *parameters):
     ("name", "parameters", "dtype"),
     [
         ("uniform64", (), "float64"),
-        ("normal64", (), "float64"),
-        ("exponential", (), "float32"),
+        slow("normal64", (), "float64"),
+        slow("exponential", (), "float32"),
         ("gamma", (2,), "float32"),
         ("beta", (0.5, [1, 30.5]), "float32"),
-        ("integers", (-5, np.array([[3], [90], [1000]])), "int32"),
+        slow("integers", (-5, np.array([[3], [90], [1000]])), "int32"),
         ("poisson", (RATES,), "int32"),
-        ("poisson", (RATES[:, :1, ::-1],), "int32"),
-        ("binomial", (np.arange(4)[:, None, None] * 50, 0.3), "int32"),
+        slow("poisson", (RATES[:, :1, ::-1],), "int32"),
+        slow("binomial", (np.arange(4)[:, None, None] * 50, 0.3), "int32"),
         ("categorical", ([1, 0, 2.5],), "int32"),
-        ("categorical", (RATES.reshape(4, 1, 1, 6) % 5,), "int32"),
+        slow("categorical", (RATES.reshape(4, 1, 1, 6) % 5,), "int32"),
     ],
 )
 def test_a_cell_is_one_draw_of_its_row(name, parameters, dtype):

@@ -24,6 +24,8 @@ from tests.sources.helpers import (
     trained_steps,
 )
 
+pytestmark = pytest.mark.once
+
 SCALE = 1
 
 
@@ -230,7 +232,6 @@ class Configured:
         return [SCALE for _ in range(2)]
 
 
-@pytest.mark.once
 class TestReach:
     @pytest.mark.parametrize(
         "change",

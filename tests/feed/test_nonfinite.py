@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import keras_gpu_sources as kgs
-from tests.sources.helpers import BACKEND, host, linear, on_cpu, only_on, regression
+from tests.sources.helpers import BACKEND, host, linear, on_cpu, once, only_on, regression
 
 
 def failing(rows):
@@ -91,8 +91,10 @@ def quarter_fails(batch):
     ("wrap", "share"),
     [
         (lambda source: source, 0.25),
-        (lambda source: kgs.MixedSource([source, source], num_batches=4), 0.25),
-        (lambda s: kgs.ReplaySource(s, capacity=8, reuse=2, num_batches=4, verbose=False), 0.25),
+        once(lambda source: kgs.MixedSource([source, source], num_batches=4), 0.25),
+        once(
+            lambda s: kgs.ReplaySource(s, capacity=8, reuse=2, num_batches=4, verbose=False), 0.25
+        ),
     ],
     ids=["alone", "mixed", "replayed"],
 )
@@ -104,6 +106,7 @@ def test_the_loss_stays_finite_and_the_share_is_logged(wrap, share):
     assert history["nonfinite_share"] == [share, share]
 
 
+@pytest.mark.once
 def test_without_it_one_row_ruins_the_loss():
     source = on_cpu(quarter_fails, 8, num_batches=1)
     history = linear().fit(source, callbacks=[kgs.callbacks.SourceStats(source)], verbose=0).history

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tests.sources.helpers import BACKEND, address, compiled, host, identity, on_cpu, stamp
 
 
+@pytest.mark.colab
 def test_an_array_of_this_call_is_not_copied():
     made = []
 
@@ -47,6 +48,7 @@ def keeping(view=lambda array: array):
     return routine
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize(
     "routine",
     [refilling(), keeping(), keeping(lambda array: array[:, 0]), lambda batch: stamp(batch)[0]],
@@ -57,6 +59,7 @@ def test_predict_returns_each_steps_own_values(routine):
     np.testing.assert_array_equal(predicted[:, 0], np.repeat(np.arange(30), 4))
 
 
+@pytest.mark.colab
 @settings(max_examples=40)
 @given(
     st.integers(0, 3),
@@ -98,7 +101,7 @@ def test_a_slow_model_reads_the_same_input_first_and_last(each):
     class Slow(keras.layers.Layer):
         def call(self, x):
             work = x[:, :1] * keras.ops.ones((1, 256))
-            for _ in range(6):
+            for _ in range(6 if BACKEND == "jax" else 1):  # only JAX's CPU lets Python run ahead
                 work = keras.ops.matmul(work, keras.ops.eye(256))
             return keras.ops.concatenate([x[:, :1], work[:, :1], x[:, 1:] + 0 * work[:, :1]], 1)
 
@@ -202,6 +205,7 @@ def test_other_libraries_arrays_are_copied_in():
     assert (host(x).tolist(), host(y).tolist()) == ([0, 1, 2], [4, 5])
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize(
     "dtype", ["int32", "int64", "uint8", "bool", "float16", "bfloat16", "float64", "complex64"]
 )

@@ -70,6 +70,7 @@ ACTIONS = st.one_of(
 )
 
 
+@pytest.mark.colab
 @settings(max_examples=20)
 @given(st.integers(1, 4), st.integers(0, 3), st.lists(ACTIONS, min_size=2, max_size=5))
 def test_only_training_moves_a_source(shared_model, length, prefetch, actions):
@@ -101,6 +102,7 @@ def test_only_training_moves_a_source(shared_model, length, prefetch, actions):
         assert source.epoch == epoch
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize("each", [1, 2])
 def test_hooks_fire_once_a_pass_and_nothing_is_made_across_them(each):
     source, validation = Logged(num_batches=3, prefetch=4), Logged(num_batches=2)
@@ -124,6 +126,7 @@ def test_what_a_hook_changes_holds_for_the_whole_next_pass(model):
     assert trained_steps(model) == [2, 2, 4, 4]
 
 
+@pytest.mark.colab
 def test_an_endless_source_goes_on_with_no_warning_and_no_hooks(model):
     source = Logged()
     with warnings.catch_warnings():
@@ -139,6 +142,7 @@ def test_an_endless_source_goes_on_with_no_warning_and_no_hooks(model):
     assert trained_steps(model) == [20, 21]
 
 
+@pytest.mark.colab
 def test_executions_that_overrun_an_epoch_skip_and_repeat_nothing():
     model, source = recorder(steps_per_execution=3), on_cpu(stamp)
     model.fit(source, steps_per_epoch=4, epochs=2, verbose=0)  # Keras makes that 6 steps
@@ -146,6 +150,7 @@ def test_executions_that_overrun_an_epoch_skip_and_repeat_nothing():
     assert trained_steps(model) == [*range(12), *range(18, 24)]
 
 
+@pytest.mark.colab
 def test_epochs_of_another_length_run_on_through_the_passes(model):
     source = Logged(num_batches=3)
     with warnings.catch_warnings():
@@ -157,6 +162,7 @@ def test_epochs_of_another_length_run_on_through_the_passes(model):
     assert trained_steps(model) == [4, 5, 6, 7]
 
 
+@pytest.mark.colab
 @only_on("jax")
 @pytest.mark.parametrize("num_batches", [None, 3])
 def test_reading_ahead_as_on_a_gpu_loses_no_step(monkeypatch, num_batches):
@@ -172,6 +178,7 @@ def test_reading_ahead_as_on_a_gpu_loses_no_step(monkeypatch, num_batches):
     assert trained_steps(model) == list(range(12))
 
 
+@pytest.mark.colab
 def test_validation_steps_take_the_start_of_the_pass(model):
     for validation in (Logged(), Logged(num_batches=5)):
         data = np.zeros((4, 1), "float32")
@@ -179,6 +186,7 @@ def test_validation_steps_take_the_start_of_the_pass(model):
         assert validation.log == [0, 1, 0, 1]
 
 
+@pytest.mark.once
 def test_indexing():
     source = on_cpu(stamp, num_batches=3)
     source.epoch = 2
@@ -192,6 +200,7 @@ def test_indexing():
         source[3]
 
 
+@pytest.mark.once
 def test_the_next_batch_is_made_while_the_caller_has_this_one():
     source = Logged(prefetch=2)
     batches = iter(source)
@@ -202,6 +211,7 @@ def test_the_next_batch_is_made_while_the_caller_has_this_one():
     assert steps_of(next(batches) for _ in range(4)) == [1, 2, 3, 4]
 
 
+@pytest.mark.once
 def test_the_routine_never_runs_twice_at_once():
     running, overlaps = [], []
 
@@ -230,6 +240,7 @@ def test_with_no_prefetch_the_routine_runs_on_the_callers_thread(model):
     assert threads == {threading.current_thread()}
 
 
+@pytest.mark.colab
 class TestInterruptions:
     class BrokenError(Exception):
         pass

@@ -22,6 +22,7 @@ def teacher():
     return keras.Sequential([keras.Input((3,)), dense])
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "int32", "uint8", "bool"])
 def test_there_and_back(dtype):
     tensor = keras.ops.transpose(keras.ops.cast(VALUES, dtype))

@@ -43,6 +43,7 @@ def counter(**options):
     return model
 
 
+@pytest.mark.colab
 @every_source
 @pytest.mark.parametrize("prefetch", [0, 2])
 @pytest.mark.parametrize(
@@ -69,6 +70,7 @@ def test_a_hook_sets_the_learning_rate(cls, prefetch, hook, options, expected):
     assert model.get_weights()[0] == pytest.approx(expected)
 
 
+@pytest.mark.colab
 def test_a_routine_with_no_prefetch_sets_the_learning_rate():
     model = counter()
 
@@ -93,10 +95,17 @@ def prediction_after(steps):
     return ONES @ kernel + bias
 
 
+@pytest.fixture(scope="module")
+def shared_linear():
+    return linear()
+
+
+@pytest.mark.colab
 @pytest.mark.parametrize("callbacks", [[], [TouchesTheModel()]], ids=["alone", "with a callback"])
 @pytest.mark.parametrize("use", USES)
-def test_a_routine_with_no_prefetch_runs_the_model(use, callbacks):
-    model, seen = linear(), {}
+def test_a_routine_with_no_prefetch_runs_the_model(shared_linear, use, callbacks):
+    model, seen = shared_linear, {}
+    model.set_weights([0 * weight for weight in model.get_weights()])
 
     def routine(batch):
         seen[batch.step] = USES[use](model)
@@ -114,6 +123,7 @@ def test_a_routine_with_no_prefetch_runs_the_model(use, callbacks):
     assert_trained_on(model, BATCHES)
 
 
+@pytest.mark.colab
 def test_hooks_run_the_model_in_spite_of_prefetch():
     model, seen = linear(), []
 
@@ -128,6 +138,7 @@ def test_hooks_run_the_model_in_spite_of_prefetch():
     np.testing.assert_allclose(seen, list(map(prediction_after, (0, 3, 3, 6))), atol=1e-5)
 
 
+@pytest.mark.colab
 @only_on("jax")
 class TestWithPrefetch:
     @staticmethod

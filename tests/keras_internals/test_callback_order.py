@@ -7,7 +7,7 @@ import keras_gpu_sources as kgs
 from keras_gpu_sources.keras_internals.errors import KerasChangedError
 from tests.sources.helpers import on_cpu, stamp
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.colab]
 
 
 class Subclass(kgs.callbacks.SourceStats):

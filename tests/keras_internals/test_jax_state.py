@@ -10,7 +10,7 @@ import pytest
 from keras_gpu_sources.keras_internals.errors import KerasChangedError
 from tests.sources.helpers import linear, on_cpu, only_on, regression
 
-pytestmark = only_on("jax")
+pytestmark = [only_on("jax"), pytest.mark.colab]
 
 
 def rename(monkeypatch, old, new):

@@ -9,6 +9,8 @@ from keras_gpu_sources.keras_internals.keras_call import KerasCall
 from keras_gpu_sources.sources.device_source import DeviceSource
 from tests.sources.helpers import on_cpu, recorder, stamp
 
+pytestmark = pytest.mark.colab
+
 
 class Spy(DeviceSource):
     def __init__(self):

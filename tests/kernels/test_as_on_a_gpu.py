@@ -14,7 +14,7 @@ import keras_gpu_sources as kgs
 from keras_gpu_sources.kernels.launch import launch
 from tests.kernels import c_kernels, overloaded
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.colab]
 
 
 def test_the_overload_that_a_gpu_takes():

@@ -1,7 +1,6 @@
 """`cache=True` saves compiling, and never gives code that is out of date."""
 
 import ctypes
-import json
 import operator
 import os
 import threading
@@ -17,77 +16,15 @@ from numba.extending import overload
 from keras_gpu_sources.kernels import fills
 from keras_gpu_sources.kernels.cache import entries, store
 from keras_gpu_sources.kernels.launch import launch
-from tests import processes
-from tests.kernels import cached_project, portable_kernels, rarer_kernels
+from tests.kernels import portable_kernels, rarer_kernels
 
 pytestmark = pytest.mark.once
-
-PROJECT = """
-import json, sys, warnings, numpy as np
-from numba.core import event
-from keras_gpu_sources.kernels.launch import launch
-warnings.simplefilter("error", UserWarning)
-sys.dont_write_bytecode = True
-sys.path.insert(0, sys.argv[1])
-import project
-with event.install_recorder("numba:compile") as compiled:
-    launch(project.kernel, (out := np.zeros(12),), rows=1, block=1)
-print(json.dumps([out.tolist(), bool(compiled.buffer)]))
-"""
-# Each edit in a process of its own, forked so that the imports are paid for once.
-KEYS = """
-import os, pathlib, sys
-from keras_gpu_sources.kernels.cache.fingerprint import Fingerprint
-from tests.kernels import cached_project
-sys.dont_write_bytecode = True
-sys.path.insert(0, sys.argv[1])
-for edited in [None, None, *cached_project.NUMBERS]:
-    cached_project.write(pathlib.Path(sys.argv[1]), edited)
-    if not os.fork():
-        import project
-        print(Fingerprint(project.kernel).digest(), flush=True)
-        os._exit(0)
-    os.wait()
-"""
-# Numba gives the code of both values the same name, if each is the first of its process.
-TWINS = """
-import sys, numpy as np
-from numba import cuda
-from keras_gpu_sources.kernels.launch import launch
-def make(value):
-    def kernel(out):
-        out[0] = value
-    return cuda.jit(cache=True)(kernel)
-for value in map(int, sys.argv[1:]):
-    launch(make(value), (out := np.zeros(1),), rows=1, block=1)
-    print(out[0])
-"""
-IN_STEP = """
-import json, keras, numpy as np, keras_gpu_sources as kgs
-from numba import cuda
-from numba.core import event
-@cuda.jit(cache=True)
-def doubled(y, x):
-    i = cuda.grid(1)
-    if i < len(x):
-        y[i, 0] = 2 * x[i, 0]
-def routine(batch):
-    x, y = batch.normal((batch.size, 1)), batch.empty((batch.size, 1))
-    batch.launch(doubled, y, x)
-    return x, y
-model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="zeros")])
-model.compile("sgd", "mse")
-with event.install_recorder("numba:compile") as compiled:
-    source = kgs.DeviceSource(routine, batch_size=8, num_batches=3, seed=0, compiled=True)
-    loss = model.fit(source, verbose=0).history["loss"]
-print(json.dumps([loss, bool(compiled.buffer)]))
-"""
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("KERAS_GPU_SOURCES_WORKER", "1")  # an interpreter starts without Keras
+    monkeypatch.setenv("A_SETTING", "1")
     with warnings.catch_warnings(action="error", category=UserWarning):
         yield store.folder() / "numba"
 
@@ -103,45 +40,7 @@ def put(out, i):
     out[i] = 7
 
 
-@pytest.mark.slow
-def test_a_later_run_loads_the_kernel_until_a_helper_is_edited(tmp_path):
-    def run():
-        return json.loads(processes.run("-c", PROJECT, tmp_path))
-
-    expected = cached_project.write(tmp_path)
-    processes.finish(*(processes.start("-c", PROJECT, tmp_path) for _ in range(2)))  # at once
-    assert run() == [expected, False]
-    expected = cached_project.write(tmp_path, edited=106)
-    assert run() == [expected, True]
-
-
-@pytest.mark.slow
-def test_each_kind_of_edit_changes_the_key(tmp_path):
-    first, again, *edited = processes.run("-c", KEYS, tmp_path).split()
-    assert first == again
-    assert len({first, *edited}) == 1 + len(cached_project.NUMBERS)
-
-
-@pytest.mark.slow
-def test_kernels_of_one_name_from_different_runs_stay_apart(tmp_path):
-    (script := tmp_path / "twins.py").write_text(TWINS)
-    for values in (["1"], ["2"], ["3", "2", "1"]):
-        printed = processes.run(script, *values, PYTHONPATH=processes.ROOT)
-        assert printed.split() == [f"{value}.0" for value in values]
-
-
-@pytest.mark.slow
-def test_a_compiled_step_compiles_no_kernel_in_a_later_run(tmp_path, monkeypatch):
-    monkeypatch.delenv("KERAS_GPU_SOURCES_WORKER")
-    (script := tmp_path / "step.py").write_text(IN_STEP)
-    first, second = (
-        json.loads(processes.run(script, KERAS_BACKEND="jax", PYTHONPATH=processes.ROOT))
-        for _ in range(2)
-    )
-    assert (first[1], second[1]) == (True, False)
-    assert first[0] == second[0]
-
-
+@pytest.mark.colab
 def test_loaded_code_still_checks_indices_raises_and_prints(capsys):
     def kernel(out, i):
         print("at", i)
@@ -160,6 +59,7 @@ def test_loaded_code_still_checks_indices_raises_and_prints(capsys):
     assert compiles(kernel, out.astype(np.float32), 0)
 
 
+@pytest.mark.colab
 def test_loaded_code_has_its_barriers_and_shared_memory():
     a = np.arange(64, dtype=np.float32).reshape(8, 8)
     for is_first in (True, False):
@@ -168,6 +68,7 @@ def test_loaded_code_has_its_barriers_and_shared_memory():
         np.testing.assert_array_equal(out, a @ a)
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize("name", ["halves", "libdevice", "extended"])
 def test_the_rarer_parts_are_cached(name):
     for is_first in (True, False):
@@ -181,6 +82,7 @@ def test_without_cache_nothing_is_written(folder):
     assert not folder.exists()
 
 
+@pytest.mark.colab
 def test_the_packages_own_kernels_are_cached(folder):
     assert entries.is_wanted(fills._normal_kernel)
     table, key = np.zeros((1, 4), "f2"), fills.Key(np.uint64(0), np.uint64(0))
@@ -188,31 +90,29 @@ def test_the_packages_own_kernels_are_cached(folder):
     assert len(list(folder.iterdir())) == 1
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "value"),
-    [
+def test_other_tools_compile_anew():
+    assert compiles(put, np.zeros(1), 0)
+    for owner, name, value in [
         (entries, "_PACKAGE", "another release"),
         (numba, "__version__", "0.1"),
         (numba.config, "LOOP_VECTORIZE", 0),
         (codegen.JITCPUCodegen, "magic_tuple", lambda self: "another CPU"),
-    ],
-)
-def test_other_tools_compile_anew(monkeypatch, owner, name, value):
-    assert compiles(put, np.zeros(1), 0)
-    monkeypatch.setattr(owner, name, value)
-    assert compiles(put, np.zeros(1), 0)
+    ]:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(owner, name, value)
+            assert compiles(put, np.zeros(1), 0), name
+    assert not compiles(put, np.zeros(1), 0)
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda x: x[:-9], lambda x: x[:999] + b"?!" + x[1001:], lambda x: b""]
-)
-def test_a_damaged_file_is_replaced(folder, damage):
+def test_a_damaged_file_is_replaced(folder):
     compiles(put, np.zeros(1), 0)
     (path,) = folder.iterdir()
-    path.write_bytes(damage(path.read_bytes()))
-    assert compiles(put, np.zeros(1), 0)
-    assert not compiles(put, out := np.zeros(1), 0)
-    assert out[0] == 7
+    whole = path.read_bytes()
+    for damaged in (whole[:-9], whole[:999] + b"?!" + whole[1001:], b""):
+        path.write_bytes(damaged)
+        assert compiles(put, np.zeros(1), 0), len(damaged)
+        assert not compiles(put, out := np.zeros(1), 0)
+        assert out[0] == 7
 
 
 def test_a_folder_that_cannot_be_written(tmp_path):
@@ -232,6 +132,7 @@ def test_files_that_no_run_has_used_for_a_month_are_removed(folder):
     assert sorted(path.name for path in folder.iterdir()) == ["new", "used"]
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize("size", [1, 2**22], ids=["plain", "beside what has no key"])
 def test_a_helper_that_was_compiled_with_an_older_value_is_not_saved(folder, size):
     value, table = 1, np.zeros(size)
@@ -278,10 +179,11 @@ def _with_own_error():
     return kernel
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: _reading(lambda: int(os.environ["KERAS_GPU_SOURCES_WORKER"])), "reads from `os`"),
+        (lambda: _reading(lambda: int(os.environ["A_SETTING"])), "reads from `os`"),
         (lambda: _reading(lambda lock=threading.Lock(): 1), "refers to a lock"),  # noqa: B008
         (_with_large_table, "over 1 MB"),
         (_with_c_function, "refers to a CFunctionType"),

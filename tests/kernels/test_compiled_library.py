@@ -23,6 +23,7 @@ def test_the_library_fills_the_batch_from_the_batchs_seed():
     assert (slope, intercept) == pytest.approx((1, 0), abs=0.02)
 
 
+@pytest.mark.example
 def test_the_example_learns(monkeypatch):
     from examples.compiled_library import train
 

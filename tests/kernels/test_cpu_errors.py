@@ -10,7 +10,7 @@ from numba.extending import register_jitable
 from keras_gpu_sources.kernels.fills import RNG_STATE_DTYPE
 from keras_gpu_sources.kernels.launch import launch
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.colab]
 
 
 @cuda.jit

@@ -17,7 +17,7 @@ from numba.extending import register_jitable
 from keras_gpu_sources.kernels.launch import launch
 from tests.kernels import portable_kernels
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.colab]
 
 ALL_LANES = 0xFFFFFFFF
 

@@ -123,6 +123,7 @@ def test_several_threads_launch_at_once(always_shared):
         list(pool.map(work, [5, 32, 33, 70]))
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize("rows", [256, 255], ids=["success", "index error"])
 def test_no_reference_to_an_argument_is_left_even_in_a_cycle(always_shared, rows):
     @cuda.jit
@@ -144,6 +145,7 @@ def test_no_reference_to_an_argument_is_left_even_in_a_cycle(always_shared, rows
         gc.enable()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_has_workers_of_its_own_and_needs_no_keras_or_cupy():
     script = """

@@ -59,7 +59,8 @@ def fit(values, law):
     edges = np.unique(law.ppf(LEVELS))
     edges = edges[law.sf(edges) > 3e-6]
     expected = np.diff([0, *law.cdf(edges), 1]) * values.size
-    found = np.bincount(np.searchsorted(edges, values.ravel()), minlength=len(expected))
+    at_most = np.searchsorted(np.sort(values.astype(float), axis=None), edges, side="right")
+    found = np.diff([0, *at_most, values.size])
     return stats.chisquare(found, expected).pvalue
 
 
@@ -216,6 +217,7 @@ def test_distributions_are_independent_with_equal_arguments():
     assert min(itertools.starmap(independence, itertools.combinations(columns, 2))) > 1e-4
 
 
+@pytest.mark.colab
 def test_the_bits_are_frozen():
     """The tests above say that these values are right. This one says that they never change."""
     assert digests() == FROZEN
@@ -234,6 +236,7 @@ def test_so_has_cuda_c_when_the_compiler_fuses_what_it_can():
     assert digests(kernel=dataclasses.replace(in_c, code=fusing)) == FROZEN
 
 
+@pytest.mark.colab
 def test_a_shard_fastmath_and_plain_python_get_the_same_bits():
     @numba.njit(fastmath=True)
     def fill(out, key):

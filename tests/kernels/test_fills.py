@@ -41,6 +41,7 @@ def test_states_are_fixed_by_the_global_row():
     np.testing.assert_array_equal(states.view("<u4").reshape(-1, 4), expected)
 
 
+@pytest.mark.colab
 def test_states_drive_numbas_generator():
     @cuda.jit
     def draw(out, states):

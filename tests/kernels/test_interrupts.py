@@ -1,4 +1,4 @@
-"""Ctrl-C ends a long launch on the CPU. Each kernel here would run for many minutes."""
+"""Ctrl-C ends a long launch on the CPU. Each kernel here would run for about a minute."""
 
 import signal
 import threading
@@ -14,7 +14,7 @@ from keras_gpu_sources.kernels.launch import launch
 
 pytestmark = pytest.mark.once
 
-ROWS, MANY = 1 << 13, 1 << 21
+ROWS, MANY = 1 << 13, 1 << 20
 
 
 @cuda.jit
@@ -78,7 +78,7 @@ def test_on_the_main_thread_after_launches_that_were_light(kernel):
 
 def test_a_long_launch_that_is_not_interrupted_does_all_its_work():
     done = np.zeros(256, "float32")
-    for rounds in (0, 0, 0, MANY // 8, MANY // 8):
+    for rounds in (0, 0, 0, MANY // 4, MANY // 4):
         done[:] = 0
         launch(independent, (done, rounds, make_key(0, 0, 0, 0)), rows=256)
         np.testing.assert_allclose(done, rounds / 2, rtol=0.01)

@@ -21,30 +21,23 @@ def apply(name, *columns):
     described = libdevicefuncs.functions[f"__nv_{name}"]
     kinds = libdevicefuncs.create_signature(*described)
     result = kinds.return_type
-    count = len(result) if isinstance(result, numba.types.BaseTuple) else 0
-    columns = tuple(np.asarray(x).astype(k.name) for x, k in zip(columns, kinds.args, strict=True))
-    call = cuda.jit(device=True)(
-        [
-            lambda x, i: function(x[0][i]),
-            lambda x, i: function(x[0][i], x[1][i]),
-            lambda x, i: function(x[0][i], x[1][i], x[2][i]),
-        ][len(columns) - 1]
-    )
+    is_pair = isinstance(result, numba.types.BaseTuple)
+    columns = [np.asarray(x).astype(k.name) for x, k in zip(columns, kinds.args, strict=True)]
 
-    def one(out, x):
-        for i in range(len(out)):
-            out[i] = call(x, i)
+    def one(out, i, args):
+        out[i] = function(*args)
 
-    def two(out, x):
-        for i in range(len(out)):
-            out[i, 0], out[i, 1] = call(x, i)
+    def two(out, i, args):
+        out[i, 0], out[i, 1] = function(*args)
 
-    rows = len(columns[0])
-    out = np.zeros((rows, 2)) if count else np.zeros(rows, result.name)
-    launch(cuda.jit(two if count else one), (out, columns), rows=1, block=1)
+    kernel, rows = cuda.jit(two if is_pair else one), len(columns[0])
+    out = np.zeros((rows, 2)) if is_pair else np.zeros(rows, result.name)
+    for i, args in enumerate(zip(*columns, strict=True)):
+        launch(kernel, (out, i, args), rows=1, block=1)
     return out
 
 
+@pytest.mark.colab
 def test_every_function_is_there():
     assert [name for name in libdevicefuncs.functions if not on_cpu.find(name[5:])] == []
 
@@ -73,6 +66,7 @@ def test_special_functions(name, reference, x):
     np.testing.assert_allclose(result, reference(x), rtol=1e-7 if result.dtype == "f4" else 1e-13)
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize(
     ("name", "exact", "count"),
     [

@@ -102,6 +102,7 @@ def test_the_transforms_are_accurate_from_the_centre_to_the_last_tail():
     assert uniforms.max() == 1 - 2.0**-24
 
 
+@pytest.mark.colab
 def test_the_bits_are_frozen(sample):
     """The tests above say that these values are right. This one says that they never change."""
     digests = {name: hashlib.sha256(x.tobytes()).hexdigest()[:16] for name, x in sample.items()}
@@ -180,6 +181,7 @@ def test_a_shard_gets_its_rows_of_the_whole_for_any_launch_shape(sample):
         np.testing.assert_array_equal(values, sample[name][390:])
 
 
+@pytest.mark.colab
 def test_fastmath_and_plain_python_get_the_same_bits(sample):
     @numba.njit(fastmath=True)
     def fill(out, key):
@@ -192,6 +194,7 @@ def test_fastmath_and_plain_python_get_the_same_bits(sample):
     assert kgs.random.normal(KEY, row=5, draw=9) == out[9]
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize(
     ("key", "draw", "message"), [(7, 0, "batch.new_key"), (KEY, 0.5, "must be integers")]
 )

@@ -14,7 +14,7 @@ from numba.extending import overload
 from keras_gpu_sources.kernels.launch import launch
 from tests.kernels import rarer_kernels
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.colab]
 
 EVERY_HALF = np.arange(2**16, dtype=np.uint16).view(np.float16)
 

@@ -12,7 +12,7 @@ from keras_gpu_sources.kernels.launch import launch
 from tests import processes
 from tests.kernels import declared
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.colab]
 
 
 @pytest.fixture(autouse=True)

@@ -23,6 +23,7 @@ print(x[0])
 """
 
 
+@pytest.mark.slow
 def test_a_library_that_was_cut_short_is_built_again(tmp_path):
     def run():
         return processes.run("-c", LAUNCH, XDG_CACHE_HOME=tmp_path, KERAS_GPU_SOURCES_WORKER=1)
@@ -39,10 +40,12 @@ def test_an_edited_header(tmp_path):
     check_an_edited_header(tmp_path, "cpu")
 
 
+@pytest.mark.colab
 def test_a_mended_device_function():
     check_a_mended_device_function("cpu")
 
 
+@pytest.mark.colab
 def test_a_device_function_that_no_longer_uses_what_the_cpu_lacks():
     helper = cuda.jit(device=True)(lambda: cuda.cg.this_grid().sync())
 

@@ -21,4 +21,4 @@ print(keras.ops.convert_to_numpy(source.at(0)).tolist())
 def test_the_packages_own_kernels_draw_the_same_numbers():
     source = kgs.DeviceSource(lambda batch: batch.normal(3), batch_size=3, seed=1, device="cpu")
     expected = keras.ops.convert_to_numpy(source.at(0)).tolist()
-    assert processes.run("-c", CODE).strip() == str(expected)
+    assert processes.run("-c", CODE, **processes.ANY_BACKEND).strip() == str(expected)

@@ -44,6 +44,7 @@ def test_fit_with_a_short_last_batch_draws_as_eager_calls_do(jit_compile):
     assert history["loss"][0] == pytest.approx(np.mean(noise**2), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(BACKEND != "torch", reason="only for torch")
 @pytest.mark.skipif(KERAS < (3, 16), reason="Dynamo cannot trace this Keras's `ops.shape` whole")
 def test_torch_compiles_the_layer_whole():

@@ -9,7 +9,6 @@ import keras_gpu_sources as kgs
 from tests.launching import kernels
 from tests.sources.helpers import BACKEND, host, only_on
 
-pytestmark = pytest.mark.colab
 Out, InOut, launch = kgs.ops.Out, kgs.ops.InOut, kgs.ops.launch
 
 
@@ -77,6 +76,7 @@ def test_jax_has_no_wide_results():
         affine(ones(2, 3), Out((2, 3), "float64"))
 
 
+@pytest.mark.colab
 def test_an_index_out_of_bounds_names_the_kernel():
     with pytest.raises(Exception, match=r"`unguarded`.*out of bounds"):
         host(launch(unguarded, Out(3)))
@@ -118,11 +118,13 @@ def trained(middle):
     return model.get_weights()
 
 
+@pytest.mark.colab
 def test_a_gradient_is_refused():
     with pytest.raises(NotImplementedError, match="`affine` has no gradient"):
         trained(Doubling())
 
 
+@pytest.mark.colab
 @pytest.mark.filterwarnings("ignore:Gradients do not exist")
 @pytest.mark.parametrize(
     ("layer", "control"),
@@ -134,6 +136,7 @@ def test_the_remedies_for_a_gradient_work(layer, control):
         np.testing.assert_allclose(got, want, rtol=1e-6)
 
 
+@pytest.mark.colab
 def test_an_export_is_refused(tmp_path):
     model = keras.Sequential([keras.Input((3,)), Doubling()])
     assert model.predict(np.ones((2, 3)), verbose=0).sum() == 12
@@ -146,6 +149,7 @@ def test_an_export_is_refused(tmp_path):
             model.export(tmp_path / "model", verbose=False)
 
 
+@pytest.mark.colab
 @only_on("jax")
 def test_vmap_launches_for_each_element():
     import jax

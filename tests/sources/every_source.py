@@ -12,7 +12,7 @@ from PIL import Image
 import keras_gpu_sources as kgs
 from keras_gpu_sources import sources
 from keras_gpu_sources.sources.source import Source
-from tests.sources.helpers import host
+from tests.sources.helpers import host, once
 
 
 def _found():
@@ -90,7 +90,12 @@ RANDOM = {
     "SampleSource": {"function": sample_noise, "items": range(12), "shuffle": True},
 }
 SOURCES = _found()
-every_source = pytest.mark.parametrize("cls", SOURCES, ids=lambda cls: cls.__name__)
+# All sources meet a backend through their base, so one of them stands for the rest there.
+every_source = pytest.mark.parametrize(
+    "cls",
+    [cls if cls is kgs.DeviceSource else once(cls) for cls in SOURCES],
+    ids=lambda cls: cls.__name__,
+)
 
 
 def make(cls, kind=PLAIN, **options):

@@ -18,6 +18,11 @@ def only_on(*backends):
     return pytest.mark.skipif(BACKEND not in backends, reason=f"only for {', '.join(backends)}")
 
 
+def once(*values, id=None):
+    """A row of a table that runs on one backend, since another row stands for it on the rest."""
+    return pytest.param(*values, marks=pytest.mark.once, id=id)
+
+
 def host(tensors):
     return keras.tree.map_structure(lambda t: np.array(keras.ops.convert_to_numpy(t)), tensors)
 

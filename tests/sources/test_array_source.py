@@ -18,6 +18,7 @@ def label(y, x):
         y[i, 0] = x[i, 0] - 2 * x[i, 2]
 
 
+@pytest.mark.once
 @settings(max_examples=30)
 @given(st.integers(1, 30), st.integers(1, 9), st.booleans(), st.booleans(), st.integers(0, 3))
 def test_each_row_comes_once_a_pass(count, batch_size, shuffle, drop, epoch):
@@ -37,6 +38,7 @@ def test_each_row_comes_once_a_pass(count, batch_size, shuffle, drop, epoch):
     assert shuffle or seen == list(range(len(seen)))
 
 
+@pytest.mark.once
 def test_the_order_is_new_each_pass_and_fixed_by_the_seed():
     def orders(seed):
         data = np.arange(50, dtype="float32")
@@ -59,6 +61,7 @@ def test_training_matches_numpy_with_a_short_last_batch():
     np.testing.assert_array_equal(identity((3,)).predict(in_order, verbose=0), data[0])
 
 
+@pytest.mark.once
 def test_a_transform_labels_the_rows_and_cannot_harm_the_data():
     def transform(batch, x):
         y = batch.empty((batch.size, 1))
@@ -74,6 +77,7 @@ def test_a_transform_labels_the_rows_and_cannot_harm_the_data():
         np.testing.assert_allclose(y[:, 0], inputs[:, 0] - 2 * inputs[:, 2], atol=1e-6)
 
 
+@pytest.mark.once
 def test_data_that_do_not_fit_on_the_device(monkeypatch):
     # As a GPU does, which cannot read a view in place.
     monkeypatch.setattr(CpuDevice, "keep_rows", CpuDevice.keep)
@@ -82,6 +86,7 @@ def test_data_that_do_not_fit_on_the_device(monkeypatch):
         kgs.ArraySource(huge, batch_size=1, shuffle=False).at(0)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("data", "options", "error", "message"),
     [

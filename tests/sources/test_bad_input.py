@@ -21,6 +21,7 @@ def overrun(x):
     x[cuda.grid(1) + 1, 0] = 1
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
@@ -46,6 +47,7 @@ def test_bad_arguments_are_refused_at_construction(options, error, message):
         kgs.DeviceSource(**{"routine": stamp, "batch_size": 4, **options})
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", ["__getitem__", "__len__"])
 def test_a_subclass_in_the_manner_of_a_plain_py_dataset_is_refused(name):
     with pytest.raises(TypeError, match=f"Mine overrides `{name}`.*`generate`"):
@@ -102,6 +104,7 @@ def test_a_change_between_steps_is_refused(model, later, error, message):
     assert "step 2" in caught.value.__notes__[0]
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize("name", ["y", "sample_weight"])
 def test_nothing_may_be_passed_beside_a_source(model, name):
     source, beside = on_cpu(stamp, num_batches=1), {name: ones(4, 1)}
@@ -117,6 +120,7 @@ def test_nothing_may_be_passed_beside_a_source(model, name):
     assert trained_steps(model) == []
 
 
+@pytest.mark.colab
 def test_an_endless_source_needs_a_step_count(model):
     endless, finite = on_cpu(stamp), on_cpu(stamp, num_batches=1)
     for call, name in (
@@ -134,6 +138,7 @@ def test_an_endless_source_needs_a_step_count(model):
         endless.epoch = 1
 
 
+@pytest.mark.colab
 def test_validating_on_the_training_data_gets_a_warning(model):
     def fit(validation_seed):
         source, validation = (on_cpu(stamp, num_batches=1, seed=s) for s in (1, validation_seed))
@@ -147,11 +152,13 @@ def test_validating_on_the_training_data_gets_a_warning(model):
         fit(2)
 
 
+@pytest.mark.colab
 def test_another_batch_size_for_fit_gets_a_warning(model):
     with pytest.warns(UserWarning, match="batch_size=32.*batches of 4 rows"):
         model.fit(on_cpu(stamp, num_batches=1), batch_size=32, verbose=0)
 
 
+@pytest.mark.once
 def test_an_array_on_a_gpu_does_not_travel_to_a_cpu_source():
     class OnGpu:
         __cuda_array_interface__ = None

@@ -10,6 +10,7 @@ import keras_gpu_sources as kgs
 from tests.sources.helpers import host, linear, on_cpu, recorder, regression, rows_of, stamp
 
 
+@pytest.mark.once
 def test_a_validation_set_is_made_once_and_gives_the_same_scores():
     log = []
 
@@ -68,6 +69,7 @@ def test_it_shows_progress(capsys):
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.once
 def test_validating_on_a_cache_of_the_training_source_gets_a_warning():
     source = on_cpu(stamp, num_batches=2)
     with pytest.warns(UserWarning, match="validates on training data"):

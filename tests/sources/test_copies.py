@@ -41,6 +41,7 @@ def test_a_duplicate_of_a_source_in_use_is_independent(cls, duplicate):
     assert one_pass(other) == second
 
 
+@pytest.mark.once
 @every_way
 @pytest.mark.parametrize(("num_batches", "expected"), [(3, [3, 4, 5]), (None, [2, 3, 4])])
 def test_training_goes_on_from_a_duplicate_as_from_its_original(duplicate, num_batches, expected):

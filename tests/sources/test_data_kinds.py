@@ -18,6 +18,7 @@ from tests.sources.helpers import (
     identity,
     linear,
     on_cpu,
+    once,
     rows_of,
 )
 
@@ -96,12 +97,13 @@ def model():
     return identity((3,))
 
 
+@pytest.mark.once
 def test_all_three_sources_are_found():
     assert {kgs.ArraySource, kgs.DeviceSource, kgs.SampleSource} <= set(SOURCES)
 
 
-@every_source
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("cls", SOURCES, ids=lambda cls: cls.__name__)
+@pytest.mark.parametrize("kind", [kind if kind == "tensor" else once(kind) for kind in KINDS])
 @pytest.mark.filterwarnings("ignore:.*narrowed")
 def test_each_kind_of_data_arrives(model, tmp_path, cls, kind):
     source = GIVEN[cls.__name__](KINDS[kind](tmp_path))
@@ -117,6 +119,7 @@ def test_each_kind_can_be_shuffled(tmp_path, kind):
     np.testing.assert_array_equal(x, X[rows])
 
 
+@pytest.mark.once
 def test_a_frame_and_series_train_as_in_keras():
     x, y, weights = rows_of(0, size=21)
     frame = pandas().DataFrame(x.astype("float64"), index=np.arange(21)[::-1])
@@ -191,6 +194,7 @@ class TestArraySource:
             self.whole((X[:2], y()))
 
 
+@pytest.mark.once
 @every_source
 @pytest.mark.parametrize(
     ("data", "message"),

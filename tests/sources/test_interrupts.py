@@ -50,6 +50,7 @@ def test_no_finaliser_swallows_it(cls, prefetch, taken):
     drop_with_ctrl_c_pending(outlives_the_source)
 
 
+@pytest.mark.colab
 @every_source
 @pytest.mark.parametrize("prefetch", [0, 2])
 def test_nor_does_the_iterator_that_keras_drops(cls, prefetch):
@@ -179,7 +180,7 @@ def test_worker_processes_leave_it_to_the_parent():
 
 @pytest.mark.once
 @pytest.mark.slow
-def test_a_script_ends_in_spite_of_a_stalled_sample():
+def test_a_script_ends_in_spite_of_a_stalled_sample_and_an_open_iterator():
     script = """if True:
         import signal, threading, time
         import keras_gpu_sources as kgs
@@ -195,5 +196,10 @@ def test_a_script_ends_in_spite_of_a_stalled_sample():
             list(kgs.SampleSource(stall, [0], batch_size=1))
         except KeyboardInterrupt:
             print("interrupted")
+
+        batches = iter(kgs.DeviceSource(lambda batch: batch.zeros(3), batch_size=3))
+        kept = next(batches)  # and the next are being prefetched
+        print("leaving")
     """
-    assert processes.run("-c", script).splitlines() == ["interrupted"]
+    printed = processes.run("-c", script, **processes.ANY_BACKEND)
+    assert printed.splitlines() == ["interrupted", "leaving"]

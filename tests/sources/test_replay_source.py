@@ -223,6 +223,7 @@ def test_ctrl_c_ends_the_filling():
     assert len(log) < 1000
 
 
+@pytest.mark.once
 def test_validating_on_the_same_routine_and_seed_gets_a_warning():
     training = replay(on_cpu(stamp, seed=1), capacity=8, reuse=2, num_batches=2, seed=5)
     with pytest.warns(UserWarning, match=r"routine and seed \(1\)"):

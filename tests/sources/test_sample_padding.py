@@ -6,10 +6,9 @@ import warnings
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import keras_gpu_sources as kgs
-from tests.sources.helpers import host
+from tests.sources.helpers import host, only_on
 
 once = pytest.mark.once
 quiet = pytest.mark.filterwarnings("ignore:SampleSource skipped")
@@ -25,8 +24,10 @@ def batches(function, items, batch_size=3, **options):
     return host(list(source))
 
 
-@once
+@only_on("tensorflow")
 def test_longest_is_tensorflows_padded_batch():
+    import tensorflow as tf
+
     def make(size, rng=None):
         return np.ones((size, 5 - size), "float32"), np.arange(size, dtype="int32"), np.int32(size)
 

@@ -38,6 +38,7 @@ class Again:
         return iter(range(self.count))
 
 
+@pytest.mark.once
 @settings(max_examples=30)
 @given(
     st.integers(1, 20),
@@ -61,6 +62,7 @@ def test_every_item_comes_once_a_pass(count, batch_size, kind, workers, prefetch
     np.testing.assert_array_equal(host(source[-1])[1], seen[(len(source) - 1) * batch_size :])
 
 
+@pytest.mark.once
 def test_passes_and_seeds_differ():
     def first_pass(seed, epoch):
         source = kgs.SampleSource(NOISY, range(30), batch_size=8, shuffle=True, seed=seed)
@@ -72,6 +74,7 @@ def test_passes_and_seeds_differ():
     assert len(np.unique([noise for noise, _ in passes])) == 3 * 60
 
 
+@pytest.mark.once
 def test_drop_remainder_and_num_batches_shorten_a_pass():
     for items in (range(10), Again(10)):
         for options in ({"drop_remainder": True}, {"num_batches": 2}):
@@ -101,6 +104,7 @@ def test_python_numbers_and_a_reused_array():
     assert x["own"].tolist() == [[0], [1], [2]]
 
 
+@pytest.mark.once
 def test_workers_run_side_by_side_even_with_batches_of_one():
     together = threading.Barrier(4)
 
@@ -111,6 +115,7 @@ def test_workers_run_side_by_side_even_with_batches_of_one():
     assert len(list(kgs.SampleSource(make, range(8), batch_size=1, workers=4))) == 8
 
 
+@pytest.mark.once
 def test_a_slow_model_holds_the_workers_back():
     made = []
     source = kgs.SampleSource(lambda i, rng: made.append(i) or i, batch_size=5, workers=2)
@@ -170,7 +175,8 @@ class TestProcesses:
 
     def test_they_see_what_changed_between_passes(self):
         level = [1]
-        source = self.source(as_in_a_notebook("def make(i, rng): return (level[0],)", level=level))
+        make = as_in_a_notebook("def make(i, rng): return (level[0],)", level=level)
+        source = self.source(make, workers=2)
         assert set(joined(source)[0]) == {1}
         level[0] = 2
         assert set(joined(source)[0]) == {2}
@@ -245,6 +251,7 @@ class TestProcesses:
             self.source(make)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("use_multiprocessing", [False, True])
 def test_an_exception_names_the_item(use_multiprocessing):
     make = as_in_a_notebook("def make(item, rng): return int(item)")
@@ -255,6 +262,7 @@ def test_an_exception_names_the_item(use_multiprocessing):
     assert "item 3: 'cat.jpg'" in caught.value.__notes__[0]
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("samples", "error", "message"),
     [
@@ -270,6 +278,7 @@ def test_bad_samples(samples, error, message):
         kgs.SampleSource(lambda item, rng: item, samples, batch_size=2).at(0)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(("count", "word"), [(5, "fewer"), (7, "more")])
 def test_items_that_change_in_number(count, word):
     items = Again(6)
@@ -279,6 +288,7 @@ def test_items_that_change_in_number(count, word):
         list(source)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

@@ -22,13 +22,17 @@ TAKEN = {
 }
 
 
-@every_source
-def test_a_subclass_may_use_any_name_that_the_package_uses(cls):
+@pytest.fixture(scope="module")
+def names():
     code = " ".join(path.read_text() for path in Path(kgs.__file__).parent.rglob("*.py"))
     words = {word.strip("_") for word in re.findall(r"\w+", code)} - {""}
-    names = {prefix + word for word in words for prefix in ("", "_")} - TAKEN
-    own = object()
+    return {prefix + word for word in words for prefix in ("", "_")} - TAKEN
 
+
+@pytest.mark.colab
+@every_source
+def test_a_subclass_may_use_any_name_that_the_package_uses(cls, names):
+    own = object()
     source = make(type("Mine", (cls,), dict.fromkeys(names, own)))
     assert [name for name in names if getattr(source, name) is not own] == []
     model = recorder()
@@ -51,6 +55,7 @@ def test_a_source_lives_as_long_as_its_iterator_and_needs_no_collector(cls):
         gc.enable()
 
 
+@pytest.mark.once
 def test_a_copy_has_a_batch_size_of_its_own():
     source = on_cpu(stamp, batch_size=4)
     larger = copy.copy(source)
@@ -58,6 +63,7 @@ def test_a_copy_has_a_batch_size_of_its_own():
     assert [len(each.at(0)[0]) for each in (source, larger)] == [4, 6]
 
 
+@pytest.mark.colab
 @every_source
 @pytest.mark.parametrize("each", [1, 2])
 @pytest.mark.filterwarnings("ignore:Your input ran out")  # which Keras says of the arrays

@@ -17,6 +17,7 @@ from tests.sources.helpers import (
     identity,
     linear,
     on_cpu,
+    once,
     only_on,
     regression,
     rows_of,
@@ -60,6 +61,7 @@ def test_a_stock_model_learns_the_sum_from_a_kernel():
     np.testing.assert_allclose(bias, 0, atol=1e-3)
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize("mode", MODES)
 def test_every_method_matches_numpy(mode):
     model = linear(**mode)
@@ -85,7 +87,7 @@ def test_every_method_matches_numpy(mode):
     )
 
 
-@pytest.mark.parametrize("prefetch", [0, 1, 5])
+@pytest.mark.parametrize("prefetch", [0, 1, once(5)])
 def test_an_endless_source_with_sample_weights(prefetch):
     model = linear()
     routine = functools.partial(regression, parts=3)
@@ -95,6 +97,7 @@ def test_an_endless_source_with_sample_weights(prefetch):
     assert model.predict(source, steps=2, verbose=0).shape == (16, 1)
 
 
+@pytest.mark.colab
 def test_nested_inputs_targets_and_weights():
     def routine(batch):
         x, y, weights = rows_of(batch.step)
@@ -108,6 +111,7 @@ def test_nested_inputs_targets_and_weights():
     assert_trained_on(model, map(rows_of, range(3)))
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize("each", [1, 2])
 def test_an_unbuilt_model_is_built_from_the_first_batch(each):
     def unbuilt():
@@ -130,6 +134,7 @@ def test_predictions_line_up_with_the_labels_of_a_loop():
     assert len(set(labels)) == 40
 
 
+@pytest.mark.colab
 def test_a_routine_with_no_prefetch_reads_the_current_weights():
     model, seen = linear(), {}
 
@@ -145,6 +150,7 @@ def test_a_routine_with_no_prefetch_reads_the_current_weights():
         np.testing.assert_allclose(seen[step], descend(batches[:step])[0], atol=1e-5)
 
 
+@pytest.mark.colab
 def test_a_model_with_its_own_loss_needs_no_targets():
     class Autoencoder(keras.Sequential):
         def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
@@ -162,7 +168,9 @@ class TestClassWeight:
     def labels(step, shape):
         return np.random.default_rng(step).integers(0, 3, shape)
 
-    @pytest.mark.parametrize("form", ["int32", "uint8", "float16", "column", "one-hot", "sequence"])
+    @pytest.mark.parametrize(
+        "form", ["int32", "one-hot", "sequence", *map(once, ["uint8", "float16", "column"])]
+    )
     def test_it_weighs_the_loss(self, form):
         shape = (8, 5) if form == "sequence" else (8,)
 
@@ -188,6 +196,7 @@ class TestClassWeight:
         entropy = np.log(np.exp([0, 1, 2]).sum()) - labels
         assert history["loss"][0] == pytest.approx(np.mean(entropy * self.TABLE[labels]), rel=1e-5)
 
+    @pytest.mark.colab
     def test_it_trains_like_sample_weights_and_spares_validation(self):
         def batch_of(step):
             return rows_of(step)[0], self.labels(step, (8, 1)).astype("float32")
@@ -205,6 +214,7 @@ class TestClassWeight:
         (kernel, bias), (x, y) = descend(batches), batch_of(0)
         assert history["val_loss"][0] == pytest.approx(np.mean((x @ kernel + bias - y) ** 2), 1e-4)
 
+    @pytest.mark.once
     @pytest.mark.parametrize(
         ("routine", "class_weight", "message"),
         [

@@ -183,5 +183,5 @@ for decoder in ("opencv", "nvimgcodec"):
 
 @pytest.mark.slow
 def test_a_missing_library_names_its_extra():
-    printed = processes.run("-c", WITH_NO_EXTRAS)
+    printed = processes.run("-c", WITH_NO_EXTRAS, **processes.ANY_BACKEND)
     assert "`[images]`" in printed and "`[nvimgcodec-cu12]`" in printed

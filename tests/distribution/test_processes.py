@@ -1,4 +1,4 @@
-"""Each replica makes its own rows, on the frameworks' own engines."""
+"""Two processes train together, and each makes its own rows."""
 
 import contextlib
 import socket
@@ -6,15 +6,9 @@ import socket
 import pytest
 
 from tests import processes
-from tests.sources.helpers import BACKEND, KERAS, only_on
+from tests.sources.helpers import BACKEND, KERAS
 
 pytestmark = pytest.mark.slow
-
-
-@only_on("tensorflow", "jax")
-def test_two_replicas_in_one_process():
-    out = processes.run("-m", "pytest", "-q", "tests/distribution/two_replicas.py")
-    assert " passed" in out
 
 
 def free_ports(count):
