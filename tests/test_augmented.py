@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.layers.helpers import BACKEND, make, noise, numpy
+from tests.layers.helpers import BACKEND, make, noise, numpy, once_but
 
 XLA = BACKEND != "torch"
 MASKS = (noise(16, 10, 12, 1) > 127).astype("uint8")
@@ -59,7 +59,11 @@ FEEDS = {
 
 @pytest.mark.parametrize(
     ("feed", "steps"),
-    [pytest.param("arrays", 1, marks=pytest.mark.colab), ("tf.data", 2), ("source", 2)],
+    [
+        pytest.param("arrays", 1, marks=pytest.mark.once),
+        pytest.param("tf.data", 2, marks=pytest.mark.slow),
+        pytest.param("source", 2, marks=pytest.mark.colab),
+    ],
 )
 def test_masks_move_with_their_images_and_validation_takes_the_centre(feed, steps):
     model = segmenter(jit_compile=XLA, steps_per_execution=steps)
@@ -76,7 +80,7 @@ def test_masks_move_with_their_images_and_validation_takes_the_centre(feed, step
     np.testing.assert_array_equal(model.predict(validation[0], verbose=0), centre)
 
 
-@pytest.mark.parametrize("name", ["MixUp", "CutMix"])
+@pytest.mark.parametrize("name", once_but(["MixUp", "CutMix"], "MixUp"))
 def test_labels_and_sample_weights_are_mixed_with_the_images(name):
     x = ONE_HOT[:, None, None] + np.zeros((1, 10, 12, 1), "float32")
     weights = np.arange(16, dtype="float32") ** 2
@@ -93,6 +97,7 @@ def test_labels_and_sample_weights_are_mixed_with_the_images(name):
     assert expected != pytest.approx(np.mean((shares**2 @ PLACES) * weights), rel=1e-2)
 
 
+@pytest.mark.once
 def test_weights_for_each_pixel_move_with_the_masks():
     """The prediction is wrong exactly where the weight is 0."""
     model = segmenter()
@@ -208,6 +213,7 @@ def test_an_unbuilt_model_trains_and_float16_gets_loss_scaling():
     assert loss[-1] < loss[0] / 4
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("method", ["train_step", "test_step"])
 def test_a_model_with_steps_of_its_own_is_refused(method):
     own = type("Own", (keras.Sequential,), {method: lambda self, *args, **kwargs: None})
@@ -241,6 +247,7 @@ def test_targets_that_are_not_what_they_are_said_to_be_are_refused(y, targets, m
         model.fit(MASKS.astype("float32"), y, verbose=0)
 
 
+@pytest.mark.once
 def test_bad_arguments_are_refused():
     inner = identity((10, 12, 1))
     for name, value in (("model", keras.layers.Dense(1)), ("augment", abs), ("targets", "masks")):

@@ -11,8 +11,6 @@ import keras_gpu_sources as kgs
 from tests import processes
 from tests.layers.helpers import noise, numpy
 
-pytestmark = pytest.mark.colab
-
 X = noise(8, 6, 6, 3) / 255
 Y = noise(8, 6, 6, 1, seed=1) / 255
 
@@ -58,6 +56,7 @@ def go_on(folder):
         np.savez(f"{path}.keras.npz", *state(fit(keras.saving.load_model(f"{path}.keras"))))
 
 
+@pytest.mark.once
 @pytest.mark.slow
 def test_a_new_process_goes_on_as_if_it_had_not_stopped(tmp_path):
     keras.utils.set_random_seed(0)
@@ -93,6 +92,7 @@ class Trainer(kgs.Augmented):
         super().__init__(model, Strength(strength), "segmentation_masks", **kwargs)
 
 
+@pytest.mark.colab
 @pytest.mark.parametrize(
     "layers",
     [
@@ -109,6 +109,7 @@ def test_the_optimizer_comes_back_whenever_the_parts_were_built(layers, tmp_path
     np.testing.assert_array_equal(numpy(loaded(X)), numpy(model(X)))
 
 
+@pytest.mark.once
 def test_a_subclass_keeps_its_own_arguments(tmp_path):
     model = fit(compiled(Trainer(network(), strength=0.3)))
     model.save(tmp_path / "a.keras")
@@ -117,6 +118,7 @@ def test_a_subclass_keeps_its_own_arguments(tmp_path):
     keras.tree.map_structure(np.testing.assert_array_equal, state(loaded), state(model))
 
 
+@pytest.mark.colab
 def test_the_optimizer_of_a_released_file_comes_back(tmp_path):
     import h5py
 

@@ -10,6 +10,8 @@ import keras_gpu_sources as kgs
 from tests import processes
 from tests.layers.helpers import BACKEND, EVERY_3D, make, noise, numpy, volumes
 
+pytestmark = pytest.mark.once
+
 
 def trainer_of(augment, shape, **options):
     """Its model is the identity, so the loss is 0 only if `y` has moved as `x` has."""
@@ -40,7 +42,6 @@ def test_clips_train_with_their_targets():
     assert trainer.fit(x, x, verbose=0).history["loss"][0] < 1e-3
 
 
-@pytest.mark.once
 def test_volumes_as_y_need_their_kind_named():
     for y, message in [(volumes(), "labels are not moved"), (volumes()[:, :, ::2, ::2], "What is")]:
         pool = keras.layers.AveragePooling3D((1, 10 // y.shape[2], 12 // y.shape[3]))
@@ -50,7 +51,6 @@ def test_volumes_as_y_need_their_kind_named():
             trainer.fit(volumes(), y, verbose=0)
 
 
-@pytest.mark.once
 def test_the_manuals_code_runs():
     page = (processes.ROOT / "docs" / "clips-and-volumes.md").read_text()
     blocks, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {}

@@ -38,6 +38,7 @@ def test_images_masks_boxes_and_keypoints_are_drawn_before_and_after():
         assert (ax.get_title(), ax.get_xlim(), ax.get_ylim()) == ("1", (0, 12), (10, 0))
 
 
+@pytest.mark.once
 def test_a_source_of_images_and_masks_in_channels_first():
     def routine(batch):
         x = batch.uniform((batch.size, 1, 10, 12))
@@ -50,6 +51,7 @@ def test_a_source_of_images_and_masks_in_channels_first():
         np.testing.assert_array_equal(pixels(ax, 1)[..., 3] > 0, pixels(ax)[..., 0] > 0.5)
 
 
+@pytest.mark.once
 def test_a_dataset_with_an_augmented_model_shows_the_mixed_labels():
     import tensorflow as tf
 
@@ -59,6 +61,7 @@ def test_a_dataset_with_an_augmented_model_shows_the_mixed_labels():
     assert f"0: {labels[0, 0]:.2f}" in kgs.preview(dataset, model, count=1).axes[1].get_title()
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (255, 0), (4, -2)])
 def test_one_image_in_any_value_range(scale, offset):
     image = np.linspace(0, 1, 12).reshape(2, 2, 3)
@@ -66,6 +69,7 @@ def test_one_image_in_any_value_range(scale, offset):
     np.testing.assert_allclose(pixels(ax), image, atol=1e-5)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
 def test_a_volume_is_drawn_as_three_slices_in_true_proportion(data_format):
     x, masks = volumes(), volumes()[..., 0].astype("uint8") % 2
@@ -80,6 +84,7 @@ def test_a_volume_is_drawn_as_three_slices_in_true_proportion(data_format):
         np.testing.assert_array_equal(pixels(ax, 1)[..., 3] > 0, shown[cut] > 0)
 
 
+@pytest.mark.once
 def test_a_clip_is_drawn_as_three_frames():
     data = with_targets("", volumes())
     data["keypoints"] += np.arange(5)[:, None, None]
@@ -90,6 +95,7 @@ def test_a_clip_is_drawn_as_three_frames():
     assert "last frame" in kgs.preview(volumes(), view="frames", count=1).axes[2].get_ylabel()
 
 
+@pytest.mark.once
 def test_what_cannot_be_drawn_is_refused():
     with pytest.raises(ValueError, match="bounding_box_format"):
         kgs.preview(with_targets("RandomZoom", noise()))

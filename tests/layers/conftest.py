@@ -1,5 +1,7 @@
 import pytest
 
+pytest.register_assert_rewrite("tests.layers.compiled")
+
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):

@@ -20,7 +20,7 @@ SCIPY_MODES = {
     "constant": "grid-constant",
 }
 
-# For a test of code that all backends share, on shapes that no other test has.
+# For a test of code that all backends share, on shapes or layers that no other test has there.
 not_on_jax = pytest.mark.skipif(BACKEND == "jax", reason="each operation would be compiled anew")
 
 ALWAYS = (1, 1)
@@ -87,6 +87,8 @@ EVERY_3D = {"GaussianBlur3D": {"sigma": (0.5, 0.6, 0.3)}, **RANDOM_3D}
 # `RANDOM` and `EVERY` are the layers for images. These two have those for volumes as well.
 ALL_RANDOM = {**RANDOM, **RANDOM_3D}
 ALL = {**EVERY, **EVERY_3D}
+# What a base does is tested on every layer on torch, and on these on the other backends too.
+ONE_OF_EACH_BASE = ("GaussianBlur", "RandomBrightness", "RandomRotation", "MixUp")
 OWN = {"RandomHaze": RandomHaze, "RandomSlide": RandomSlide}
 CROPS = ("RandomCrop", "RandomResizedCrop", "CenterCrop", "Resizing", "RandomCrop3D")
 RGB_ONLY = (
@@ -99,9 +101,24 @@ RGB_ONLY = (
 
 
 def once_but(rows, *everywhere):
-    """The rows of a table as parameters. Only those named run on all backends, and not on one."""
+    """The rows of a table as parameters. Those named run on every backend, the others on torch."""
     assert set(everywhere) <= set(rows)
     return [x if x in everywhere else pytest.param(x, marks=pytest.mark.once) for x in rows]
+
+
+def slow_but(rows, *quick):
+    """The rows of a table as parameters, for one that each backend has to run whole."""
+    assert set(quick) <= set(rows)
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in rows]
+
+
+def slow_on(backend):
+    return pytest.mark.slow if backend == BACKEND else lambda test: test
+
+
+def by_base(names):
+    """Layers as parameters, of which one of each base runs on every backend."""
+    return once_but(names, *(name for name in ONE_OF_EACH_BASE if name in names))
 
 
 def make(name, /, **overrides):
@@ -219,11 +236,15 @@ def with_targets(name, images):
 
 def _variant(name, images=None, **options):
     def build():
-        chance = {"p": 0.9} if name in ALL_RANDOM else {}
+        chance = {"p": 0.6} if name in ALL_RANDOM else {}
         layer = make(name, bounding_box_format="xyxy", **chance, **options)
         return layer, with_targets(name, batch_for(name) if images is None else images)
 
     return build
+
+
+def _pictures(name, **options):
+    return lambda: (make(name, **options), {"images": noise()})
 
 
 def _merged():
@@ -258,13 +279,14 @@ def _clips():
 VARIANTS = {
     **{name: _variant(name) for name in ALL},
     "Pipeline": _merged,
+    "elastic pictures": _pictures("RandomElasticTransform"),
     "detection": _detection,
     "volumes": _merged_3d,
     "clips": _clips,
     "letterbox": _variant("Resizing", interpolation="lanczos3", pad_to_aspect_ratio=True, width=4),
     "constant warp": _variant("RandomRotation", fill_mode="constant", fill_value=3),
     "constant blur": _variant("GaussianBlur", kernel_size=5, fill_mode="constant", fill_value=3),
-    "NaN warp": _variant("RandomRotation", fill_mode="constant", fill_value=np.nan),
+    "NaN warp": _pictures("RandomRotation", fill_mode="constant", fill_value=np.nan, p=0.6),
     "NaN blur": _variant("GaussianBlur", fill_mode="constant", fill_value=np.nan),
     "coloured erasing": _variant("RandomErasing", fill_value=(1, 2, 3)),
     "large filter": _variant("Filter2D", kernel=np.full((10, 9), 1 / 90)),

@@ -11,6 +11,8 @@ from scipy import ndimage, stats
 import keras_gpu_sources as kgs
 from tests.layers.helpers import ALWAYS, HEIGHT, WIDTH, copies, noise, numpy
 
+pytestmark = pytest.mark.once
+
 # Keras's "reflect" is "mirror" on torch, and its "constant" is not SciPy's on every backend.
 EDGE = {"fill_mode": "nearest"}
 UNIT = {"value_range": (0, 1)}
@@ -113,7 +115,6 @@ def test_an_elastic_transform_moves_pixels_as_far_as_that_of_keras_and_reads_the
         np.testing.assert_allclose(result[..., 2], expected, rtol=0, atol=0.02)
 
 
-@pytest.mark.once
 def test_the_page_of_differences_names_every_namesake():
     page = (Path(__file__).parents[2] / "docs" / "differences-from-keras.md").read_text()
     assert [
@@ -148,7 +149,6 @@ def test_white_stays_white_in_the_corners(name):
     np.testing.assert_allclose(numpy(result), 255, atol=1e-3)
 
 
-@pytest.mark.once
 def test_any_sigma_is_taken_with_a_warning_if_the_kernel_is_too_small(recwarn):
     kgs.layers.RandomGaussianBlur(kernel_size=5, sigma=2.0)
     assert not recwarn

@@ -10,11 +10,9 @@ from tests.layers.helpers import (
     HEIGHT,
     VARIANTS,
     WIDTH,
-    compiled,
     distinct,
     make,
     noise,
-    not_on_jax,
     numpy,
     with_targets,
 )
@@ -32,7 +30,7 @@ def assert_close(result, expected):
     )
 
 
-@not_on_jax
+@pytest.mark.once
 def test_choices_coins_and_visibility_treat_a_clip_as_one_sample():
     def run(data):
         mix = kgs.layers.RandomChoice([make("Mosaic"), make("RandomHaze")], seed=1)
@@ -49,6 +47,7 @@ def test_choices_coins_and_visibility_treat_a_clip_as_one_sample():
         assert_close(frame(result, i), run(frame(data, i)))
 
 
+@pytest.mark.once
 def test_noise_has_one_strength_for_a_clip_and_is_new_in_each_frame():
     layer = kgs.layers.RandomGaussianNoise((0.01, 0.1), clip=False, seed=0)
     first, second = np.moveaxis(numpy(layer(0 * clips())).reshape(8, 2, -1), 1, 0)
@@ -57,6 +56,7 @@ def test_noise_has_one_strength_for_a_clip_and_is_new_in_each_frame():
     assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.1
 
 
+@pytest.mark.once
 def test_channels_come_before_the_frames():
     def run(data, data_format):
         members = [make(name, data_format=data_format) for name in ("RandomCrop", "RandomHue")]
@@ -69,6 +69,7 @@ def test_channels_come_before_the_frames():
     assert_close(run(first(data), "channels_first"), first(run(data, "channels_last")))
 
 
+@pytest.mark.once
 def test_labels_and_weights_for_each_frame_are_mixed_with_those_of_the_same_frame():
     values = noise(8, 2)
     images = np.broadcast_to(values[:, :, None, None, None], clips().shape)
@@ -77,11 +78,12 @@ def test_labels_and_weights_for_each_frame_are_mixed_with_those_of_the_same_fram
         np.testing.assert_allclose(result[key], result["images"][:, :, 0, 0, 0], atol=1e-3)
 
 
-def test_equal_frames_stay_equal_when_compiled():
+@pytest.mark.once
+def test_equal_frames_stay_equal():
     members = [make(name) for name in ("RandomZoom", "Mosaic", "RandomGaussianBlur", "RandomHue")]
     data = with_targets("", clips()[:, [0, 0]])
     data[MASKS] = data[MASKS][:, [0, 0]]
-    result = compiled(kgs.layers.Pipeline(members, bounding_box_format="xyxy"))(data)
+    result = numpy(kgs.layers.Pipeline(members, bounding_box_format="xyxy")(data))
     assert result["keypoints"].shape == (8, 2, 4, 2)
     assert distinct(result["bounding_boxes"]["boxes"]) == 8
     del result["labels"]

@@ -17,22 +17,25 @@ from tests.layers.helpers import (
     EVERY,
     EVERY_3D,
     MIXING,
+    ONE_OF_EACH_BASE,
     OWN,
     POLICIES,
     RANDOM,
     RGB_ONLY,
     batch_for,
+    by_base,
     copies,
     distinct,
     make,
     noise,
     numpy,
+    once_but,
     with_targets,
 )
 
-pytestmark = pytest.mark.colab
-
 NAMESAKES = [name for name in kgs.layers.__all__ if hasattr(keras.layers, name)]
+# TensorFlow mixes no two dtypes, so there any layer can fail where torch would promote.
+STRICT_TOO = [helpers.not_on_jax, *[pytest.mark.slow] * (helpers.BACKEND == "tensorflow")]
 
 
 def outcomes(layer):
@@ -42,6 +45,8 @@ def outcomes(layer):
     return 100 * np.diag(numpy(layer({"images": copies(), "labels": np.eye(16)}))["labels"])
 
 
+@pytest.mark.colab
+@pytest.mark.once
 def test_the_examples_cover_every_layer():
     layers = set(kgs.layers.__all__) - {"PixelLayer", "GeometricLayer"}
     assert {*ALL, "Pipeline"} - set(OWN) == layers
@@ -57,6 +62,7 @@ def test_the_examples_cover_every_layer():
     }
 
 
+@pytest.mark.colab
 @pytest.mark.once
 def test_keras_has_no_image_layer_that_we_lack():
     theirs = {
@@ -69,6 +75,7 @@ def test_keras_has_no_image_layer_that_we_lack():
     assert theirs - set(kgs.layers.__all__) == set()
 
 
+@pytest.mark.colab
 @pytest.mark.once
 @pytest.mark.parametrize("name", NAMESAKES)
 def test_the_signature_is_that_of_keras(name):
@@ -81,7 +88,7 @@ def test_the_signature_is_that_of_keras(name):
         assert inspect.signature(getattr(kgs.layers, name).__init__).parameters["p"].default == 1.0
 
 
-@pytest.mark.parametrize("name", ALL_RANDOM)
+@pytest.mark.parametrize("name", by_base(ALL_RANDOM))
 def test_draws_differ_by_sample_by_call_and_by_seed(name):
     layer = make(name)
     first, second = outcomes(layer), outcomes(layer)
@@ -92,6 +99,7 @@ def test_draws_differ_by_sample_by_call_and_by_seed(name):
     np.testing.assert_array_equal(first, outcomes(make(name)))
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", ALL_RANDOM)
 def test_p_leaves_some_samples_exactly_as_at_inference(name):
     x = batch_for(name)
@@ -110,7 +118,9 @@ def test_p_leaves_some_samples_exactly_as_at_inference(name):
     assert 0 < sometimes.sum() < always.sum()
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize(
+    "name", [x if x in ONE_OF_EACH_BASE else pytest.param(x, marks=STRICT_TOO) for x in ALL]
+)
 def test_dtypes(name):
     x = batch_for(name)
     expected = numpy(make(name)(x))
@@ -130,7 +140,7 @@ def test_dtypes(name):
         )
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", by_base(ALL))
 def test_channels_first(name):
     x = batch_for(name)
     result = numpy(make(name, data_format="channels_first")(np.moveaxis(x, -1, 1)))
@@ -138,7 +148,7 @@ def test_channels_first(name):
 
 
 @pytest.mark.filterwarnings("ignore:.*nothing to mix")
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("name", once_but(EVERY, "GaussianBlur", "RandomRotation"))
 def test_one_image_is_a_batch_of_one_however_small(name):
     x = noise(1, 1, 2, 3)
     single = numpy(make(name)(x[0]))
@@ -147,6 +157,7 @@ def test_one_image_is_a_batch_of_one_however_small(name):
     assert single.min() >= 0 and single.max() <= 255.001
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", EVERY_3D)
 def test_a_volume_may_be_as_small_as_two_voxels(name):
     result = numpy(make(name)(noise(1, 1, 1, 2, 3)))
@@ -154,7 +165,7 @@ def test_a_volume_may_be_as_small_as_two_voxels(name):
     assert result.min() >= 0 and result.max() <= 255.001
 
 
-@helpers.not_on_jax
+@pytest.mark.once
 @pytest.mark.parametrize("name", EVERY)
 def test_each_frame_of_a_clip_gets_the_draw_that_one_image_would(name):
     clips = with_targets(name, noise(8, 2, 10, 12, 3))
@@ -179,6 +190,7 @@ def test_each_frame_of_a_clip_gets_the_draw_that_one_image_would(name):
     )
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("channels", [1, 4])
 @pytest.mark.parametrize("name", ALL)
 def test_other_channel_counts(name, channels):
@@ -199,7 +211,7 @@ def test_other_channel_counts(name, channels):
         np.testing.assert_allclose(result[..., -1], expected[..., 0], atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", by_base(ALL))
 def test_the_config_rebuilds_the_layer_and_the_symbolic_shapes_are_right(name):
     layer = make(
         name, bounding_box_format="xywh", name="x", **({"p": 0.8} if name in ALL_RANDOM else {})
@@ -236,6 +248,7 @@ def test_a_bad_value_of_any_argument_is_refused_under_its_name(name):
                 make(name, **{argument: value})
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [

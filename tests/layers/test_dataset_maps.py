@@ -10,7 +10,17 @@ import tensorflow as tf
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.layers import python_callback
-from tests.layers.helpers import BACKEND, EVERY, VARIANTS, compiled, distinct, make, noise, numpy
+from tests.layers.helpers import (
+    BACKEND,
+    EVERY,
+    VARIANTS,
+    compiled,
+    distinct,
+    make,
+    noise,
+    numpy,
+    once_but,
+)
 
 pytestmark = [pytest.mark.filterwarnings("ignore:.*nothing to mix"), pytest.mark.slow]
 elsewhere = pytest.mark.skipif(BACKEND == "tensorflow", reason="there a layer is in the graph")
@@ -41,7 +51,10 @@ def shapes_of(dataset):
     return tf.nest.map_structure(lambda spec: spec.shape.as_list(), dataset.element_spec)
 
 
-@pytest.mark.parametrize("name", [*EVERY, "Pipeline", "RandomCrop3D", "clips"])
+@pytest.mark.parametrize(
+    "name",
+    once_but([*EVERY, "Pipeline", "RandomCrop3D", "clips"], "RandomBrightness", "RandomCrop"),
+)
 def test_every_layer_in_tf_data(name):
     (layer, data), (twin, _) = VARIANTS[name](), VARIANTS[name]()
     samples = tf.data.Dataset.from_tensor_slices(data)
@@ -52,7 +65,7 @@ def test_every_layer_in_tf_data(name):
     assert shapes_of(batches) == tf.nest.map_structure(lambda x: [None, *x.shape[1:]], expected)
 
 
-@pytest.mark.parametrize("name", [*EVERY, "Pipeline"])
+@pytest.mark.parametrize("name", once_but([*EVERY, "Pipeline"], "RandomBrightness"))
 def test_every_layer_in_grain(name, grain):
     (layer, data), (twin, _) = VARIANTS[name](), VARIANTS[name]()
     assert_same(numpy(grain.MapDataset.source([data]).map(layer)[0]), twin(data))

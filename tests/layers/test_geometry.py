@@ -29,6 +29,7 @@ def sources(layer, batch, height, width):
     return numpy(layer(np.tile(np.stack([x, y], -1).astype("float32"), (batch, 1, 1, 1))))
 
 
+@pytest.mark.once
 def test_a_flip_has_four_equally_likely_outcomes_and_changes_no_value():
     corner = numpy(
         layers.RandomFlip(seed=0)(np.tile(np.arange(4.0).reshape(2, 2, 1), (256, 1, 1, 1)))
@@ -52,6 +53,7 @@ def test_a_compiled_flip_reverses_what_the_crop_before_it_left(trim):
     np.testing.assert_array_equal(result["segmentation_masks"], result["images"][..., 0] > 18)
 
 
+@pytest.mark.once
 def test_a_crop_takes_every_window_in_training_and_the_centre_at_inference():
     image = np.arange(16.0).reshape(4, 4, 1)
     layer = layers.RandomCrop(2, 2, seed=0)
@@ -61,6 +63,7 @@ def test_a_crop_takes_every_window_in_training_and_the_centre_at_inference():
     np.testing.assert_array_equal(windows - windows[:, :1, :1], [[[0, 1], [4, 5]]] * 256)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", ["RandomCrop", "RandomResizedCrop"])
 def test_at_inference_a_small_image_gives_its_largest_centred_window(name):
     x = noise()
@@ -70,6 +73,7 @@ def test_at_inference_a_small_image_gives_its_largest_centred_window(name):
     )
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(("height", "width", "largest"), [(60, 60, 0.5), (20, 90, 40 * 20 / 1800)])
 def test_a_resized_crop_fits_the_image_and_fills_its_ranges(height, width, largest):
     at = sources(layers.RandomResizedCrop(4, 4, (0.2, 0.5), (0.5, 2), seed=0), 400, height, width)
@@ -83,6 +87,7 @@ def test_a_resized_crop_fits_the_image_and_fills_its_ranges(height, width, large
         assert stats.kstest(np.log2(ratio), "uniform", (-1, 2)).pvalue > 1e-3
 
 
+@pytest.mark.once
 def test_a_perspective_moves_all_four_corners_and_keeps_lines_straight():
     points = np.float32([[0, 0], [12, 0], [12, 10], [0, 10], [6, 5]])
     data = {"images": noise(), "keypoints": np.tile(points, (16, 1, 1))}
@@ -93,6 +98,7 @@ def test_a_perspective_moves_all_four_corners_and_keeps_lines_straight():
         np.testing.assert_allclose(a[:, 0] * b[:, 1], a[:, 1] * b[:, 0], atol=1e-3)
 
 
+@pytest.mark.once
 def test_the_elastic_field_is_as_strong_and_as_smooth_as_the_blurred_noise_of_keras():
     size = 80
     at = sources(layers.RandomElasticTransform(ALWAYS, ALWAYS, seed=0), 64, size, size)
@@ -109,6 +115,7 @@ def test_the_elastic_field_is_as_strong_and_as_smooth_as_the_blurred_noise_of_ke
         assert measure(ours).std() == pytest.approx(measure(theirs).std(), rel=0.06)
 
 
+@pytest.mark.once
 def test_layers_of_different_kinds_are_independent_even_with_one_seed():
     x = np.full((400, 1, 1, 1), 100.0)
     brightness = numpy(layers.RandomBrightness(0.2, seed=3)(x)).ravel()
@@ -126,6 +133,7 @@ def resamples(monkeypatch):
 CONSTANT = {"fill_mode": "constant"}
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("members", "count"),
     [
@@ -145,6 +153,7 @@ def test_a_pipeline_resamples_once_for_each_run_that_agrees(members, count, resa
     assert len(resamples) == count
 
 
+@pytest.mark.once
 def test_a_merged_run_is_one_scipy_warp_by_the_product_of_its_matrices():
     x = noise()
     members = [
@@ -158,6 +167,7 @@ def test_a_merged_run_is_one_scipy_warp_by_the_product_of_its_matrices():
     np.testing.assert_allclose(numpy(layers.Pipeline(members)(x))[0], expected, atol=0.02)
 
 
+@pytest.mark.once
 def test_merging_changes_no_draw():
     def members():
         names = [
@@ -178,6 +188,7 @@ def test_merging_changes_no_draw():
     assert distinct(numpy(merged["keypoints"])) == 16
 
 
+@pytest.mark.once
 def test_a_pipeline_runs_foreign_layers_and_subclasses_as_they_are():
     class Dark(layers.RandomFlip):
         def call(self, inputs, training=None):

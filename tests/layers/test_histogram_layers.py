@@ -12,7 +12,7 @@ from keras_gpu_sources.layers.color.clahe import ContrastLimitedAdaptiveHistogra
 from keras_gpu_sources.layers.color.equalization import Equalization
 from keras_gpu_sources.layers.color.random_color_degeneration import RandomColorDegeneration
 from keras_gpu_sources.layers.color.random_gaussian_noise import RandomGaussianNoise
-from tests.layers.helpers import BACKEND, compiled, noise, numpy
+from tests.layers.helpers import BACKEND, both_ways, compiled, noise, numpy
 
 Clahe = ContrastLimitedAdaptiveHistogramEqualization
 FIXED = [AutoContrast, Equalization, Clahe]
@@ -30,9 +30,10 @@ def by_channel(function, images):
 
 def each_way(layer, images):
     """Eagerly and under XLA, both at inference."""
-    return numpy(layer(images, training=False)), compiled(layer, training=False)(images)
+    return both_ways(lambda x: layer(x, training=False), images)
 
 
+@pytest.mark.once
 def test_auto_contrast_is_pillows():
     expected = np.stack([ImageOps.autocontrast(Image.fromarray(x)) for x in photos()])
     for result in each_way(AutoContrast(), photos()):
@@ -41,6 +42,7 @@ def test_auto_contrast_is_pillows():
     np.testing.assert_allclose(scaled, result / 127.5 - 1, atol=1e-5)
 
 
+@pytest.mark.once
 def test_equalization_is_opencvs():
     cv2 = pytest.importorskip("cv2")
     expected = by_channel(cv2.equalizeHist, photos())
@@ -62,6 +64,7 @@ def test_equalization_ranks_the_bins(bins, top):
     np.testing.assert_allclose(result, by_channel(by_rank, images), atol=0.501 * top / 255)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("clip_limit", [0, 8])
 def test_clahe_is_near_opencvs(clip_limit):
     """OpenCV rounds its tables, and gives out what it clips in whole counts."""
@@ -73,6 +76,7 @@ def test_clahe_is_near_opencvs(clip_limit):
     assert np.abs(result - images).mean() > 20
 
 
+@pytest.mark.once
 @pytest.mark.skipif(not hasattr(keras.layers, Clahe.__name__), reason="this Keras has none")
 @pytest.mark.parametrize(("clip_limit", "grid"), [(16 / 3, (8, 8)), (0, (5, 3))], ids=str)
 def test_clahe_is_that_of_keras(clip_limit, grid):
@@ -85,6 +89,7 @@ def test_clahe_is_that_of_keras(clip_limit, grid):
         np.testing.assert_allclose(result, expected, atol=2e-3)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("cls", [AutoContrast, Equalization])
 def test_a_flat_channel_stays_as_it_is(cls):
     images = photos().astype("float32")
@@ -138,6 +143,7 @@ def test_sizes_are_limited():
         Equalization(bins=65536)(np.zeros((2**15, 1, 1, 1), "float32"))
 
 
+@pytest.mark.once
 def test_color_degeneration_is_pillows_color_enhancer():
     images = photos()
     expected = np.stack([ImageEnhance.Color(Image.fromarray(x)).enhance(0.3) for x in images])
@@ -146,6 +152,7 @@ def test_color_degeneration_is_pillows_color_enhancer():
     np.testing.assert_allclose(result, expected + 0.5, atol=0.87)
 
 
+@pytest.mark.once
 def test_noise_is_normal_with_a_strength_for_each_sample():
     layer = RandomGaussianNoise((0.1, 0.3), (-1, 1), mean=0.25, clip=False, seed=0)
     added = (compiled(layer)(np.ones((64, 32, 32, 3), "float32")) - 1) / 2
@@ -157,6 +164,7 @@ def test_noise_is_normal_with_a_strength_for_each_sample():
         assert abs((unit * np.roll(unit, 1, axis)).mean()) < 0.01
 
 
+@pytest.mark.once
 def test_noise_is_clipped_and_keeps_nan():
     images = noise()
     images[0, 0, 0, 0] = np.nan

@@ -14,13 +14,14 @@ before = set(sys.modules)
 import keras_gpu_sources as kgs
 
 assert kgs.layers.RandomFlip and kgs.ops.gaussian_blur
+unwanted = {"numba", "torch", "tensorflow"} - {keras.config.backend()}
+assert not unwanted & set(sys.modules), unwanted & set(sys.modules)
 frameworks = ("tensorflow", "jax", "jaxlib", "torch")
 print(sorted(name for name in set(sys.modules) - before if name.split(".")[0] in frameworks))
 """
 
 
-@pytest.mark.colab
-def test_the_package_loads_no_module_of_a_framework_that_keras_has_not():
+def test_the_package_loads_neither_numba_nor_a_module_of_a_framework_that_keras_has_not():
     assert processes.run("-c", AFTER_KERAS).strip() == "[]"
 
 

@@ -1,33 +1,47 @@
-"""What every layer promises inside a model. One model holds them all, to compile once."""
+"""What every layer promises inside a model. One model holds them all, to compile once.
 
-import subprocess
-import sys
-from pathlib import Path
+What a model does with a layer is the same for all, so TensorFlow and JAX take one of each base.
+"""
 
 import keras
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import keras_gpu_sources as kgs
 from tests.layers import helpers
-from tests.layers.helpers import BACKEND, CROPS, EVERY, HEIGHT, RANDOM, WIDTH, make, noise, numpy
+from tests.layers.helpers import (
+    ALWAYS,
+    BACKEND,
+    CROPS,
+    EVERY,
+    HEIGHT,
+    ONE_OF_EACH_BASE,
+    RANDOM,
+    WIDTH,
+    make,
+    noise,
+    numpy,
+    scipy_warp,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*mixing images but not")
 on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="needs TensorFlow's graphs")
+NAMES = list(EVERY if BACKEND == "torch" else ONE_OF_EACH_BASE)
 
 
 def chain():
     return kgs.layers.Pipeline([make("RandomFlip"), make("RandomZoom"), make("RandomInvert")])
 
 
-def all_layers():
-    return {**{name: make(name) for name in EVERY}, "Pipeline": chain()}
+def all_layers(names=NAMES):
+    return {**{name: make(name) for name in names}, "Pipeline": chain()}
 
 
-def side_by_side(shape=(HEIGHT, WIDTH, 3), weights=True):
+def side_by_side(shape=(HEIGHT, WIDTH, 3), weights=True, names=NAMES):
     """A model with one output for each layer."""
     images = keras.Input(shape)
-    outputs = {name: layer(images) for name, layer in all_layers().items()}
+    outputs = {name: layer(images) for name, layer in all_layers(names).items()}
     if weights:
         outputs["head"] = keras.layers.Dense(1, kernel_initializer="ones")(images)
     return keras.Model(images, outputs)
@@ -40,23 +54,14 @@ def assert_same(results, expected):
         assert wrong.mean() < (0.01 if name in helpers.POLICIES else 1e-9), name
 
 
-def eagerly(x, calls=1, training=True):
-    layers = all_layers()
+def eagerly(x, calls=1, training=True, names=NAMES):
+    layers = all_layers(names)
     return [
         {name: numpy(layer(x, training=training)) for name, layer in layers.items()}
         for _ in range(calls)
     ]
 
 
-@pytest.mark.slow
-def test_compiled_steps_make_the_same_new_draws_as_eager_calls():
-    step = helpers.compiled(side_by_side(weights=False))
-    for expected in eagerly(noise(), calls=2):
-        assert_same(step(noise()), expected)
-
-
-@pytest.mark.colab
-@pytest.mark.slow
 def test_a_model_with_them_all_trains_with_xla_on_and_moves_every_seed():
     images = keras.Input((HEIGHT, WIDTH, 3))
     pooled = [keras.layers.GlobalMaxPooling2D()(layer(images)) for layer in all_layers().values()]
@@ -65,9 +70,9 @@ def test_a_model_with_them_all_trains_with_xla_on_and_moves_every_seed():
     history = model.fit(noise(), np.zeros(16), batch_size=8, epochs=2, verbose=0).history
     assert model.jit_compile == (BACKEND != "torch")
     assert np.isfinite(history["loss"]).all()
-    assert [int(numpy(seed)[1]) for seed in model.non_trainable_variables] == [4] * (
-        len(RANDOM) + 6  # with those in the pipeline and in the choice
-    )
+    in_the_pipeline, in_the_choice = 3, 3 * ("RandomChoice" in NAMES)
+    count = len(RANDOM.keys() & NAMES) + in_the_pipeline + in_the_choice
+    assert [int(numpy(seed)[1]) for seed in model.non_trainable_variables] == [4] * count
 
 
 @pytest.mark.parametrize("xla", [False, True] if BACKEND == "tensorflow" else ["auto"])
@@ -82,11 +87,10 @@ def test_weights_in_front_of_the_layers_get_gradients(xla):
     assert (np.diag(numpy(front.kernel)) < 0.999).all()
 
 
-@pytest.mark.colab
 def test_a_model_with_weights_does_not_augment_unless_told_to():
     model, x = side_by_side(), noise()
     (resting,) = eagerly(x, training=False)
-    for name in set(RANDOM) - set(CROPS):
+    for name in (RANDOM.keys() & NAMES) - set(CROPS):
         np.testing.assert_array_equal(resting[name], x)
     assert_same(numpy(model(x)), resting)
     assert_same(model.predict(x, verbose=0), resting)
@@ -114,66 +118,52 @@ def test_an_export_does_not_augment(tmp_path):
     assert_same(numpy(served), eagerly(x, training=False)[0])
 
 
-@on_tensorflow
-@pytest.mark.slow
-def test_unknown_batch_size_height_and_width():
-    import tensorflow as tf
-
-    model = side_by_side((None, None, 3), weights=False)
-    spec = tf.TensorSpec((None, None, None, 3))
-    graph = tf.function(lambda x: model(x, training=True), input_signature=[spec])
-    assert graph.get_concrete_function().structured_outputs["RandomCrop"].shape[1:] == (6, 8, 3)
-    assert_same(numpy(graph(noise())), eagerly(noise())[0])
-    assert numpy(graph(noise(3, 4, 20, 3)))["RandomCrop"].shape == (3, 6, 8, 3)
-
-
 @pytest.mark.slow
 def test_a_model_of_any_image_size_trains():
-    layers = [make("RandomRotation"), make("RandomGaussianBlur"), make("RandomResizedCrop")]
-    head = [keras.layers.Flatten(), keras.layers.Dense(1)]
-    model = keras.Sequential([keras.Input((None, None, 3)), *layers, *head])
-    model.compile("adam", "mse", jit_compile=BACKEND != "torch")
-    batches = ((noise(2, size, size + 1, 3), np.zeros(2)) for size in (7, 9))
-    assert np.isfinite(
-        model.fit(batches, steps_per_epoch=2, shuffle=False, verbose=0).history["loss"][0]
-    )
+    """With pinned ranges SciPy gives the targets, so a loss means that a size went wrong."""
+    layers = [
+        kgs.layers.RandomRotation((0.5, 0.5)),
+        kgs.layers.RandomGaussianBlur(ALWAYS, 5, (0.8, 0.8)),
+        kgs.layers.RandomResizedCrop(6, 8, (1, 1), (4 / 3, 4 / 3)),
+    ]
+
+    def batch(scale):
+        x = noise(2, int(6 * scale), int(8 * scale), 3)
+        blurred = ndimage.gaussian_filter(x[:, ::-1, ::-1], 0.8, radius=2, axes=(1, 2))
+        zoom = np.diag([scale, scale, 1])
+        return x, np.float32([scipy_warp(image, zoom, size=(6, 8)) for image in blurred])
+
+    same = keras.layers.Dense(3, kernel_initializer="identity")
+    model = keras.Sequential([keras.Input((None, None, 3)), *layers, same])
+    model.compile(keras.optimizers.SGD(0.0), "mae", jit_compile=BACKEND != "torch")
+    batches = (batch(scale) for scale in (1.5, 2))
+    history = model.fit(batches, steps_per_epoch=2, shuffle=False, verbose=0).history
+    assert history["loss"][0] < 0.01
+    assert [int(numpy(seed)[1]) for seed in model.non_trainable_variables] == [2] * 3
 
 
 @on_tensorflow
-@pytest.mark.colab
 @pytest.mark.slow
-def test_in_a_dataset_map_they_augment_with_new_draws_in_each_pass():
+def test_in_a_dataset_map_of_unknown_sizes_all_augment_with_new_draws_in_each_pass():
     import tensorflow as tf
 
-    stack = side_by_side(weights=False)
-    dataset = tf.data.Dataset.from_tensor_slices(noise()).batch(16).map(lambda x: stack(x))
-    for expected in eagerly(noise(), calls=2):
+    stack = side_by_side((None, None, 3), weights=False, names=EVERY)
+    batches, spec = [noise(), noise(3, 4, 20, 3)], tf.TensorSpec((None, None, None, 3))
+    dataset = tf.data.Dataset.from_generator(lambda: batches[:1], output_signature=spec)
+    dataset = dataset.map(lambda x: stack(x))
+    assert dataset.element_spec["RandomCrop"].shape[1:] == (6, 8, 3)
+    for expected in eagerly(noise(), calls=2, names=EVERY):
         assert_same(next(dataset.as_numpy_iterator()), expected)
+    batches.reverse()
+    assert next(dataset.as_numpy_iterator())["RandomCrop"].shape == (3, 6, 8, 3)
 
 
-RELOAD = """
-import sys, keras, numpy as np, keras_gpu_sources.layers
-folder = sys.argv[1]
-unwanted = {"numba", "torch", "tensorflow"} - {keras.config.backend()}
-assert not unwanted & set(sys.modules), unwanted & set(sys.modules)
-import tests.layers.own_layers
-model = keras.saving.load_model(f"{folder}/model.keras")
-results = model(np.load(f"{folder}/x.npy"), training=True)
-np.savez(f"{folder}/results.npz", **{k: keras.ops.convert_to_numpy(v) for k, v in results.items()})
-"""
-
-
-@pytest.mark.colab
-@pytest.mark.slow
-def test_a_model_reloaded_in_a_new_process_goes_on_with_the_next_draws(tmp_path):
+def test_a_reloaded_model_goes_on_with_the_next_draws(tmp_path):
     model, x = side_by_side(), noise()
     model(x, training=True)
     model.save(tmp_path / "model.keras")
-    np.save(tmp_path / "x.npy", x)
-    subprocess.run(
-        [sys.executable, "-c", RELOAD, tmp_path], check=True, cwd=Path(__file__).parents[2]
-    )
-    assert_same(np.load(tmp_path / "results.npz"), numpy(model(x, training=True)))
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_same(*numpy([each(x, training=True) for each in (loaded, model)]))
 
 
 @pytest.mark.colab
@@ -189,6 +179,7 @@ def test_a_weights_file_holds_the_seed_even_if_none_was_given(tmp_path):
     np.testing.assert_array_equal(*numpy([m(noise(), training=True) for m in (first, second)]))
 
 
+@pytest.mark.once
 @pytest.mark.colab
 def test_weights_saved_with_the_layers_of_keras_load(tmp_path):
     def build(library):

@@ -147,6 +147,7 @@ def test_class_numbers_are_not_blended_in_silence():
     assert warned == (set(np.unique(masks)) != {0, 9})
 
 
+@pytest.mark.once
 def test_a_call_of_the_users_own_may_move_keypoints_and_must():
     class Passing(layers.Resizing):
         def call(self, data, training=True):
@@ -193,6 +194,7 @@ class Wrapper(keras.Layer):
         return {**data, "images": self.inner(data["images"])}
 
 
+@pytest.mark.once
 def test_a_dict_layer_that_may_leave_targets_behind_gets_a_warning():
     with pytest.warns(UserWarning, match=r"Inside .*would not move \['bounding_boxes'\]"):
         through(Wrapper(build("RandomElasticTransform")), bounding_boxes=boxes())

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import keras_gpu_sources as kgs
-from tests.layers.helpers import ALWAYS, MIXING, make, noise, numpy, with_targets
+from tests.layers.helpers import ALWAYS, MIXING, by_base, make, noise, numpy, with_targets
 
 NUMBERS = np.arange(16, dtype="float32")
 
@@ -17,6 +17,7 @@ def numbered():
     }
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("p", [1.0, 0.5])
 def test_mix_up_blends_images_labels_weights_and_soft_masks_alike(p):
     data = {**numbered(), "sample_weights": NUMBERS**2, "segmentation_masks": noise()}
@@ -28,6 +29,7 @@ def test_mix_up_blends_images_labels_weights_and_soft_masks_alike(p):
         np.testing.assert_allclose(result[key], np.tensordot(shares, data[key], 1), atol=1e-3)
 
 
+@pytest.mark.once
 def test_mix_up_keeps_the_boxes_of_both_images():
     boxes = {"boxes": noise(16, 1, 4), "labels": NUMBERS.astype("int32")[:, None]}
     result = numpy(make("MixUp", p=0.5)({**numbered(), "bounding_boxes": boxes}))
@@ -39,6 +41,7 @@ def test_mix_up_keeps_the_boxes_of_both_images():
             )
 
 
+@pytest.mark.once
 def test_cut_mix_weights_equal_the_pasted_area_and_masks_get_the_same_rectangle():
     data = numbered()
     data.update(
@@ -53,6 +56,7 @@ def test_cut_mix_weights_equal_the_pasted_area_and_masks_get_the_same_rectangle(
     assert (np.diag(areas) < 1).sum() >= 14
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(("layer", "alpha"), [(("MixUp", 0.5), 0.5), (("CutMix", ALWAYS), 1.0)])
 def test_shares_are_beta_and_partners_are_any_other_sample(layer, alpha):
     data = {"images": np.zeros((400, 64, 64, 1), "float32"), "labels": np.eye(400, dtype="float32")}
@@ -62,6 +66,7 @@ def test_shares_are_beta_and_partners_are_any_other_sample(layer, alpha):
     assert stats.kstest(offsets, "uniform", (0, 400)).pvalue > 1e-3
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("name", "targets", "message"),
     [
@@ -79,7 +84,7 @@ def test_what_cannot_be_mixed_is_refused(name, targets, message):
 
 
 @pytest.mark.colab
-@pytest.mark.parametrize("name", MIXING)
+@pytest.mark.parametrize("name", by_base(MIXING))
 def test_mixing_in_a_model_without_labels_warns_and_points_to_augmented(name, recwarn):
     model = keras.Sequential([kgs.layers.Pipeline([make(name)]), keras.layers.Dense(1)])
     model(noise())

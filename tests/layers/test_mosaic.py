@@ -9,7 +9,8 @@ from tests.layers import helpers
 from tests.layers.helpers import BATCH, HEIGHT, WIDTH, make, noise, numpy
 
 
-@pytest.mark.parametrize("batch", [BATCH, pytest.param(2, marks=pytest.mark.once)])
+@pytest.mark.once
+@pytest.mark.parametrize("batch", [BATCH, 2])
 def test_a_mosaic_is_a_window_of_four_images_with_their_targets(batch):
     numbers, images = np.arange(batch), noise()[:batch]
     box = np.float32([1, 2, 9, 8])
@@ -81,10 +82,8 @@ def test_cutting_drops_padding_before_boxes_and_keeps_their_keypoints():
     keras.tree.map_structure(lambda a, b: np.testing.assert_equal(a.shape, b.shape), specs, result)
 
 
-@pytest.mark.once
+@helpers.not_on_jax
 def test_padding_is_that_of_keras_even_if_the_number_is_not_known():
-    import tensorflow as tf
-
     def data():
         boxes = {key: detections()["bounding_boxes"][key] for key in ("boxes", "labels")}
         return {"images": noise()[:3], "bounding_boxes": boxes}
@@ -93,6 +92,8 @@ def test_padding_is_that_of_keras_even_if_the_number_is_not_known():
     layer = layers.MaxNumBoundingBoxes(7, -2)
     results = [layer(data())]
     if helpers.BACKEND == "tensorflow":
+        import tensorflow as tf
+
         specs = keras.tree.map_structure(
             lambda x: tf.TensorSpec((None, None, *x.shape[2:]), x.dtype), data()
         )

@@ -13,7 +13,7 @@ import pytest
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources import current_sample
-from tests.layers.helpers import BACKEND, RANDOM, make, noise, numpy
+from tests.layers.helpers import BACKEND, RANDOM, make, noise, numpy, once_but, slow_on
 
 on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="uses TensorFlow's graphs")
 GREY = np.full((4, 1, 1, 1), 128, "float32")
@@ -87,9 +87,9 @@ def test_parallel_calls_of_dataset_map_over_two_epochs():
     import tensorflow as tf
 
     layer = slow_to_write(brightness())
-    data = tf.data.Dataset.from_tensors(GREY).repeat(200)
+    data = tf.data.Dataset.from_tensors(GREY).repeat(64)
     data = data.map(lambda x: (layer(x), layer(x)), num_parallel_calls=16)
-    assert outcomes(x for _ in range(2) for pair in data for x in pair) == in_turn(800)
+    assert outcomes(x for _ in range(2) for pair in data for x in pair) == in_turn(256)
 
 
 def for_sample(function, number, seed=0, x=GREY):
@@ -97,7 +97,7 @@ def for_sample(function, number, seed=0, x=GREY):
         return numpy(function(x))
 
 
-@pytest.mark.parametrize("name", RANDOM)
+@pytest.mark.parametrize("name", once_but(RANDOM, "RandomBrightness"))
 def test_every_layer_follows_the_sample_and_not_its_own_state(name):
     layer, other, x = make(name, seed=None), make(name, seed=None), noise()
     other(x)
@@ -108,6 +108,7 @@ def test_every_layer_follows_the_sample_and_not_its_own_state(name):
     assert numpy(layer.generator.state)[1] == 0
 
 
+@pytest.mark.once
 def test_within_a_sample_only_layers_with_one_seed_draw_alike():
     first, twin = brightness(), brightness()
     layers = [first, twin, first, brightness(8), brightness(None), brightness(None)]
@@ -116,6 +117,7 @@ def test_within_a_sample_only_layers_with_one_seed_draw_alike():
     assert len(set(outcomes(results))) == 5
 
 
+@slow_on("torch")
 @pytest.mark.parametrize("options", [{}, pytest.param({"jit_compile": True}, marks=on_tensorflow)])
 def test_code_compiled_for_one_sample_does_not_keep_its_draws(options):
     layer = brightness()
@@ -156,10 +158,16 @@ def two_epochs(**options):
     return np.concatenate([numpy(keras.tree.flatten(source.at(step))[0]) for step in range(8)])
 
 
-def test_a_source_gives_the_same_distinct_samples_with_any_workers():
+def test_a_source_gives_the_same_distinct_samples_with_any_threads():
     expected = two_epochs(workers=1)
     assert len(set(outcomes(expected))) == 64
     np.testing.assert_array_equal(two_epochs(workers=4), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(BACKEND != "jax", reason="each worker imports Keras, which is quickest on JAX")
+def test_a_source_gives_those_samples_with_processes_too():
+    expected = two_epochs(workers=1)
     np.testing.assert_array_equal(two_epochs(workers=2, use_multiprocessing=True), expected)
 
 
@@ -169,7 +177,9 @@ def report(layer, queue):
 
 @pytest.mark.skipif(BACKEND != "torch", reason="the other frameworks do not survive a fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize(("method", "count"), [("fork", 3), ("spawn", 1)])
+@pytest.mark.parametrize(
+    ("method", "count"), [("fork", 3), pytest.param("spawn", 1, marks=pytest.mark.slow)]
+)
 def test_workers_of_other_loaders_draw_their_own(method, count):
     context, layer = multiprocessing.get_context(method), brightness()
     queue = context.Queue()

@@ -12,13 +12,22 @@ from scipy import ndimage
 import keras_gpu_sources as kgs
 from keras_gpu_sources.ops import color
 from tests.layers import helpers
-from tests.layers.helpers import CROPS, EVERY, make, noise, numpy, scipy_warp, with_targets
+from tests.layers.helpers import (
+    CROPS,
+    EVERY,
+    make,
+    noise,
+    numpy,
+    once_but,
+    scipy_warp,
+    with_targets,
+)
 
 FILLS = [np.nan, -np.inf, -1e9]
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "nearest"])
-@pytest.mark.parametrize("fill", FILLS)
+@pytest.mark.parametrize("fill", once_but(FILLS, np.nan))
 def test_a_warp_fills_as_scipy(fill, interpolation):
     images, shift = noise(), (2.25 / helpers.HEIGHT,) * 2
     options = {"fill_mode": "constant", "fill_value": fill, "interpolation": interpolation}
@@ -30,6 +39,7 @@ def test_a_warp_fills_as_scipy(fill, interpolation):
         np.testing.assert_allclose(result, expected, rtol=1e-5, atol=0.02)
 
 
+@pytest.mark.once
 def test_nan_fills_float_masks_merges_and_saves():
     def members():
         options = {"fill_mode": "constant", "fill_value": np.nan, "mask_fill_value": np.nan}
@@ -47,7 +57,7 @@ def test_nan_fills_float_masks_merges_and_saves():
         make("RandomZoom", fill_value=np.nan, dtype="uint8")
 
 
-@pytest.mark.parametrize("fill", FILLS)
+@pytest.mark.parametrize("fill", once_but(FILLS, np.nan))
 def test_the_filters_fill_as_scipy(fill):
     images, options = noise(2, 10, 12, 3), {"mode": "constant", "cval": fill}
     kernel = np.array([[0, 0, 0], [0, 2, -1], [0, 1, 0]], float)
@@ -63,6 +73,7 @@ def test_the_filters_fill_as_scipy(fill):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-3)
 
 
+@pytest.mark.once
 def test_erasing_with_nan():
     marked, black = (
         numpy(make("RandomErasing", fill_value=v)(noise() / 2 + 1)) for v in (np.nan, 0)
@@ -70,6 +81,7 @@ def test_erasing_with_nan():
     np.testing.assert_array_equal(marked, np.where(black == 0, np.nan, black))
 
 
+@pytest.mark.once
 def test_rand_augment_takes_a_fill():
     data = {"images": np.full((16, 10, 12, 3), 9.0), "segmentation_masks": np.ones((16, 10, 12))}
     options = {"fill_mode": "constant", "fill_value": -7, "mask_fill_value": 5}
@@ -93,6 +105,7 @@ def warnings_of(layer, images):
     return result, [str(w.message) for w in caught if "value_range" in str(w.message)]
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", EVERY)
 def test_a_layer_warns_of_wide_integers_if_and_only_if_it_clips_them(name):
     result, found = warnings_of(make(name), (noise() + 1000).astype("uint16"))
@@ -103,6 +116,7 @@ def test_a_layer_warns_of_wide_integers_if_and_only_if_it_clips_them(name):
         assert warnings_of(make(name, value_range=(0, 1)), noise().astype("uint8"))[1]
 
 
+@pytest.mark.once
 def test_a_pipeline_warns_of_wide_integers_for_a_later_layer():
     def warns(first):
         pipeline = kgs.layers.Pipeline([first, make("RandomBrightness")])
@@ -112,12 +126,13 @@ def test_a_pipeline_warns_of_wide_integers_for_a_later_layer():
     assert not warns(keras.layers.Rescaling(1 / 256))
 
 
+@pytest.mark.once
 def test_grayscale_leaves_one_channel_alone():
     images = noise()[..., :1]
     np.testing.assert_array_equal(numpy(make("RandomGrayscale", factor=1)(images)), images)
 
 
-@pytest.mark.parametrize("name", helpers.VARIANTS)
+@pytest.mark.parametrize("name", once_but(helpers.VARIANTS, "GaussianBlur", "RandomBrightness"))
 def test_an_empty_batch_stays_empty(name):
     layer, data = helpers.VARIANTS[name]()
     result = numpy(layer(keras.tree.map_structure(lambda x: x[:0], data), training=True))
@@ -129,8 +144,11 @@ def test_an_empty_batch_stays_empty(name):
 
 
 @pytest.mark.skipif(helpers.BACKEND != "tensorflow", reason="traces with an unknown batch size")
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize(
+    "name", ["GaussianBlur", "Filter2D", "RandomGaussianBlur", "RandomRotation", "RandomCrop"]
+)
 def test_a_graph_for_any_batch_size_takes_an_empty_one(name):
+    """These have another way on a CPU. tests/layers/compiled has every layer's way on a GPU."""
     import tensorflow as tf
 
     layer, spec = make(name), tf.TensorSpec((None, 10, 12, 3))
@@ -158,6 +176,7 @@ def shifted(boxes, labels, images, wrap=lambda layer: layer):
     return numpy(wrap(layer)(data)["bounding_boxes"])
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("form", ["lists", "arrays", "lists in a pipeline", "arrays in a pipeline"])
 def test_ragged_boxes_are_padded(form):
     rows = [x if "lists" in form else [np.array(row) for row in x] for x in (BOXES, LABELS)]
@@ -170,6 +189,7 @@ def test_ragged_boxes_are_padded(form):
     assert result["labels"].dtype.kind == "i"
 
 
+@pytest.mark.once
 def test_lists_for_one_image_for_none_and_that_do_not_fit():
     one = shifted(BOXES[0], LABELS[0], noise()[0])
     np.testing.assert_allclose(one["boxes"], [[4, 2, 8, 6], [3, 0, 6.5, 3]], atol=1e-4)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.layers.helpers import BACKEND, HEIGHT, WIDTH, make, noise, numpy, with_targets
+from tests.layers.helpers import BACKEND, HEIGHT, WIDTH, make, noise, numpy, once_but, with_targets
 
 pytestmark = pytest.mark.colab
 
@@ -58,7 +58,7 @@ HALVING = {
 }
 
 
-@pytest.mark.parametrize("name", HALVING)
+@pytest.mark.parametrize("name", once_but(HALVING, "lambda", "functional", "own with weights"))
 def test_a_tensor_layer_gets_the_images_and_the_targets_pass(name):
     data, pipeline = with_targets("", noise()), kgs.layers.Pipeline([HALVING[name]()])
     pipeline(data, training=False)
@@ -86,14 +86,24 @@ def test_tensor_layers_train_in_augmented_and_it_saves(tmp_path):
     assert loaded.fit(masks, masks, batch_size=8, verbose=0).history["loss"] == [0]
 
 
+@pytest.mark.once
 def test_padding_and_cropping_serves_class_labels():
-    augment = [layers.ZeroPadding2D(2), kgs.layers.RandomCrop(HEIGHT, WIDTH)]
-    inner = keras.Sequential([layers.Flatten(), layers.Dense(16)])
-    model = kgs.Augmented(inner, augment)
-    model.compile("sgd", "mse")
-    assert np.isfinite(model.fit(noise() / 255, np.eye(16), verbose=0).history["loss"][0])
+    """The model sums an image of ones, so it gives the area that the crop takes from the image."""
+    augment = [layers.ZeroPadding2D(2), kgs.layers.RandomCrop(HEIGHT, WIDTH, seed=0)]
+    inner = keras.Sequential([layers.Flatten(), layers.Dense(1, kernel_initializer="ones")])
+    model, labels = kgs.Augmented(inner, augment), np.arange(16, dtype="float32")[:, None]
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    ones = np.ones((16, HEIGHT, WIDTH, 1), "float32")
+    history = model.fit(ones, labels, shuffle=False, validation_data=(ones, labels), verbose=0)
+
+    padded = np.pad(ones, [(0, 0), (2, 2), (2, 2), (0, 0)])
+    areas = numpy(kgs.layers.RandomCrop(HEIGHT, WIDTH, seed=0)(padded)).sum(axis=(1, 2))
+    assert len(np.unique(areas)) > 3 and areas.min() >= (HEIGHT - 2) * (WIDTH - 2)
+    assert history.history["loss"] == [pytest.approx(np.mean((areas - labels) ** 2))]
+    assert history.history["val_loss"] == [pytest.approx(np.mean((HEIGHT * WIDTH - labels) ** 2))]
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     "key", ["segmentation_masks", "bounding_boxes", "keypoints", "sample_weights"]
 )
@@ -104,6 +114,7 @@ def test_a_change_of_size_is_refused_if_targets_would_have_to_follow(layer, key)
         kgs.layers.Pipeline([layer])({"images": noise(), key: targets[key]})
 
 
+@pytest.mark.once
 def test_a_change_of_size_is_refused_if_the_size_is_unknown_but_not_one_of_channels():
     inputs = {"images": keras.Input((None, None, 3)), "keypoints": keras.Input((1, 2))}
     assert kgs.layers.Pipeline([layers.Dense(1)])(inputs)["images"].shape[-1] == 1
@@ -111,6 +122,7 @@ def test_a_change_of_size_is_refused_if_the_size_is_unknown_but_not_one_of_chann
         kgs.layers.Pipeline([layers.ZeroPadding2D(1)])(inputs)
 
 
+@pytest.mark.once
 def test_a_flip_inside_a_tensor_layer_is_refused():
     images = keras.Input((HEIGHT, WIDTH, 3))
     pipeline = kgs.layers.Pipeline([keras.Model(images, make("RandomFlip")(images))])
@@ -130,6 +142,7 @@ class Mirror(keras.Layer):
         return {key: keras.ops.flip(value, 2) for key, value in inputs.items()}
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     "layer",
     [
@@ -144,6 +157,7 @@ def test_a_layer_that_takes_the_dict_gets_it(layer):
     np.testing.assert_array_equal(numpy(result["segmentation_masks"]), noise()[:, :, ::-1])
 
 
+@pytest.mark.once
 def test_a_layer_that_refuses_targets_is_not_given_the_images_in_their_place():
     with pytest.raises(ValueError, match="no keypoints, please"):
         kgs.layers.Pipeline([Mirror()])({"images": noise(), "keypoints": noise(16, 1, 2)})
@@ -155,6 +169,7 @@ def test_a_layer_that_takes_neither_form_shows_both_errors():
         kgs.layers.Pipeline([layer])({"images": noise()})
 
 
+@pytest.mark.once
 def test_a_build_that_fails_halfway_on_the_dict_is_reported():
     class Late(HalveByWeights):
         def build(self, input_shape):
@@ -183,6 +198,7 @@ class OwnCall(kgs.layers.RandomTranslation):
         return super().call(inputs, training)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("build", "expected"),
     [

@@ -18,11 +18,10 @@ from tests.layers.helpers import (
     make,
     noise,
     numpy,
+    once_but,
     scipy_warp,
     with_targets,
 )
-
-pytestmark = pytest.mark.colab
 
 
 def pixel_layer(function, **options):
@@ -37,6 +36,7 @@ def geometric_layer(rows, **options):
     return type("Mine", (kgs.layers.GeometricLayer,), {"matrix": matrix})(**options)
 
 
+@pytest.mark.once
 def test_our_layers_are_built_on_the_same_bases_with_no_diamond():
     for name in kgs.layers.__all__:
         ours = [c for c in getattr(kgs.layers, name).__mro__ if "gpu_sources" in c.__module__]
@@ -55,16 +55,16 @@ CONSTANT_MATRICES = {
 }
 
 
-@pytest.mark.parametrize("name", CONSTANT_MATRICES)
+@pytest.mark.parametrize("name", once_but(CONSTANT_MATRICES, "identity", "whole pixels"))
 def test_a_constant_matrix_is_a_scipy_warp_that_keypoints_follow(name):
     matrix, data = CONSTANT_MATRICES[name], with_targets("", noise())
     layer = geometric_layer(matrix, fill_mode="constant", fill_value=9, bounding_box_format="xyxy")
     x, y, w = np.linalg.solve(matrix, [4.5, 5.5, 1])
-    for result in (numpy(layer(data)), compiled(layer)(data)):
-        expected = scipy_warp(data["images"][3], matrix, "constant", 9)
-        np.testing.assert_allclose(result["images"][3], expected, rtol=0, atol=0.02)
-        np.testing.assert_allclose(result["keypoints"][3], [[x / w, y / w]], atol=1e-4)
-        assert result["segmentation_masks"].shape == (16, HEIGHT, WIDTH)
+    result = compiled(layer)(data)
+    expected = scipy_warp(data["images"][3], matrix, "constant", 9)
+    np.testing.assert_allclose(result["images"][3], expected, rtol=0, atol=0.02)
+    np.testing.assert_allclose(result["keypoints"][3], [[x / w, y / w]], atol=1e-4)
+    assert result["segmentation_masks"].shape == (16, HEIGHT, WIDTH)
 
 
 def test_a_matrix_may_be_one_tensor_or_hold_scalar_tensors():
@@ -76,6 +76,7 @@ def test_a_matrix_may_be_one_tensor_or_hold_scalar_tensors():
     assert np.abs(numpy(layer(x))[:, :, :-1] - x[:, :, 1:]).max(axis=(1, 2, 3)).min() < 0.02
 
 
+@pytest.mark.once
 def test_it_merges_with_ours_into_one_warp_by_the_product():
     first, x = np.array([[1, 0.3, 0], [0, 1, 1.5], [0, 0, 1]]), noise()
     members = [geometric_layer(first), kgs.layers.RandomTranslation((0, 0), (0.1, 0.1))]
@@ -83,6 +84,7 @@ def test_it_merges_with_ours_into_one_warp_by_the_product():
     np.testing.assert_allclose(numpy(kgs.layers.Pipeline(members)(x))[0], expected, atol=0.02)
 
 
+@pytest.mark.once
 def test_a_subclass_of_one_of_ours_may_change_its_method():
     class Shifted(kgs.layers.RandomFlip):
         def matrix(self, draws, height, width):
@@ -101,6 +103,7 @@ def test_a_subclass_of_one_of_ours_may_change_its_method():
     assert all(not r.any() or np.array_equal(r, image) for r, image in zip(result, x, strict=True))
 
 
+@pytest.mark.once
 def test_work_in_place_changes_neither_the_input_nor_the_samples_passed_over():
     def zero(images, draws):
         images *= 0
@@ -156,6 +159,8 @@ class WithWeights(kgs.layers.PixelLayer):
         return images + 100 * self.tint
 
 
+@pytest.mark.colab
+@pytest.mark.once
 @pytest.mark.parametrize(
     "build",
     [
@@ -179,6 +184,7 @@ def test_a_saved_model_keeps_a_subclass_with_its_own_arguments(build, tmp_path):
     np.testing.assert_array_equal(numpy(loaded(noise(), training=True)), expected)
 
 
+@pytest.mark.once
 def test_the_config_keeps_the_layout_that_was_the_setting(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(keras.config, "image_data_format", lambda: "channels_first")
@@ -227,6 +233,7 @@ def test_mistakes_in_matrix_are_named(rows, message):
         geometric_layer(rows)(noise())
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("base", "method"), [("PixelLayer", "transform"), ("GeometricLayer", "matrix")]
 )
@@ -235,6 +242,7 @@ def test_a_subclass_without_its_method_is_refused_at_once(base, method):
         type("Mine", (getattr(kgs.layers, base),), {})()
 
 
+@pytest.mark.once
 @pytest.mark.slow
 def test_the_code_of_the_manual_runs_and_its_model_opens_in_a_new_process(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "own-layer.md").read_text()

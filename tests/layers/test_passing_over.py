@@ -1,11 +1,13 @@
-"""A sample that a layer passes over is as at inference, and no sample's NaN reaches another."""
+"""A sample that a layer passes over is as at inference, and no sample's NaN reaches another.
+
+tests/layers/compiled asserts both of every layer under XLA.
+"""
 
 import keras
 import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.layers import helpers
 from tests.layers.helpers import BATCH, EVERY, MIXING, RANDOM, make, noise, numpy, with_targets
 
 NAN, INF = np.nan, np.inf
@@ -47,22 +49,12 @@ def assert_alike(result, expected, samples):
     assert any(bits(result, i) != bits(expected, i) for i in np.flatnonzero(~samples))
 
 
-def runner(layer, xla, training):
-    return (
-        helpers.compiled(layer, training) if xla else lambda x: numpy(layer(x, training=training))
-    )
-
-
-CASES = [(name, False) for name in RANDOM]
-if helpers.BACKEND != "torch":
-    CASES += [(name, True) for name in ("RandomGaussianBlur", "RandomRotation", "MixUp")]
-
-
-@pytest.mark.parametrize(("name", "xla"), CASES)
-def test_a_sample_that_is_passed_over_is_bit_for_bit_as_at_inference(name, xla):
+@pytest.mark.once
+@pytest.mark.parametrize("name", RANDOM)
+def test_a_sample_that_is_passed_over_is_bit_for_bit_as_at_inference(name):
     layer, data = make(name, p=0.5, bounding_box_format="center_xywh"), awkward(name)
     samples = passed_over(make(name, p=0.5))
-    result, resting = (runner(layer, xla, training)(data) for training in (True, False))
+    result, resting = (numpy(layer(data, training=training)) for training in (True, False))
     if name == "Mosaic":
         assert np.isnan(result["keypoints"][samples, 3:]).all()
         result["keypoints"] = result["keypoints"][:, :3]
@@ -74,6 +66,7 @@ def test_a_sample_that_is_passed_over_is_bit_for_bit_as_at_inference(name, xla):
     assert_alike(result, resting, samples)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("last", ["RandomShear", "RandomCrop", "RandomResizedCrop"])
 def test_so_is_one_that_all_merged_layers_pass_over(last):
     def members():
@@ -84,6 +77,7 @@ def test_so_is_one_that_all_merged_layers_pass_over(last):
     assert_alike(numpy(layer(data, training=True)), numpy(layer(data, training=False)), samples)
 
 
+@pytest.mark.once
 def test_a_merged_warp_that_passes_over_leaves_the_flip_and_the_crop_exact():
     images, warp = awkward("")["images"], make("RandomRotation", p=0.5)
     result = kgs.layers.Pipeline([make("RandomFlip"), warp, make("RandomCrop")])(images)
@@ -108,6 +102,7 @@ def test_training_and_inference_convert_alike(given, policy):
     np.testing.assert_array_equal(*(numpy(layer(images, training=t)) for t in (True, False)))
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", sorted(set(EVERY) - set(MIXING)))
 def test_one_samples_nan_changes_no_other(name):
     # A shift by 32 pixels would leave nothing but a constant fill.
@@ -119,6 +114,7 @@ def test_one_samples_nan_changes_no_other(name):
     assert np.isnan(result[::2]).any(axis=(1, 2, 3)).all()
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("name", "options"), [("MixUp", {"alpha": 1e-3}), ("CutMix", {"factor": (0.01, 0.01)})]
 )

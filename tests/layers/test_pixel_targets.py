@@ -134,6 +134,7 @@ def people():
     return np.float32([points] * BATCH)
 
 
+@pytest.mark.once
 def test_a_point_that_leaves_the_image_is_no_longer_visible():
     layer = layers.RandomTranslation(0, (0.25, 0.25))
     result = helpers.compiled(layer)({"images": noise(), "keypoints": people()})["keypoints"]

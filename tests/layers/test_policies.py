@@ -11,6 +11,8 @@ from keras_gpu_sources.layers.policies import operations
 from tests.layers import helpers
 from tests.layers.helpers import make, noise, numpy, with_targets
 
+pytestmark = pytest.mark.once
+
 SIDE = 40
 
 
@@ -55,7 +57,6 @@ def test_each_image_gets_one_operation_of_the_paper_at_one_of_its_strengths():
     assert found == {(n, s) for n, s, _ in candidates} - {("auto-contrast", 1), ("equalize", 1)}
 
 
-@pytest.mark.once
 def test_boxes_and_keypoints_follow_trivial_augment():
     masks = np.zeros((64, SIDE, SIDE), "uint8")
     masks[:, 14:26, 10:30] = 1
@@ -77,7 +78,6 @@ def test_boxes_and_keypoints_follow_trivial_augment():
         assert not visible or mask[min(int(y), SIDE - 1), min(int(x), SIDE - 1)]
 
 
-@pytest.mark.once
 def test_aug_mix_weighs_by_a_beta_and_a_dirichlet(monkeypatch):
     def mark_chains(layer, bundle, *_):
         bundle.images = keras.ops.convert_to_tensor(
@@ -92,7 +92,6 @@ def test_aug_mix_weighs_by_a_beta_and_a_dirichlet(monkeypatch):
         assert stats.kstest(chain / total, stats.beta(0.7, 1.4).cdf).pvalue > 0.01
 
 
-@pytest.mark.once
 @pytest.mark.parametrize(("all_ops", "count"), [(False, 5), (True, 9)])
 def test_aug_mix_blends_the_image_with_one_of_the_operations_of_keras(all_ops, count):
     x, strength = helpers.copies(64) // 2 + 60, (0.3, 0.3)

@@ -7,6 +7,8 @@ import keras_gpu_sources as kgs
 from keras_gpu_sources.ops import color
 from tests.layers.helpers import copies, noise, numpy
 
+pytestmark = pytest.mark.once
+
 LIMITS = (0.0, 255.0)
 
 

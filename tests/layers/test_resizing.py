@@ -7,7 +7,7 @@ from PIL import Image
 
 import keras_gpu_sources as kgs
 from tests.layers import helpers
-from tests.layers.helpers import BACKEND, HEIGHT, WIDTH, make, noise, numpy
+from tests.layers.helpers import BACKEND, HEIGHT, WIDTH, make, noise, numpy, once_but
 
 BOUND = 0.02  # the manual's, on a scale of 0 to 255
 PILLOW = {"bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC, "lanczos3": Image.LANCZOS}
@@ -19,7 +19,7 @@ def pillow(image, size, method="bilinear", box=None):
     return np.stack([plane.resize(size[::-1], PILLOW[method], box) for plane in planes], -1)
 
 
-@pytest.mark.parametrize("method", PILLOW)
+@pytest.mark.parametrize("method", once_but(PILLOW, "lanczos3"))
 def test_antialiasing_is_that_of_pillow(method):
     # It shrinks down and enlarges across. Lanczos then has more taps than are unrolled.
     x, layer = noise(2, 45, 7, 3), kgs.layers.Resizing(6, 10, method, antialias=True)
@@ -29,7 +29,6 @@ def test_antialiasing_is_that_of_pillow(method):
 
 
 @on_tensorflow
-@pytest.mark.colab
 @pytest.mark.parametrize("shape", ["stretch", "crop_to_aspect_ratio", "pad_to_aspect_ratio"])
 @pytest.mark.parametrize("antialias", [False, True])
 @pytest.mark.parametrize("method", [*PILLOW, "lanczos5", "nearest", "area"])
@@ -115,12 +114,13 @@ def test_a_letterbox_has_a_fill_for_each_kind_and_spreads_no_nan():
         kgs.layers.Resizing(4, 4, crop_to_aspect_ratio=True, pad_to_aspect_ratio=True)
 
 
-@pytest.mark.colab
+@pytest.mark.once
 def test_the_centre_is_that_of_keras():
     ours, theirs = (numpy(x.CenterCrop(7, 5)(noise())) for x in (kgs.layers, keras.layers))
     np.testing.assert_array_equal(ours, theirs)
 
 
+@pytest.mark.once
 def test_each_antialiased_window_is_that_of_pillow_even_after_a_flip():
     x = noise(4, 30, 26, 2)
     corners = np.float32([[[0, 0], [26, 30]]] * 4)

@@ -12,20 +12,24 @@ from tests.layers.helpers import (
     ALL,
     BACKEND,
     EVERY_3D,
-    OWN,
-    PIXEL,
     make,
     noise,
     numpy,
+    slow_but,
     with_targets,
 )
 
-tf = pytest.importorskip("tensorflow")
-pytestmark = pytest.mark.skipif(BACKEND != "tensorflow", reason="needs TensorFlow's graphs")
+if BACKEND != "tensorflow":
+    pytest.skip("needs TensorFlow's graphs", allow_module_level=True)
+
+import tensorflow as tf
 
 SIZE = (20, 26)  # just enough pixels
+# The base compiles every pixel layer alike. These differ in what they do with the batch size.
+PIXEL = ("RandomBrightness", "RandomGaussianBlur", "RandomGaussianNoise", "RandomErasing")
 WARPS = ("RandomRotation", "RandomPerspective", "RandomElasticTransform", "RandomResizedCrop")
 VOLUMES = ("RandomAffine3D", "RandomElasticTransform3D", "RandomGaussianBlur3D")
+NAMES = (*PIXEL, *WARPS, *VOLUMES)
 
 
 def traced(function, shape=(None, *SIZE, 3)):
@@ -50,7 +54,7 @@ def assert_same(found, expected, atol=1e-2):
         np.testing.assert_allclose(a, b, atol=atol, strict=True)
 
 
-@pytest.mark.parametrize("name", [*(name for name in PIXEL if name not in OWN), *WARPS, *VOLUMES])
+@pytest.mark.parametrize("name", slow_but(NAMES, "RandomBrightness", "RandomRotation"))
 def test_it_gives_the_eager_result(name):
     layer, twin, x = make(name, p=0.7), make(name, p=0.7), images(name)
     x[:3, ..., 9, 9, 0] = np.nan
@@ -97,6 +101,7 @@ def test_clips_of_unknown_length_and_their_targets_in_a_parallel_map():
     assert_same(found, twin(data))
 
 
+@pytest.mark.slow
 def test_a_gradient_penalty_is_the_eager_one():
     def penalty_of(layer):
         def gradients(x):

@@ -16,6 +16,7 @@ from tests.layers.helpers import (
     make,
     noise,
     numpy,
+    once_but,
     with_targets,
 )
 
@@ -72,6 +73,7 @@ def extent(pixels):
     )
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", MOVING)
 def test_boxes_fit_the_moved_objects(name):
     result = numpy(mover(name, bounding_box_format="xyxy")(scene()))
@@ -81,6 +83,7 @@ def test_boxes_fit_the_moved_objects(name):
         assert (result["bounding_boxes"]["labels"][:, :3] == -1).any()
 
 
+@pytest.mark.once
 def test_a_box_larger_than_the_view_fills_it():
     data = scene()
     layer = kgs.layers.Pipeline(
@@ -92,6 +95,7 @@ def test_a_box_larger_than_the_view_fills_it():
     )
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", [*MOVING, "RandAugment"])
 def test_masks_and_keypoints_land_where_their_pixels_do(name):
     y, x = np.indices(SIZE)
@@ -136,6 +140,7 @@ def test_masks_keep_their_dtype_and_shape_and_gain_no_class(dtype, channels):
     np.testing.assert_array_equal(np.unique(np.asarray(result)), np.unique(np.asarray(mask)))
 
 
+@pytest.mark.once
 def test_a_constant_fill_has_its_own_value_for_masks_and_zero_for_weights():
     ones = np.ones((16, 10, 12), "uint8")
     data = {"images": noise(), "segmentation_masks": ones, "sample_weights": ones.astype("float32")}
@@ -148,6 +153,7 @@ def test_a_constant_fill_has_its_own_value_for_masks_and_zero_for_weights():
         make("RandomZoom", fill_mode="constant", mask_fill_value=-1)(data)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("box_format", FORMATS)
 def test_every_box_format_of_keras(box_format):
     def convert(boxes, height, width):
@@ -166,6 +172,7 @@ def test_every_box_format_of_keras(box_format):
     )
 
 
+@pytest.mark.once
 def test_one_image_and_channels_first_move_targets_alike():
     data = with_targets("RandomRotation", noise())
     data["segmentation_masks"] = noise(16, 10, 12, 2)
@@ -184,7 +191,8 @@ def test_one_image_and_channels_first_move_targets_alike():
     )
 
 
-def test_all_targets_under_xla_and_in_a_functional_model():
+@pytest.mark.once
+def test_all_targets_in_a_functional_model():
     def build():
         members = [
             make(name) for name in ("RandomElasticTransform", "RandomPerspective", "RandomCrop")
@@ -205,7 +213,7 @@ def test_all_targets_under_xla_and_in_a_functional_model():
 
 
 @pytest.mark.colab
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize("policy", once_but(["mixed_float16", "mixed_bfloat16"], "mixed_bfloat16"))
 def test_mixed_precision_rounds_neither_boxes_nor_mask_ids(policy):
     data = {
         "images": np.zeros((1, 2, 2400, 1), "float32"),
@@ -221,6 +229,7 @@ def test_mixed_precision_rounds_neither_boxes_nor_mask_ids(policy):
         make("RandomFlip", bounding_box_format="xyxy")(data)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", sorted({*FIXED, *PIXEL} - {*helpers.CROPS, "MaxNumBoundingBoxes"}))
 def test_layers_that_move_nothing_leave_the_targets_and_the_callers_dict_alone(name):
     data = {**with_targets(name, noise()), "id": np.arange(16)}
@@ -255,6 +264,7 @@ def test_ragged_boxes_are_padded():
 BOXES = {"boxes": np.zeros((16, 2, 4), "float32"), "labels": np.zeros((16, 2), "int32")}
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("targets", "box_format", "message"),
     [

@@ -10,6 +10,8 @@ if BACKEND != "torch":
 
 import torch
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "options"),

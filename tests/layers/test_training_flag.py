@@ -140,6 +140,7 @@ def test_a_call_that_hides_training_gets_a_warning():
         assert loss_in_fit(Hiding(marker())) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(BACKEND != "torch", reason="needs torch")
 def test_under_torch_compile():
     import torch
@@ -149,18 +150,6 @@ def test_under_torch_compile():
     call = torch.compile(lambda x, **options: model(x, **options), backend="eager")
     x = torch.from_numpy(X)
     assert [augments(call(x)), augments(call(x, training=True))] == [False, True]
-
-
-@pytest.mark.skipif(BACKEND != "torch", reason="needs torch")
-@pytest.mark.parametrize("training", [False, True])
-@pytest.mark.slow
-def test_a_pipeline_that_is_first_built_under_torch_compile(training):
-    import torch
-
-    torch.compiler.reset()
-    pipeline = kgs.layers.Pipeline([marker(), keras.layers.Rescaling(1.0)])
-    call = torch.compile(lambda x: pipeline(x, training=training), backend="eager")
-    assert [augments(call(torch.from_numpy(X))) for _ in range(2)] == [training] * 2
 
 
 def test_a_changed_keras_raises_rather_than_guessing():

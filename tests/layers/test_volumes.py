@@ -26,6 +26,7 @@ from tests.layers.helpers import (
     make,
     noise,
     numpy,
+    once_but,
     volumes,
     with_targets,
 )
@@ -57,7 +58,7 @@ def pipeline(*names, **options):
     return kgs.layers.Pipeline(members)
 
 
-@pytest.mark.parametrize("mode", SCIPY_MODES)
+@pytest.mark.parametrize("mode", once_but(SCIPY_MODES, "constant"))
 def test_blurs_equal_scipy(mode):
     x, sigma = volumes(), (1.3, 0.6, 0.0)  # the first reaches beyond the whole depth
     options = {"fill_mode": mode, "fill_value": 40}
@@ -68,6 +69,7 @@ def test_blurs_equal_scipy(mode):
         np.testing.assert_allclose(result, expected, rtol=0, atol=0.002)
 
 
+@pytest.mark.once
 def test_each_volume_gets_scipys_blur_at_a_sigma_of_its_own():
     def blur(x):
         return numpy(kgs.layers.RandomGaussianBlur3D((0.4, 0.9), seed=1)(x))
@@ -82,6 +84,7 @@ def test_each_volume_gets_scipys_blur_at_a_sigma_of_its_own():
         np.testing.assert_allclose(result, expected, rtol=0, atol=0.002)
 
 
+@pytest.mark.once
 def test_a_fill_of_nan_marks_what_the_blur_reaches():
     layer = kgs.layers.GaussianBlur3D((0.3, 0.5, 0), fill_mode="constant", fill_value=np.nan)
     inside = np.zeros(volumes().shape, bool)
@@ -89,7 +92,7 @@ def test_a_fill_of_nan_marks_what_the_blur_reaches():
     np.testing.assert_array_equal(np.isfinite(numpy(layer(volumes()))), inside)
 
 
-@pytest.mark.parametrize("mode", SCIPY_MODES)
+@pytest.mark.parametrize("mode", once_but(SCIPY_MODES, "reflect"))
 def test_an_affine_warp_equals_scipy(mode):
     turns, zooms, shifts, spacing = (
         (0.07, -0.04, 0.11),
@@ -115,12 +118,14 @@ def test_an_affine_warp_equals_scipy(mode):
         )
 
 
+@pytest.mark.once
 def test_a_turn_about_the_depth_is_that_of_the_2d_layer():
     turned = kgs.layers.RandomAffine3D([(0.1, 0.1), 0, 0])(volumes())
     expected = kgs.layers.RandomRotation((0.1, 0.1))(volumes())
     np.testing.assert_allclose(numpy(turned), numpy(expected), atol=0.01)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("mode", SCIPY_MODES)
 def test_an_elastic_warp_equals_scipy_at_its_own_coordinates(mode):
     # The field depends on the place alone, so a larger volume shows it with no border in the way.
@@ -137,6 +142,7 @@ def test_an_elastic_warp_equals_scipy_at_its_own_coordinates(mode):
     np.testing.assert_array_equal(result[MASKS][3], scipy_sample(data[MASKS][3], at, mode, 0, 9))
 
 
+@pytest.mark.once
 def test_the_displacement_has_the_deviation_and_smoothness_asked_for():
     magnitude, smoothness = np.array([0.1, 0.2, 0.3]), np.array([1.0, 2.0, 3.0])
     layer = kgs.layers.RandomElasticTransform3D(pin(*magnitude), smoothness, seed=0)
@@ -148,6 +154,7 @@ def test_the_displacement_has_the_deviation_and_smoothness_asked_for():
     np.testing.assert_allclose(steps, 2 - 2 * np.exp(-1 / (4 * smoothness**2)), rtol=0.15)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     "names",
     [(FLIP, AFFINE, ELASTIC, CROP), (ELASTIC, AFFINE, CROP, FLIP)],
@@ -174,6 +181,7 @@ def test_a_pipeline_is_one_resample_of_the_crop_that_moves_as_its_layers_do(name
     np.testing.assert_allclose(result[seen], expected[seen], atol=0.05)
 
 
+@pytest.mark.once
 def test_two_elastic_layers_in_a_pipeline_both_apply():
     def members():
         return [make(ELASTIC), make(ELASTIC, seed=8)]
@@ -183,6 +191,7 @@ def test_two_elastic_layers_in_a_pipeline_both_apply():
     np.testing.assert_array_equal(numpy(result), numpy(second(first(volumes()))))
 
 
+@pytest.mark.once
 def test_a_choice_gives_each_volume_one_of_its_layers():
     def members():
         return [make(FLIP), make(ELASTIC), make(ELASTIC, seed=8)]
@@ -193,6 +202,7 @@ def test_a_choice_gives_each_volume_one_of_its_layers():
     assert matches.any(axis=0).all() and matches.any(axis=1).all()
 
 
+@pytest.mark.slow
 def test_a_large_volume_in_slabs_equals_one_in_a_piece(monkeypatch):
     data = with_targets(ELASTIC, volumes())
     expected = numpy(pipeline(AFFINE, ELASTIC)(data))
@@ -217,6 +227,7 @@ def test_compiled_for_an_h100_the_scratch_memory_is_within_four_batches(tmp_path
     assert 0 < float(scratch) <= 4
 
 
+@pytest.mark.once
 def test_a_ball_in_thick_slices_stays_a_ball():
     spacing, size = (3.0, 1.0, 1.0), (12, 36, 36)
     distance = np.linalg.norm((places(size, 4) - (np.array(size) - 1) / 2) * spacing, axis=-1)
@@ -231,6 +242,7 @@ def test_a_ball_in_thick_slices_stays_a_ball():
     assert error((1, 1, 1)) > 100
 
 
+@pytest.mark.once
 def test_flips_and_crops_are_exact_also_beside_layers_that_pass_over_them():
     x = volumes() / 0.7
     x[:, 2, 5, 6] = np.nan
@@ -246,6 +258,7 @@ def test_flips_and_crops_are_exact_also_beside_layers_that_pass_over_them():
     assert set(at[..., 0].min(axis=(1, 2, 3))) == {0, 1, 2}
 
 
+@pytest.mark.once
 def test_masks_gain_no_class_and_targets_of_any_resolution_follow():
     masks = np.uint8([3, 90, 200])[noise(BATCH, *SIZE).astype(int) % 3]
     fine = (places((2 * DEPTH, 2 * HEIGHT, 2 * WIDTH)) - 0.5) / 2
@@ -260,6 +273,7 @@ def test_masks_gain_no_class_and_targets_of_any_resolution_follow():
     np.testing.assert_allclose(coarse[inside], result["images"][inside], atol=0.05)
 
 
+@pytest.mark.once
 @pytest.mark.filterwarnings("error:.*value_range")
 @pytest.mark.parametrize("name", EVERY_3D)
 def test_ct_values_in_int16_pass_unclipped(name):

@@ -27,6 +27,7 @@ def test_every_backend_gives_the_numbers_of_the_definition():
     assert numpy(draws(2**31 - 1, 5, 3, batch=2).uniform(shape=3)).ravel().tolist() == expected
 
 
+@pytest.mark.once
 def test_draws_are_uniform_and_independent_across_columns_steps_seeds_and_salts():
     one = draws()
     columns = [one.uniform() for _ in range(10)]
@@ -42,6 +43,7 @@ def test_normal_numbers():
     assert stats.kstest(numpy(draws().normal()), "norm").pvalue > 1e-3
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("alpha", [0.05, 0.2, 1.0, 8.0])
 def test_beta_numbers(alpha):
     numbers = numpy(distributions.beta(draws(), alpha))
@@ -51,6 +53,7 @@ def test_beta_numbers(alpha):
     assert np.abs(found - stats.beta.cdf(points, alpha, alpha)).max() < 1.95 / np.sqrt(COUNT)
 
 
+@pytest.mark.once
 def test_integers_take_every_value_below_high_with_equal_chances():
     numbers = numpy(draws().integers(-2, 3))
     assert numbers.dtype == "int32" and set(numbers) == {-2, -1, 0, 1, 2}

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.ops.native import native
-from tests.layers.helpers import BACKEND, SCIPY_MODES, both_ways, dtype, noise, numpy
+from tests.layers.helpers import BACKEND, SCIPY_MODES, both_ways, dtype, noise, numpy, slow_but
 
 BOUND = 1e-3  # on a scale of 0 to 255
 
@@ -20,6 +20,7 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=BOUND)
 
 
+@pytest.mark.once
 def test_a_star_import_gives_the_public_names():
     names = {}
     exec("from keras_gpu_sources.ops import *", names)
@@ -35,7 +36,7 @@ def test_a_star_import_gives_the_public_names():
     assert_close(numpy(names["filter2d"](x, [[0, 0, 2]], "wrap")), 2 * np.roll(x, -1, axis=2))
 
 
-@pytest.mark.parametrize("mode", SCIPY_MODES)
+@pytest.mark.parametrize("mode", slow_but(SCIPY_MODES, "reflect", "constant"))
 def test_blur_and_filter_equal_scipy_even_where_the_kernel_is_larger_than_the_image(mode):
     batches = [noise(2, 19, 23, 3), noise(2, 2, 3, 1), noise(1, 1, 1, 2)]
     kernel = np.random.default_rng(0).normal(size=(4, 7)) / 10
@@ -59,7 +60,7 @@ def test_blur_and_filter_equal_scipy_even_where_the_kernel_is_larger_than_the_im
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="torch has one way")
-@pytest.mark.parametrize("mode", SCIPY_MODES)
+@pytest.mark.parametrize("mode", slow_but(SCIPY_MODES, "reflect", "constant"))
 def test_the_blur_that_a_gpu_would_compile_equals_scipy_too(mode, monkeypatch):
     monkeypatch.setattr(native, "by_device", lambda on_cpu, elsewhere, x: elsewhere(x))
     x = noise(2, 3, 17, 3)  # a shape of its own, so that no compiled function is reused
@@ -111,6 +112,7 @@ def test_a_traced_sigma_asks_for_a_kernel_size():
         both_ways(kgs.ops.gaussian_blur, noise(2, 4, 4, 1), np.float32([1, 2]))
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -129,6 +131,7 @@ def test_bad_arguments_are_named(arguments, message):
         kgs.ops.gaussian_blur(**{"images": np.zeros((3, 4, 4, 1)), "sigma": 1.0, **arguments})
 
 
+@pytest.mark.once
 def test_a_symbolic_tensor_is_sent_to_the_layer():
     with pytest.raises(TypeError, match=r"kgs\.layers\.Filter2D"):
         kgs.ops.filter2d(keras.Input((4, 4, 1)), [[1]])

@@ -6,7 +6,16 @@ import keras_gpu_sources as kgs
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.warping import warp
-from tests.layers.helpers import BACKEND, SCIPY_MODES, both_ways, compiled, noise, numpy, scipy_warp
+from tests.layers.helpers import (
+    BACKEND,
+    SCIPY_MODES,
+    both_ways,
+    compiled,
+    noise,
+    numpy,
+    scipy_warp,
+    slow_but,
+)
 
 BOUND = 0.02  # on a scale of 0 to 255
 
@@ -23,7 +32,7 @@ def homography(stacked, projective):
     return Homography(tuple(entries if projective else [*entries[:6], 0.0, 0.0, 1.0]))
 
 
-@pytest.mark.parametrize("mode", SCIPY_MODES)
+@pytest.mark.parametrize("mode", slow_but(SCIPY_MODES, "reflect", "constant"))
 def test_warps_equal_scipy(mode):
     batches = [noise(6, 9, 13, 3), noise(6, 1, 2, 1)]
     cases = [
@@ -50,7 +59,7 @@ def test_warps_equal_scipy(mode):
             np.testing.assert_allclose(result, expected, rtol=0, atol=BOUND)
 
 
-@pytest.mark.parametrize("mode", SCIPY_MODES)
+@pytest.mark.parametrize("mode", slow_but(SCIPY_MODES, "reflect", "constant"))
 def test_a_rotation_of_noise_at_224_pixels_is_within_the_bound(mode):
     x, angle = noise(1, 224, 224, 1), 2 * np.pi * 0.1
     matrix = np.eye(3)

@@ -36,7 +36,7 @@ def load(release, name):
     return keras.saving.load_model(release.FOLDER / f"{name}.keras")
 
 
-@pytest.mark.parametrize("name", once_but(v0_1_0.NAMES, "RandomBrightness", "MixUp"))
+@pytest.mark.parametrize("name", once_but(v0_1_0.NAMES, "RandomBrightness"))
 def test_two_calls_with_a_seed_of_0_1_0(name):
     assert_as_released(v0_1_0, name, v0_1_0.two_calls(name))
 
