@@ -121,7 +121,9 @@ class Report:
         """
         if not self.wants(title):
             return {}
-        contenders = [c for c in contenders if not any(text in c.name for text in self._without)]
+        contenders = [
+            c for c in contenders if not any(x.lower() in c.name.lower() for x in self._without)
+        ]
         errors = [_checked(contender, check) for contender in contenders]
         repeats = [max(1, round(self._least / _measure(c, 1))) for c in contenders]
         rounds: list[list[float]] = [[] for _ in contenders]

@@ -4,6 +4,8 @@ OpenCV multiplies a TIFF's colours by its alpha, fails on some tiled ones, and d
 grey images. nvImageCodec reads no GIF and no TIFF of one bit, and adds no alpha.
 """
 
+import io
+
 import numpy as np
 from PIL import Image
 
@@ -19,8 +21,9 @@ def is_needed(file: ImageFile, channels: int) -> bool:
 
 def decode(file: ImageFile, channels: int) -> np.ndarray:
     """Grey, RGB or RGBA, of shape `(file.height, file.width, channels)`."""
-    image = file.header
     try:
+        # A JPEG's header was read without Pillow.
+        image = Image.open(io.BytesIO(file.data)) if file.format == "JPEG" else file.header
         if image.mode.startswith("I;16"):  # `convert` would clip them to 255
             tags = getattr(image, "tag_v2", {})
             grey = (np.asarray(image) >> (tags.get(_BITS, (16,))[0] - 8)).astype(np.uint8)
