@@ -60,9 +60,9 @@ FEEDS = {
 @pytest.mark.parametrize(
     ("feed", "steps"),
     [
-        pytest.param("arrays", 1, marks=pytest.mark.once),
+        pytest.param("arrays", 1, marks=pytest.mark.colab),
         pytest.param("tf.data", 2, marks=pytest.mark.slow),
-        pytest.param("source", 2, marks=pytest.mark.colab),
+        pytest.param("source", 2, marks=pytest.mark.slow),
     ],
 )
 def test_masks_move_with_their_images_and_validation_takes_the_centre(feed, steps):

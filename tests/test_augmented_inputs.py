@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.layers.helpers import dtype, noise, numpy
+from tests.layers.helpers import BACKEND, dtype, noise, numpy
 
 pytestmark = pytest.mark.colab
 
@@ -141,9 +141,15 @@ def test_an_input_with_no_channel_axis_is_refused(name):
     ],
 )
 @pytest.mark.parametrize("name", ["blur", "merged"])
-def test_a_batch_with_no_channel_axis_is_refused_in_fit(name, build):
-    with pytest.raises(ValueError, match="take this batch for one image"):
-        first_loss(build(MIX_ROWS[name]()), SIGNALS, SIGNALS[:, :1])
+def test_a_batch_with_no_channel_axis_is_refused_in_fit(name, build, request):
+    model, old = build(MIX_ROWS[name]()), keras.__version__.startswith("3.13.")
+    if old and (BACKEND, name) == ("jax", "merged") and not isinstance(model, kgs.Augmented):
+        reason = "a fault: the layer does not see that it is in a compiled model, and it trains"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    # Keras 3.13 wraps an error that it meets while it builds a model.
+    errors = (ValueError, RuntimeError) if old else ValueError
+    with pytest.raises(errors, match="take this batch for one image"):
+        first_loss(model, SIGNALS, SIGNALS[:, :1])
 
 
 @pytest.mark.once

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.keras_internals import image_layers
-from tests.layers.helpers import numpy
+from tests.layers.helpers import BACKEND, numpy
 
 pytestmark = [pytest.mark.colab, pytest.mark.filterwarnings("ignore:.*blends class numbers")]
 
@@ -82,7 +82,10 @@ def unless_refused(layer, box_format="xyxy", **targets):
 @pytest.mark.once
 @pytest.mark.parametrize("subclass", [False, True])
 @pytest.mark.parametrize("name", NAMES)
-def test_each_target_follows_or_is_refused(name, subclass):
+def test_each_target_follows_or_is_refused(name, subclass, request):
+    if (name, BACKEND) == ("RandomRotation", "torch") and keras.__version__.startswith("3.13."):
+        reason = "a fault: Keras turns the masks otherwise than the images, and is not refused"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     layer, points = build(name, subclass), np.tile(np.float32([24, 17]), (BATCH, 1, 1))
     if not image_layers.kind_of(layer).moves:
         targets = {"segmentation_masks": MASKS, "bounding_boxes": boxes(), "keypoints": points}
