@@ -71,7 +71,7 @@ class Device(ABC):
 
     def __init__(self, name: DeviceName) -> None:
         self.name = name
-        self.pool = Pool()
+        self.pool = Pool(frees_within_pass=name.kind == "cpu")
 
     def activate(self) -> contextlib.AbstractContextManager[Any]:
         """Makes this device and its stream current on the calling thread."""

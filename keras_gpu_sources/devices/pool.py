@@ -100,7 +100,8 @@ class Pool:
     it can, so that an input of the model has few addresses: XLA records a graph for each.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, frees_within_pass: bool = False) -> None:
+        self._frees_within_pass = frees_within_pass  # as host memory may
         self.batches_per_fence = BATCHES_PER_FENCE
         self._lock = threading.Lock()
         self._returns = _Returns()
@@ -129,6 +130,8 @@ class Pool:
                 return Lease(blocks.pop(), self._returns)
             if block := self._take_from_other_slot(slot, nbytes):
                 return Lease(block, self._returns)
+        if self._frees_within_pass:
+            self.trim()
         try:
             return Lease(self._new_block(slot, nbytes, allocate), self._returns)
         except MemoryError:
