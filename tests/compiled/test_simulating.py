@@ -23,6 +23,7 @@ def hierarchy(batch):
     return [rates, counts, labels, seen, batch.normal64(batch.size)]
 
 
+@pytest.mark.slow
 @pytest.mark.colab
 @pytest.mark.filterwarnings("ignore:This source's float64")
 def test_the_step_draws_the_ordinary_batch():

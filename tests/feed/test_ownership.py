@@ -123,6 +123,7 @@ def traced_mib():
     tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_2000_steps_of_4_mib(traced_mib):
     at_step = {}
 

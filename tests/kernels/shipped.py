@@ -9,6 +9,7 @@ import numpy as np
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.kernels import fills
+from keras_gpu_sources.kernels.in_graph import gpu_entry
 from keras_gpu_sources.kernels.keys import make_key
 
 ROOT = Path(__file__).parent.parent.parent
@@ -46,7 +47,7 @@ def _label(path, name):
 
 def launches():
     """Maps `file:name` to a list of (kernel, args)."""
-    found = {}
+    found = {_label(gpu_entry.__file__, "_NOTHING"): [(gpu_entry._NOTHING, ())]}
     for kernel, args in _package_launches():
         label = _label(kernel.py_func.__code__.co_filename, kernel.py_func.__name__)
         found.setdefault(label, []).append((kernel, args))

@@ -64,6 +64,7 @@ def fit(values, law):
     return stats.chisquare(found, expected).pvalue
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "parameters"), each(IN_RANGE), ids=str)
 def test_the_law_holds_far_into_both_tails(name, parameters):
     values, law = sample(name, parameters, 2000, 1000), law_of(name, parameters)
@@ -71,6 +72,7 @@ def test_the_law_holds_far_into_both_tails(name, parameters):
     assert law.support()[0] <= values.min() <= values.max() <= law.support()[1]
 
 
+@pytest.mark.slow
 def test_that_test_sees_a_small_error():
     assert fit(sample("poisson", (1000,), 2000, 1000), stats.norm(999.5, 1000**0.5)) < 1e-9
     assert fit(sample("gamma", (0.05,), 2000, 1000), stats.gamma(0.0505)) < 1e-9

@@ -47,6 +47,7 @@ UNIT = np.concatenate([TINY, np.linspace(0, 1, 41), 1 - np.logspace(-15, -2, 14)
 WIDE = np.concatenate([np.linspace(-26, 40, 133), [-30, 1e5, 1e200, np.inf, np.nan]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "reference", "x"),
     [
@@ -89,6 +90,7 @@ def test_a_chosen_rounding(name, exact, count):
     assert 1 + np.float64(2.0**-60) == 1 == 1 - np.float64(2.0**-60)  # the mode has been put back
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "args", "expected"),
     [
