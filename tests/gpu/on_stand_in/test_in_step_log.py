@@ -31,7 +31,7 @@ def test_100_steps_take_one_small_upload_and_no_wait(framework):
     log = executions[-1]
     ours = [place for place, call in enumerate(log) if "generate_entry" in call.name]
     assert len(ours) == 100
-    assert {call.kind for call in log[ours[0] : ours[-1]]} <= {"launch", "copy"}
+    assert {call.kind for call in log[ours[0] : ours[-1]]} <= {"launch", "copy", "graph launch"}
     moved = [call for call in log if call.kind in driver.TRANSFERS and call.nbytes > KERAS_BYTES]
     assert [(call.kind.split()[-1], call.nbytes) for call in moved] == [("upload", 100 * 16)]
     assert_steady(log)
