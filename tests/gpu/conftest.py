@@ -69,9 +69,14 @@ def scope(framework, two_gpus):
         pytest.skip("torch has a process for each replica")
     if framework.name == "jax":
         return keras.distribution.DataParallel(devices=keras.distribution.list_devices()[:2]).scope
+    return _mirrored().scope
+
+
+@functools.cache  # a second strategy would number its collectives as the first has
+def _mirrored():
     import tensorflow as tf
 
-    return tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"]).scope
+    return tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"])
 
 
 @pytest.fixture(
