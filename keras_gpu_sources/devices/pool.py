@@ -35,8 +35,8 @@ _BYTES_PER_FENCE = 8 << 20
 _IDLE_BYTES = 64 << 20
 # An array whose shape varies gets blocks of its largest size, so that each can serve every step.
 _WIDEST_RANGE = 6
-# An array that outgrows its blocks gets room to grow on. All that it has outgrown then add up to
-# no more than twice what it uses.
+# Where outgrown blocks cannot be freed, an array gets room to grow on. They then add up to no more
+# than twice what it uses.
 _GROWTH = 1.5
 _MOST_WASTE = 2  # when a block passes from one array to another
 
@@ -224,7 +224,8 @@ class Pool:
         end = bisect.bisect(sizes, nbytes * _WIDEST_RANGE)
         largest = sizes[end - 1] if end else 0
         if largest < nbytes:
-            largest = max(nbytes, size_class(int(largest * _GROWTH)))
+            room = 0 if self._frees_within_pass else size_class(int(largest * _GROWTH))
+            largest = max(nbytes, room)
             bisect.insort(sizes, largest)
         return largest
 
