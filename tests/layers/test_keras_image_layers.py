@@ -13,7 +13,7 @@ from scipy import ndimage
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.keras_internals import image_layers
-from tests.layers.helpers import BACKEND, numpy
+from tests.layers.helpers import BACKEND, numpy, slow_but
 
 pytestmark = [pytest.mark.colab, pytest.mark.filterwarnings("ignore:.*blends class numbers")]
 
@@ -80,7 +80,7 @@ def unless_refused(layer, box_format="xyxy", **targets):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("subclass", [False, True])
+@pytest.mark.parametrize("subclass", slow_but([False, True], False))
 @pytest.mark.parametrize("name", NAMES)
 def test_each_target_follows_or_is_refused(name, subclass, request):
     if (name, BACKEND) == ("RandomRotation", "torch") and keras.__version__.startswith("3.13."):
