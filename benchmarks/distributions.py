@@ -12,8 +12,8 @@ from numba import cuda
 
 import keras_gpu_sources as kgs
 from benchmarks.harness import Contender, Report
-from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random.keys import make_key
 
 CASES: dict[str, list[tuple[float, ...]]] = {
     "gamma": [(0.05,), (0.5,), (0.9,), (1.0,), (2.5,), (1e4,)],

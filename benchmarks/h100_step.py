@@ -12,9 +12,9 @@ import numpy as np
 import keras_gpu_sources as kgs
 from benchmarks import compiled
 from benchmarks.harness import Report
-from keras_gpu_sources.kernels import offline
-from keras_gpu_sources.kernels.in_graph import gpu_entry, handlers, unpacking
-from keras_gpu_sources.sources.source import feed_of
+from keras_gpu_sources.compiled.call import gpu_entry, handlers, unpacking
+from keras_gpu_sources.kernels.gpu import offline
+from keras_gpu_sources.sources.source import reader_of
 
 TITLE = "compiled=True"
 _COMMANDS = "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,WHILE"
@@ -27,15 +27,15 @@ _FLAGS = {
 def run(report: Report, device: Any) -> None:
     import jax
 
-    from keras_gpu_sources.feed.compiled.loops.jax import scan
-    from keras_gpu_sources.feed.compiled.tracing import Tracer
-    from keras_gpu_sources.ops.launching import jax as launcher
+    from keras_gpu_sources.compiled.launching import jax as launcher
+    from keras_gpu_sources.compiled.step.loops.jax import scan
+    from keras_gpu_sources.compiled.step.tracing import Tracer
 
     model = compiled.mlp(1)
     model.train_on_batch(np.ones((2, compiled.WIDTH)), np.ones((2, 1)))  # to build it
     groups = model.trainable_variables, [], model.optimizer.variables, model.metrics_variables
     state = tuple([variable.value for variable in group] for group in groups)
-    feed = feed_of(kgs.DeviceSource(compiled.simulate, batch_size=4096, compiled=True))
+    feed = reader_of(kgs.DeviceSource(compiled.simulate, batch_size=4096, compiled=True))
     tracer = Tracer(feed, feed.placement())
     tracer.begin(0)
     arguments = jax.tree.map(

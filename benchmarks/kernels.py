@@ -12,8 +12,8 @@ from numba import cuda, float32
 import keras_gpu_sources as kgs
 from benchmarks import start_up
 from benchmarks.harness import Contender, Report, gpu_name
-from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random.keys import make_key
 
 DATES, VOLATILITY = 64, 0.2
 _DRIFT, _SPREAD = -(VOLATILITY**2) / DATES / 2, VOLATILITY / math.sqrt(DATES)

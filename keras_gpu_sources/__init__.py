@@ -6,7 +6,7 @@ import os as _os
 import typing as _typing
 
 from keras_gpu_sources.devices.memory_growth import request_memory_growth as _request_memory_growth
-from keras_gpu_sources.kernels.versions import prepare_numba_cuda as _prepare_numba_cuda
+from keras_gpu_sources.kernels.numba.versions import prepare_numba_cuda as _prepare_numba_cuda
 from keras_gpu_sources.sources import WORKER_FLAG as _WORKER_FLAG
 
 if _typing.TYPE_CHECKING:
@@ -14,15 +14,15 @@ if _typing.TYPE_CHECKING:
     from keras_gpu_sources.augmented import Augmented
     from keras_gpu_sources.checking import CheckError, check
     from keras_gpu_sources.feed.batch import Batch
-    from keras_gpu_sources.kernels.cuda_c import CudaKernel
-    from keras_gpu_sources.kernels.signatures import allow_signatures
+    from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
+    from keras_gpu_sources.kernels.numba.signatures import allow_signatures
     from keras_gpu_sources.previewing import preview
     from keras_gpu_sources.sources.array_source import ArraySource
+    from keras_gpu_sources.sources.combined.mixed_source import MixedSource
+    from keras_gpu_sources.sources.combined.replay_source import ReplaySource
     from keras_gpu_sources.sources.device_source import DeviceSource
-    from keras_gpu_sources.sources.image_source import ImageSource
-    from keras_gpu_sources.sources.mixed_source import MixedSource
-    from keras_gpu_sources.sources.replay_source import ReplaySource
-    from keras_gpu_sources.sources.sample_source import SampleSource
+    from keras_gpu_sources.sources.images.image_source import ImageSource
+    from keras_gpu_sources.sources.samples.sample_source import SampleSource
 
 __version__ = "0.2.0"
 __all__ = [
@@ -51,13 +51,13 @@ _HOMES = {
     "Augmented": "augmented",
     "Batch": "feed.batch",
     "CheckError": "checking",
-    "CudaKernel": "kernels.cuda_c",
+    "CudaKernel": "kernels.c.cuda_c",
     "DeviceSource": "sources.device_source",
-    "ImageSource": "sources.image_source",
-    "MixedSource": "sources.mixed_source",
-    "ReplaySource": "sources.replay_source",
-    "SampleSource": "sources.sample_source",
-    "allow_signatures": "kernels.signatures",
+    "ImageSource": "sources.images.image_source",
+    "MixedSource": "sources.combined.mixed_source",
+    "ReplaySource": "sources.combined.replay_source",
+    "SampleSource": "sources.samples.sample_source",
+    "allow_signatures": "kernels.numba.signatures",
     "check": "checking",
     "preview": "previewing",
 }

@@ -59,7 +59,7 @@ def _test(device: str, gpus: list[str]) -> bool:
     import keras
 
     from keras_gpu_sources.checking.races import races
-    from keras_gpu_sources.kernels import cuda_target, versions
+    from keras_gpu_sources.kernels.numba import cuda_target, versions
     from keras_gpu_sources.sources.device_source import DeviceSource
 
     print(f"{'backend':20}{keras.backend.backend()}")

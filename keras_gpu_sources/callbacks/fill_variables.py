@@ -11,7 +11,7 @@ from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.feed.schedule import LAST_STEP
 from keras_gpu_sources.handover.base import Tensor, active_handover
 from keras_gpu_sources.keras_internals import jax_state
-from keras_gpu_sources.sources.source import Source, feed_of
+from keras_gpu_sources.sources.source import Source, reader_of
 
 
 class FillVariables(keras.callbacks.Callback):
@@ -28,7 +28,7 @@ class FillVariables(keras.callbacks.Callback):
 
     def __init__(self, source: Source, variables: Any) -> None:
         super().__init__()
-        self._feed = feed_of(source)
+        self._feed = reader_of(source)
         self._variables, self._structure = _flatten(variables)
         if not self._variables or not all(isinstance(v, keras.Variable) for v in self._variables):
             raise TypeError(

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from keras_gpu_sources.keras_internals import callback_order
-from keras_gpu_sources.sources.source import Source, feed_of
+from keras_gpu_sources.sources.source import Source, reader_of
 
 
 class SourceStats(keras.callbacks.Callback):
@@ -24,7 +24,7 @@ class SourceStats(keras.callbacks.Callback):
 
     def __init__(self, source: Source) -> None:
         super().__init__()
-        self._meter, self._drops = feed_of(source).meter, feed_of(source).drops_nonfinite
+        self._meter, self._drops = reader_of(source).meter, reader_of(source).drops_nonfinite
         self._before = dataclasses.replace(self._meter)
         self._rows_before_fit = self._meter.rows
         self._began = self._validation_began = self._validation_seconds = 0.0

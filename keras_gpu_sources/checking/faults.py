@@ -10,10 +10,10 @@ from keras_gpu_sources.checking import device_waits, values
 from keras_gpu_sources.checking.report import CheckError, OutputSummary, Report
 from keras_gpu_sources.checking.runs import Run, Watcher
 from keras_gpu_sources.checking.watched_batch import MARKS
-from keras_gpu_sources.feed import compiled
+from keras_gpu_sources.compiled import step as compiled
 from keras_gpu_sources.feed.feed import Feed, ReadOptions
 from keras_gpu_sources.sources.device_source import DeviceSource
-from keras_gpu_sources.sources.source import Source, feed_of
+from keras_gpu_sources.sources.source import Source, reader_of
 
 _NAN_MARK = 0xFF  # repeated to any width, a float's NaN, which spreads to what is made from it
 
@@ -37,7 +37,7 @@ def check(source: Source, *, replay: bool = True) -> Report:
     Raises:
         CheckError: There are faults. The message names each one's output or kernel.
     """
-    feed, replay = feed_of(source), arguments.flag("replay", replay)
+    feed, replay = reader_of(source), arguments.flag("replay", replay)
     for inner in source.__kgs_inner__():  # whose routines this one's runs would not show
         check(inner, replay=replay)
     first, watcher = feed.current_pass().start, Watcher(feed)
@@ -127,7 +127,7 @@ def _refusal_by_replicas(feed: Feed, step: int) -> str | None:
 
 def _when_traced(feed: Feed) -> list[str]:
     """What `fit` does first with compiled=True: it traces the routine, and compares the batches."""
-    from keras_gpu_sources.feed.compiled.tracing import Tracer
+    from keras_gpu_sources.compiled.step.tracing import Tracer
 
     try:
         Tracer(feed, feed.placement()).begin(feed.current_pass().start)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from keras_gpu_sources.devices.base import Array, Device, DeviceName
+from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.c.source import source_of
-from keras_gpu_sources.kernels.cuda_c import CudaKernel
-from keras_gpu_sources.kernels.distributions import ranges
-from keras_gpu_sources.kernels.distributions.streams import Law
 from keras_gpu_sources.kernels.launch import is_numba_kernel, name_of
+from keras_gpu_sources.kernels.random.distributions import ranges
+from keras_gpu_sources.kernels.random.distributions.streams import Law
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES
 
 # What was given, what came of it, and what is allowed.

@@ -12,9 +12,11 @@ from keras_gpu_sources.checking.parameters import ParameterWatch
 from keras_gpu_sources.devices.base import Array, is_on_gpu
 from keras_gpu_sources.feed.batch import Batch, ShapeLike, as_dtype, as_shape
 from keras_gpu_sources.feed.workspace import Workspace
-from keras_gpu_sources.kernels import cuda_target, offline, pitfalls, versions
-from keras_gpu_sources.kernels.distributions.arrays import law_of
+from keras_gpu_sources.kernels import pitfalls
+from keras_gpu_sources.kernels.gpu import offline
 from keras_gpu_sources.kernels.launch import is_numba_kernel, launch, name_of, shape_of
+from keras_gpu_sources.kernels.numba import cuda_target, versions
+from keras_gpu_sources.kernels.random.distributions.arrays import law_of
 from keras_gpu_sources.kernels.shapes import DEFAULT_BLOCK, MAX_THREADS
 
 # One for each run. Repeated to any width they are huge numbers, which no routine makes by chance.

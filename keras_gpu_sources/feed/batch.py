@@ -12,8 +12,8 @@ from keras_gpu_sources.feed.distributions import Distributions
 from keras_gpu_sources.feed.residents import Residents
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Tensor
-from keras_gpu_sources.kernels import fills, keys
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random import fills, keys
 
 _MOST_STATES_PER_ROW = 2**26  # a gibibyte for each row
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from keras_gpu_sources.compiled.call.packing import Varying
 from keras_gpu_sources.devices.base import Array, Shape, ShapeLike
-from keras_gpu_sources.kernels.distributions import arrays
-from keras_gpu_sources.kernels.distributions.streams import Law
-from keras_gpu_sources.kernels.in_graph.packing import Varying
-from keras_gpu_sources.kernels.keys import Key
+from keras_gpu_sources.kernels.random.distributions import arrays
+from keras_gpu_sources.kernels.random.distributions.streams import Law
+from keras_gpu_sources.kernels.random.keys import Key
 
 Parameter = Any  # a number, or an array, a tensor or a list that broadcasts to the shape
 

@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError
 from typing import Any, Generic, TypeVar
 
 from keras_gpu_sources.devices.finalisers import OnRelease
-from keras_gpu_sources.kernels import workers
+from keras_gpu_sources.kernels.cpu import workers
 
 T = TypeVar("T")
 

@@ -25,7 +25,7 @@ from typing import Any, Self
 import numpy as np
 from numba.core.registry import CPUDispatcher
 
-from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 
 _MOST_OBJECTS = 5000
 _MOST_BYTES = 4 << 20  # of arrays that can be written, which are read at each look

@@ -3,12 +3,13 @@
 import warnings
 from typing import Any
 
-from keras_gpu_sources.kernels import cuda_target, pitfalls
+from keras_gpu_sources.kernels import pitfalls
 from keras_gpu_sources.kernels.c import on_cpu
+from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.c.headers import Stamps
 from keras_gpu_sources.kernels.c.source import is_raw_kernel, require_source
 from keras_gpu_sources.kernels.cpu import runner
-from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.numba import cuda_target
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape, launch_shape
 
 
@@ -72,7 +73,7 @@ def _launch_numba(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream
         runner.launch(kernel, args, shape)
     else:
         cuda_target.require()
-        from keras_gpu_sources.kernels import numba_gpu
+        from keras_gpu_sources.kernels.gpu import numba_gpu
 
         numba_gpu.launch(kernel, args, shape, stream)
 

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from numba.core import errors, ir
 
-from keras_gpu_sources.kernels import workers
 from keras_gpu_sources.kernels.c.source import without_comments
-from keras_gpu_sources.kernels.cpu import features
+from keras_gpu_sources.kernels.cpu import features, workers
 from keras_gpu_sources.kernels.shapes import LaunchShape
 
 _AXES = "xyz"

@@ -6,7 +6,7 @@ import typing as _typing
 from keras_gpu_sources.ops.filters import filter2d, gaussian_blur
 
 if _typing.TYPE_CHECKING:
-    from keras_gpu_sources.ops.launching.api import InOut, Out, launch
+    from keras_gpu_sources.compiled.launching.api import InOut, Out, launch
 
 __all__ = ["InOut", "Out", "filter2d", "gaussian_blur", "launch"]
 
@@ -15,7 +15,7 @@ def _load(name: str) -> object:
     """Launching needs Numba, which the layers do without."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    api = _importlib.import_module(f"{__name__}.launching.api")
+    api = _importlib.import_module("keras_gpu_sources.compiled.launching.api")
     globals().update(InOut=api.InOut, Out=api.Out, launch=api.launch)
     return globals()[name]
 

@@ -11,10 +11,10 @@ from keras_gpu_sources.devices.base import Array, Device, DeviceName
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.feed import ReadOptions
+from keras_gpu_sources.feed.passes import Passes
 from keras_gpu_sources.feed.runner import Routine
 from keras_gpu_sources.feed.state import Unshared
 from keras_gpu_sources.sources import array_data
-from keras_gpu_sources.sources.passes import Passes
 from keras_gpu_sources.sources.source import Source
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from keras_gpu_sources import arguments
+from keras_gpu_sources.compiled.step.on_device import run_on_device
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.compiled.on_device import run_on_device
 from keras_gpu_sources.feed.feed import ReadOptions
+from keras_gpu_sources.feed.passes import Passes
 from keras_gpu_sources.feed.runner import Routine
-from keras_gpu_sources.sources.passes import Passes
 from keras_gpu_sources.sources.source import Source
 
 

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 from keras_gpu_sources.feed.feed import Feed
-from keras_gpu_sources.sources.source import Source, feed_of
+from keras_gpu_sources.sources.source import Source, reader_of
 
 
 class Inner:
@@ -17,7 +17,7 @@ class Inner:
                     f"`{name}` must be a source of this package. Wrap a routine in `DeviceSource`, "
                     f"and arrays in `ArraySource`. Received: {type(source)}"
                 )
-            if feed_of(source).has_hooks:
+            if reader_of(source).has_hooks:
                 warnings.warn(
                     f"`{name}` has `on_epoch_begin` or `on_epoch_end`, which fire only for the "
                     "source that `fit` is given. Compute what they change from `batch.epoch`, or "
@@ -25,11 +25,11 @@ class Inner:
                     stacklevel=3,
                 )
         self.names, self.sources = tuple(named), tuple(named.values())
-        self.batch_sizes = [feed_of(source).batch_size for source in self.sources]
-        self.prefetch = min(feed_of(source).prefetch for source in self.sources)
+        self.batch_sizes = [reader_of(source).batch_size for source in self.sources]
+        self.prefetch = min(reader_of(source).prefetch for source in self.sources)
 
     def feeds(self) -> list[Feed]:
-        feeds = list(map(feed_of, self.sources))
+        feeds = list(map(reader_of, self.sources))
         for name, feed, size in zip(self.names, feeds, self.batch_sizes, strict=True):
             if feed.batch_size != size:
                 raise ValueError(

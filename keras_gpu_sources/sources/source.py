@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from keras_gpu_sources.arguments import flag, whole_number
+from keras_gpu_sources.compiled import step as compiled
 from keras_gpu_sources.devices.base import DeviceName
-from keras_gpu_sources.feed import compiled, for_keras, limits
+from keras_gpu_sources.feed import limits
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.feed import Feed, ReadOptions, Recipe
+from keras_gpu_sources.feed.passes import Passes
 from keras_gpu_sources.feed.runner import Routine
 from keras_gpu_sources.feed.schedule import LAST_STEP
 from keras_gpu_sources.feed.state import FeedState, Unshared
+from keras_gpu_sources.fitting import epochs as for_keras
 from keras_gpu_sources.keras_internals.adapter import DirectDataset
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
 from keras_gpu_sources.keras_internals.own_function import Executions
-from keras_gpu_sources.sources.passes import Passes
 
 if TYPE_CHECKING:
     from keras_gpu_sources.sources.array_source import ArraySource
@@ -116,7 +118,7 @@ class Source(DirectDataset):
     @property
     def device(self) -> str:
         """Where batches are made, such as "cpu" or "cuda:0". Replicas are joined by commas."""
-        replicas = feed_of(self).latest_placement().replicas
+        replicas = reader_of(self).latest_placement().replicas
         return ",".join(str(replica.device) for replica in replicas)
 
     @property
@@ -124,7 +126,7 @@ class Source(DirectDataset):
         """The current pass, or None if the source is endless. A custom loop sets it."""
         if threading.current_thread() is not threading.main_thread():
             self.__state.routine_reads_epoch = True
-        return self.num_batches and feed_of(self).current_pass().start // self.num_batches
+        return self.num_batches and reader_of(self).current_pass().start // self.num_batches
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
@@ -132,7 +134,7 @@ class Source(DirectDataset):
             raise ValueError(
                 "An endless source has no passes. Give it `num_batches`, or use `source.at(step)`."
             )
-        feed_of(self).move_to(whole_number("epoch", epoch, 0, LAST_STEP // length) * length)
+        reader_of(self).move_to(whole_number("epoch", epoch, 0, LAST_STEP // length) * length)
 
     def on_epoch_begin(self) -> None:
         """Called before each pass of training, and before any of its batches is made."""
@@ -142,7 +144,7 @@ class Source(DirectDataset):
 
     def at(self, step: int) -> Any:
         """Returns the batch of `step` as backend tensors, and leaves the source where it is."""
-        step, feed = whole_number("step", step, 0, LAST_STEP), feed_of(self)
+        step, feed = whole_number("step", step, 0, LAST_STEP), reader_of(self)
         (batch,) = feed.read(range(step, step + 1), ReadOptions(feed.placement(), prefetch=0))
         return batch
 
@@ -157,11 +159,11 @@ class Source(DirectDataset):
         """
         from keras_gpu_sources.sources.caching import cached
 
-        return cached(feed_of(self), shuffle, verbose)
+        return cached(reader_of(self), shuffle, verbose)
 
     def __getitem__(self, index: int) -> Any:
         """Returns batch `index` of the current pass."""
-        steps = feed_of(self).current_pass()
+        steps = reader_of(self).current_pass()
         index = whole_number("index", index, minimum=-LAST_STEP)
         if not -(self.num_batches or 0) <= index < len(steps):
             length = self.num_batches or "no last batch: it is endless"
@@ -170,7 +172,7 @@ class Source(DirectDataset):
 
     def __iter__(self) -> Iterator[Any]:
         """Replays the current pass."""
-        feed = feed_of(self)
+        feed = reader_of(self)
         return feed.read(feed.current_pass(), ReadOptions(feed.placement(), feed.prefetch))
 
     def __len__(self) -> int:
@@ -204,29 +206,29 @@ class Source(DirectDataset):
             self.__kgs_origins__(),
             hooks=self,
             has_hooks=hooks != [getattr(Source, name) for name in _HOOKS],
-            inner=tuple(map(feed_of, self.__kgs_inner__())),
+            inner=tuple(map(reader_of, self.__kgs_inner__())),
             traceable=self.__kgs_traceable__(),
         )
         return Feed(recipe, self.__state)
 
     def _batches_for(self, call: KerasCall) -> Iterator[Any]:
-        return for_keras.batches(feed_of(self), call, _validation_feed(call))
+        return for_keras.batches(reader_of(self), call, _validation_feed(call))
 
     def __kgs_executions__(self, call: KerasCall) -> Executions | None:
-        return for_keras.executions(feed_of(self), call, _validation_feed(call))
+        return for_keras.executions(reader_of(self), call, _validation_feed(call))
 
     def __kgs_may_run_steps__(self) -> bool:
         return self.__kgs_traceable__() is not None and compiled.HAS_LOOP
 
     def _epoch_trained(self, call: KerasCall) -> None:
-        for_keras.note_epoch_trained(feed_of(self), call)
+        for_keras.note_epoch_trained(reader_of(self), call)
 
 
 def _validation_feed(call: KerasCall) -> Feed | None:
-    return feed_of(call.validation_x) if isinstance(call.validation_x, Source) else None
+    return reader_of(call.validation_x) if isinstance(call.validation_x, Source) else None
 
 
-def feed_of(source: Any) -> Feed:
+def reader_of(source: Any) -> Feed:
     """The feed of a source, through which the rest of the package reads it."""
     if not isinstance(source, Source):
         raise TypeError(

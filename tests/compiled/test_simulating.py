@@ -7,7 +7,7 @@ import pytest
 import keras_gpu_sources as kgs
 from keras_gpu_sources.devices.base import DeviceName
 from keras_gpu_sources.handover.base import Placement, Replica
-from keras_gpu_sources.sources.source import feed_of
+from keras_gpu_sources.sources.source import reader_of
 from tests.compiled.routines import compile_model, in_step, set_all, source
 from tests.feed.test_tensors import teacher
 from tests.sources.helpers import host, only_on
@@ -63,11 +63,11 @@ def test_a_host_array_is_refused(use):
 
 @only_on("tensorflow", "jax")
 def test_replicas_share_a_trace_and_so_have_no_device():
-    from keras_gpu_sources.feed.compiled.tracing import Tracer
+    from keras_gpu_sources.compiled.step.tracing import Tracer
 
     one_of_two = Placement((Replica(DeviceName("cpu")),), shares=2)
     with pytest.raises(TypeError, match=r"no `batch.device`. Use compiled=False"):
-        Tracer(feed_of(source(lambda batch: batch.device)), one_of_two).begin(0)
+        Tracer(reader_of(source(lambda batch: batch.device)), one_of_two).begin(0)
 
 
 def trained_on_its_own_results(model):

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
-from keras_gpu_sources.sources.source import feed_of
+from keras_gpu_sources.kernels.random.keys import make_key
+from keras_gpu_sources.sources.source import reader_of
 from tests.distribution import cases
 from tests.sources.helpers import BACKEND, assert_trained_on, linear, regression, rows_of
 
@@ -81,7 +81,7 @@ assert_trained_on(model, batches)
 inner = kgs.DeviceSource(regression, batch_size=8, seed=1)
 mixed = kgs.MixedSource([kgs.ReplaySource(inner, capacity=16, reuse=2), inner], num_batches=3)
 model.fit(mixed, verbose=0)
-feed = feed_of(mixed)
+feed = reader_of(mixed)
 assert_trained_on(model, batches + [feed.make(step).arrays for step in range(3)])
 
 with pytest.raises(ValueError, match="same `seed`"):

@@ -11,7 +11,7 @@ import keras_gpu_sources as kgs
 from keras_gpu_sources.devices.base import DeviceName
 from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.handover.base import Placement, Replica
-from keras_gpu_sources.sources.source import feed_of
+from keras_gpu_sources.sources.source import reader_of
 from tests.sources.helpers import host, on_cpu
 
 pytestmark = pytest.mark.once
@@ -79,7 +79,7 @@ def test_a_batch_is_a_function_of_seed_and_step():
 def test_each_replica_draws_its_own_rows_of_the_whole_batch():
     source = on_cpu(draws, 6, seed=5)
     placements = [Placement((Replica(DeviceName("cpu"), share),), shares=2) for share in (0, 1)]
-    halves = [host(*feed_of(source).read(range(3, 4), ReadOptions(p, 0))) for p in placements]
+    halves = [host(*reader_of(source).read(range(3, 4), ReadOptions(p, 0))) for p in placements]
     np.testing.assert_array_equal(np.concatenate(halves, axis=1), host(source.at(3)))
 
 

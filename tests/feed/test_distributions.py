@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis.extra import numpy as shapes
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels.distributions import arrays
-from keras_gpu_sources.kernels.keys import make_key
+from keras_gpu_sources.kernels.random.distributions import arrays
+from keras_gpu_sources.kernels.random.keys import make_key
 from tests.sources.helpers import on_cpu
 
 pytestmark = pytest.mark.once

@@ -5,7 +5,7 @@ from numba import cuda
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.checking.races import stamp_slowly
-from keras_gpu_sources.kernels.keys import make_key
+from keras_gpu_sources.kernels.random.keys import make_key
 
 ROWS, COLUMNS, STEPS = 32, 8, 40
 SHAPE = (ROWS, COLUMNS)

@@ -15,9 +15,9 @@ from numba import cuda
 from numba.cuda.random import xoroshiro128p_normal_float32, xoroshiro128p_uniform_float32
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels import fills
-from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random import fills
+from keras_gpu_sources.kernels.random.keys import make_key
 from tests import processes
 from tests.kernels import (
     c_kernels,
@@ -303,7 +303,7 @@ def test_the_cache_sees_what_a_declared_function_was_compiled_with(
 
 CACHED = """
 import json, sys, warnings, cupy, numpy as np
-from keras_gpu_sources.kernels.in_graph import calls, gpu_entry
+from keras_gpu_sources.compiled.call import calls, gpu_entry
 from keras_gpu_sources.kernels.launch import launch
 from numba.cuda import dispatcher
 warnings.filterwarnings("error", ".*not cached")

@@ -3,7 +3,7 @@
 import numpy as np
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels.keys import make_key
+from keras_gpu_sources.kernels.random.keys import make_key
 
 _CODE = """
 #include <kgs/random.cuh>

@@ -7,8 +7,8 @@ import numpy as np
 from numba import cuda
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random.keys import make_key
 
 KEY = make_key(seed=7, step=3, index=0, offset=0)
 REALS = ("uniform64", "normal64", "exponential", "gamma", "beta")

@@ -8,9 +8,9 @@ from unittest import mock
 import numpy as np
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels import fills
-from keras_gpu_sources.kernels.in_graph import gpu_entry
-from keras_gpu_sources.kernels.keys import make_key
+from keras_gpu_sources.compiled.call import gpu_entry
+from keras_gpu_sources.kernels.random import fills
+from keras_gpu_sources.kernels.random.keys import make_key
 
 ROOT = Path(__file__).parent.parent.parent
 SCRIPTS = ("examples", "benchmarks")
@@ -63,11 +63,11 @@ def launches():
 def _package_launches():
     from benchmarks import distributions
     from keras_gpu_sources.checking.races import stamp_slowly
+    from keras_gpu_sources.compiled.step.storage import convert
     from keras_gpu_sources.feed import nonfinite
-    from keras_gpu_sources.feed.class_weights import weigh
-    from keras_gpu_sources.feed.compiled.storage import convert
-    from keras_gpu_sources.kernels.distributions import arrays
-    from keras_gpu_sources.sources.replay_source import draw_places
+    from keras_gpu_sources.fitting.class_weights import weigh
+    from keras_gpu_sources.kernels.random.distributions import arrays
+    from keras_gpu_sources.sources.combined.replay_source import draw_places
 
     key, table = make_key(0, 0, 0, 0), np.zeros((2, 2), np.float32)
     counts, flags = np.zeros(2, np.int64), np.zeros(2, np.uint8)

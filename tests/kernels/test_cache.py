@@ -13,9 +13,9 @@ from numba import cuda
 from numba.core import codegen, event
 from numba.extending import overload
 
-from keras_gpu_sources.kernels import fills
 from keras_gpu_sources.kernels.cache import entries, store
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random import fills
 from tests.kernels import portable_kernels, rarer_kernels
 
 pytestmark = pytest.mark.once

@@ -7,8 +7,8 @@ from numba import cuda, float32
 from numba.cuda.random import xoroshiro128p_uniform_float32
 from numba.extending import register_jitable
 
-from keras_gpu_sources.kernels.fills import RNG_STATE_DTYPE
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random.fills import RNG_STATE_DTYPE
 
 pytestmark = [pytest.mark.once, pytest.mark.colab]
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba import cuda
 
-from keras_gpu_sources.kernels import workers
+from keras_gpu_sources.kernels.cpu import workers
 from keras_gpu_sources.kernels.launch import launch
 from keras_gpu_sources.kernels.shapes import launch_shape
 from tests import processes

@@ -9,8 +9,8 @@ from scipy import special
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.kernels.c import headers, host_compiler
-from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random.keys import make_key
 from tests.kernels import c_kernels, reference
 from tests.kernels.random_kernels import all_functions, all_functions_in_c, draw_all
 

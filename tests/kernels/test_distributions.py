@@ -14,9 +14,9 @@ from numba import cuda
 from scipy import special, stats
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels.distributions import continuous, counts, functions, streams
-from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random.distributions import continuous, counts, functions, streams
+from keras_gpu_sources.kernels.random.keys import make_key
 from tests.kernels import reference
 from tests.kernels.distribution_kernels import (
     AT_THE_EDGE,

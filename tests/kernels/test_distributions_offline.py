@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numba import cuda
 
-from keras_gpu_sources.kernels import offline
+from keras_gpu_sources.kernels.gpu import offline
 from tests.kernels.distribution_kernels import arguments, in_c, in_numba
 
 pytestmark = [pytest.mark.cuda_extra, pytest.mark.once]

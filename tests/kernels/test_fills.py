@@ -5,9 +5,9 @@ from numba.cuda.random import xoroshiro128p_dtype, xoroshiro128p_normal_float32
 from scipy import stats
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels import fills
-from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random import fills
+from keras_gpu_sources.kernels.random.keys import make_key
 from tests.kernels import reference
 
 pytestmark = pytest.mark.once

@@ -9,8 +9,8 @@ import pytest
 from numba import cuda
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels.keys import make_key
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random.keys import make_key
 
 pytestmark = pytest.mark.once
 

@@ -8,9 +8,9 @@ import pytest
 from numba import cuda, float32
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels import offline
-from keras_gpu_sources.kernels.keys import make_key
+from keras_gpu_sources.kernels.gpu import offline
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random.keys import make_key
 from tests.kernels import shipped
 from tests.kernels.random_kernels import all_functions, all_functions_in_c, outputs
 

@@ -12,9 +12,9 @@ from numba.extending import intrinsic
 from scipy import special, stats
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels import philox
-from keras_gpu_sources.kernels.keys import make_key, make_seed
 from keras_gpu_sources.kernels.launch import launch
+from keras_gpu_sources.kernels.random import philox
+from keras_gpu_sources.kernels.random.keys import make_key, make_seed
 from tests.kernels import reference
 from tests.kernels.random_kernels import all_functions, draw_all
 

@@ -7,7 +7,7 @@ import pytest
 from numba import cuda
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels import offline
+from keras_gpu_sources.kernels.gpu import offline
 from keras_gpu_sources.kernels.launch import launch
 from tests import processes
 from tests.kernels import declared

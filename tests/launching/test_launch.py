@@ -7,7 +7,7 @@ import pytest
 from numba import cuda
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels.keys import make_key
+from keras_gpu_sources.kernels.random.keys import make_key
 from tests.launching import kernels
 from tests.sources.helpers import host
 

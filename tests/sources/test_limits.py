@@ -7,7 +7,7 @@ import re
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.sources import sample_items
+from keras_gpu_sources.sources.samples import items as sample_items
 from tests.processes import ROOT
 from tests.sources.every_source import SOURCES, make, twice
 from tests.sources.helpers import on_cpu

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.sources.passes import Passes
+from keras_gpu_sources.feed.passes import Passes
 from tests.sources.helpers import host
 from tests.sources.test_sample_source import Again
 

@@ -7,8 +7,8 @@ import pathlib
 import re
 from collections.abc import Iterator, Sequence
 
+from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.c.parameters import INCLUDE
-from keras_gpu_sources.kernels.cuda_c import CudaKernel
 
 _INCLUDE_LINE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 _LONG_OPTIONS = {"--define-macro": "-D", "--undefine-macro": "-U", "--include-path": "-I"}

@@ -15,9 +15,9 @@ import sys
 import tempfile
 
 from keras_gpu_sources.kernels.c import headers
+from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.c.parameters import INCLUDE
 from keras_gpu_sources.kernels.cache import store
-from keras_gpu_sources.kernels.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES
 
 _MAIN = """\

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_gpu_sources.kernels import workers
 from keras_gpu_sources.kernels.c import host_compiler, parameters
-from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.cpu import workers
 from keras_gpu_sources.kernels.shapes import LaunchShape
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_gpu_sources.kernels import launch_checks
-from keras_gpu_sources.kernels.keys import KEY_DTYPE, Key
+from keras_gpu_sources.kernels.random.keys import KEY_DTYPE, Key
 
 INCLUDE = pathlib.Path(__file__).parent.parent / "include"
 

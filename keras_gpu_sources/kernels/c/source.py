@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any
 
-from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 
 _COMMENT = re.compile(r"//.*?$|/\*.*?\*/", re.DOTALL | re.MULTILINE)
 _DIRECTIVE_OR_ALIGNMENT = re.compile(r"^\s*#.*$|\b(?:__align__|alignas)\s*\([^()]*\)", re.MULTILINE)

@@ -21,7 +21,7 @@ from numba.core import entrypoints
 from keras_gpu_sources.kernels.cache import store
 from keras_gpu_sources.kernels.cache.fingerprint import Fingerprint, Uncachable
 from keras_gpu_sources.kernels.cache.history import History
-from keras_gpu_sources.kernels.extensions import is_users
+from keras_gpu_sources.kernels.numba.extensions import is_users
 
 _T = TypeVar("_T")
 _SETTINGS = (

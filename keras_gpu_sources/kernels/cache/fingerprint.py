@@ -21,8 +21,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 
-from keras_gpu_sources.kernels import extensions, signatures
-from keras_gpu_sources.kernels.extensions import is_users, package_of
+from keras_gpu_sources.kernels.numba import extensions, signatures
+from keras_gpu_sources.kernels.numba.extensions import is_users, package_of
 
 _PLAIN = (type(None), type(...), bool, int, str, bytes)
 # Through these an overload or an intrinsic reads what no key can cover.

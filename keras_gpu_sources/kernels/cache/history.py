@@ -8,8 +8,8 @@ import inspect
 import weakref
 from typing import Any
 
-from keras_gpu_sources.kernels import extensions
 from keras_gpu_sources.kernels.cache.fingerprint import Attribute, Fingerprint
+from keras_gpu_sources.kernels.numba import extensions
 
 # For each function, class and module of the user's: what it held when it was first compiled in.
 _states: weakref.WeakKeyDictionary[Any, dict[str, int]] = weakref.WeakKeyDictionary()

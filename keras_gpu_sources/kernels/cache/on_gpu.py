@@ -3,10 +3,10 @@
 import weakref
 from typing import Any
 
-from keras_gpu_sources.kernels import signatures
 from keras_gpu_sources.kernels.cache import entries
 from keras_gpu_sources.kernels.cache.fingerprint import Uncachable
-from keras_gpu_sources.kernels.cuda_target import cuda
+from keras_gpu_sources.kernels.numba import signatures
+from keras_gpu_sources.kernels.numba.cuda_target import cuda
 
 _twins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 

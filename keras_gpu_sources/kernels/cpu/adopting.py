@@ -14,8 +14,8 @@ from numba import extending, types
 from numba.core import datamodel, errors, imputils, registry
 from numba.core.typing import Signature, templates
 
-from keras_gpu_sources.kernels import extensions
 from keras_gpu_sources.kernels.cpu import arithmetic
+from keras_gpu_sources.kernels.numba import extensions
 
 UNSUPPORTED = "The CPU runner does not support"
 # A kernel's `x.name` is read as this, so that `@njit` code keeps the CPU's own overload.

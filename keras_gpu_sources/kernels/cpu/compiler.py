@@ -22,7 +22,6 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.inline_closurecall import InlineWorker
 from numba.core.untyped_passes import InlineClosureLikes
 
-from keras_gpu_sources.kernels import signatures
 from keras_gpu_sources.kernels.cpu import (
     adopting,
     arithmetic,
@@ -34,6 +33,7 @@ from keras_gpu_sources.kernels.cpu import (
     overloads,
 )
 from keras_gpu_sources.kernels.cpu.features import Feature
+from keras_gpu_sources.kernels.numba import signatures
 
 # As on CUDA: no allocation, no reference counts and no ZeroDivisionError.
 NATIVE = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import ir
 from numba.extending import intrinsic
 
-from keras_gpu_sources.kernels import signatures
+from keras_gpu_sources.kernels.numba import signatures
 
 
 def convert(func_ir: Any, declared: list[Any]) -> None:

@@ -15,8 +15,8 @@ from numba import float32, float64, int64, types, uint32, uint64
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from keras_gpu_sources.kernels import signatures
 from keras_gpu_sources.kernels.cpu import arithmetic, rounding, special
+from keras_gpu_sources.kernels.numba import signatures
 
 _IN_C = (
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "copysign"),

@@ -25,7 +25,7 @@ from keras_gpu_sources.kernels.cpu.thread import (
     WARP_SIZE,
     registers,
 )
-from keras_gpu_sources.kernels.workers import BLOCK, CHUNK, GRID, NEXT, SHARED_BYTES, TOTAL
+from keras_gpu_sources.kernels.cpu.workers import BLOCK, CHUNK, GRID, NEXT, SHARED_BYTES, TOTAL
 
 # A paused thread's status is what it yielded, the lanes that it waits for, or one of these.
 _READY, _EXITED = -1, -2

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from keras_gpu_sources.kernels import extensions
+from keras_gpu_sources.kernels.numba import extensions
 
 # numba-cuda keeps a registry of its own beside Numba's.
 _REGISTRIES = ("numba.cuda.typing.templates", "numba.core.typing.templates")

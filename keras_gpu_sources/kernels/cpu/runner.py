@@ -11,9 +11,10 @@ import numpy as np
 from numba.core import errors
 from numba.core.compiler_lock import global_compiler_lock
 
-from keras_gpu_sources.kernels import launch_checks, signatures, workers
+from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.cache import machine_code
-from keras_gpu_sources.kernels.cpu import adopting, compiler, loops, memory, thread
+from keras_gpu_sources.kernels.cpu import adopting, compiler, loops, memory, thread, workers
+from keras_gpu_sources.kernels.numba import signatures
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape
 
 _PLAN, _FRAMES, _STATUS = numba.int64[::1], numba.uint8[:, ::1], numba.int64[::1]

@@ -7,7 +7,7 @@ from concurrent import futures
 from keras_gpu_sources.devices import forks
 from keras_gpu_sources.devices.finalisers import OnRelease, after_release
 from keras_gpu_sources.feed.state import Unshared
-from keras_gpu_sources.sources.sample_threads import Threads
+from keras_gpu_sources.feed.threads import Threads
 
 
 class Crew(Unshared):

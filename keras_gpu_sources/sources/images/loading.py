@@ -9,11 +9,11 @@ import numpy as np
 
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.passes import Passes
 from keras_gpu_sources.feed.state import Unshared
 from keras_gpu_sources.sources.images.crew import Crew
 from keras_gpu_sources.sources.images.labels import Labels
 from keras_gpu_sources.sources.images.rows import Options, Rows, Run
-from keras_gpu_sources.sources.passes import Passes
 
 
 class Decoder(Protocol):

@@ -14,7 +14,7 @@ from keras_gpu_sources.devices import forks
 from keras_gpu_sources.devices.base import Array, Device, DeviceName
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.state import Unshared
-from keras_gpu_sources.kernels.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.sources.images import with_pillow
 from keras_gpu_sources.sources.images.files import BadFile, ImageFile
 from keras_gpu_sources.sources.images.rows import Rows

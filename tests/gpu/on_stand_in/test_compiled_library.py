@@ -8,7 +8,7 @@ import numpy as np
 
 import keras_gpu_sources as kgs
 from examples.compiled_library import train
-from keras_gpu_sources.kernels.keys import make_seed
+from keras_gpu_sources.kernels.random.keys import make_seed
 
 
 def test_raw_pointers_the_stream_and_the_seed_reach_the_kernel(model, monkeypatch):

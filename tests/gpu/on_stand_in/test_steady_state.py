@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.sources.source import feed_of
+from keras_gpu_sources.sources.source import reader_of
 from tests.gpu import routines
 from tests.gpu.keras_model import BACKEND
 from tests.gpu.on_stand_in.leftovers import free_old_sources
@@ -102,7 +102,7 @@ def test_filling_a_replay_buffer_takes_no_wait_and_a_cache_one(framework):
         ]
 
     def replay(source):
-        feed = feed_of(kgs.ReplaySource(source, capacity=routines.STEPS * ROWS, reuse=2))
+        feed = reader_of(kgs.ReplaySource(source, capacity=routines.STEPS * ROWS, reuse=2))
         return feed, feed.make(0)
 
     replay(source_of(routines.pooled(1), prefetch=0))

@@ -7,7 +7,7 @@ import pytest
 import keras_gpu_sources as kgs
 from keras_gpu_sources.__main__ import main
 from keras_gpu_sources.devices.base import DeviceName
-from keras_gpu_sources.sources.source import feed_of
+from keras_gpu_sources.sources.source import reader_of
 from tests.gpu import routines
 from tests.gpu.keras_model import BACKEND
 from tests.gpu.on_stand_in import mutation
@@ -100,11 +100,11 @@ def test_a_source_has_to_wait_until_another_has_copied_its_batch(framework, monk
     def wrong():
         free_old_sources()
         inner = source_of(routines.pooled(1), isolated_stream=True, prefetch=0)
-        device = feed_of(inner).device(DeviceName("cuda"))
+        device = reader_of(inner).device(DeviceName("cuda"))
         if is_removed:
             monkeypatch.setattr(device, "continue_after", lambda ready: None)
         source = kgs.MixedSource([inner], num_batches=4)
-        batches = [feed_of(source).make(step) for step in range(4)]
+        batches = [reader_of(source).make(step) for step in range(4)]
         device.stream.synchronize()  # so the inner source runs as far ahead as it may
         return [
             n

@@ -17,7 +17,7 @@ from keras_gpu_sources.devices.base import DeviceName
 from keras_gpu_sources.devices.cpu import CpuDevice
 from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.handover.base import Placement, Replica
-from keras_gpu_sources.sources.source import feed_of
+from keras_gpu_sources.sources.source import reader_of
 from tests.sources.helpers import StopAfter, eventually, host
 from tests.sources.images.pictures import (
     each_decoder,
@@ -75,7 +75,7 @@ def test_the_layers_seed_fixes_the_windows_and_validation_has_none(paths):
 def test_replicas_make_the_rows_that_one_device_would(paths, decoder):
     source = cropped([*paths[:4], *["gone.jpg"] * 4], on_error="skip", decoder=decoder)
     placements = [Placement((Replica(DeviceName("cpu"), share),), shares=2) for share in (0, 1)]
-    halves = [feed_of(source).read(range(2), ReadOptions(each, 0)) for each in placements]
+    halves = [reader_of(source).read(range(2), ReadOptions(each, 0)) for each in placements]
     joined = one_pass(part for step in zip(*halves, strict=True) for part in step)
     np.testing.assert_equal(joined, one_pass(source))
 

@@ -1,0 +1,1 @@
+"""Kernels inside a compiled program: the XLA call, its operations, and a whole routine."""

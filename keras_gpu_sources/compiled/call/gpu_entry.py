@@ -1,0 +1,154 @@
+"""A CUDA kernel that takes words, loads the numbers and keys from them, and runs the user's kernel.
+
+A launch cannot pass those by value, because they are on the device and the host must not wait.
+"""
+
+import functools
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from keras_gpu_sources import current_gpu
+from keras_gpu_sources.compiled.call import calls, unpacking
+from keras_gpu_sources.compiled.call.calls import Call, Parameter, Word
+from keras_gpu_sources.kernels import launch_checks
+from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.c.parameters import INCLUDE
+from keras_gpu_sources.kernels.cache import on_gpu
+from keras_gpu_sources.kernels.cpu import runner, workers
+from keras_gpu_sources.kernels.numba import cuda_target, signatures
+from keras_gpu_sources.kernels.numba.cuda_target import cuda
+
+_C_ENTRY = """
+// A kernel cannot call another, so the user's become device functions.
+#undef __global__
+#undef __launch_bounds__
+#define __global__ __device__
+#define __launch_bounds__(...)
+#line 1
+{code}
+#undef __global__
+#define __global__ __attribute__((global))
+
+struct kgs_array {{
+  void* address;
+  template <class T> __device__ operator T*() const {{ return static_cast<T*>(address); }}
+}};
+struct kgs_value {{
+  void* address;
+  template <class T> __device__ operator T() const {{ return *static_cast<T*>(address); }}
+}};
+
+extern "C" __global__ void __attribute__((launch_bounds({threads}))) kgs_entry({words}) {{
+  {name}({arguments});
+}}
+"""
+_NOTHING = CudaKernel('extern "C" __global__ void kgs_nothing() {}', "kgs_nothing")
+_OF_BOTH = ("debug", "fastmath", "lineinfo", "opt")
+_OF_KERNELS = ("launch_bounds", "link", "lto", "max_registers")
+
+
+def words(call: Call) -> list[Word]:
+    if isinstance(call.kernel, CudaKernel):
+        return list(map(calls.pointer, calls.leaves(call.parameters)))
+    return calls.numba_words(call.parameters)
+
+
+def load(call: Call, device: int) -> Any:
+    """The entry as a CuPy `Function` on that GPU. It is never unloaded."""
+    parameters = unpacking.types_only(call.parameters)
+    if isinstance(call.kernel, CudaKernel):
+        return _load_c(c_entry(call.kernel, parameters, call.shape.threads_per_block), device)
+    cuda_target.require()
+    return _load_numba(call.kernel, parameters, device)
+
+
+def load_nothing(device: int) -> Any:
+    """A kernel that does nothing, as a CuPy `Function` on that GPU."""
+    return _load_c(_NOTHING, device)
+
+
+def c_entry(kernel: CudaKernel, parameters: tuple[Parameter, ...], threads: int) -> CudaKernel:
+    kinds = ["array" if isinstance(p, calls.Array) else "value" for p in parameters]
+    code = _C_ENTRY.format(
+        code=kernel.code,
+        name=kernel.name,
+        threads=threads,
+        words=", ".join(f"void* kgs_{place}" for place in range(len(kinds))),
+        arguments=", ".join(f"kgs_{kind}{{kgs_{place}}}" for place, kind in enumerate(kinds)),
+    )
+    return CudaKernel(code, "kgs_entry", options=kernel.options)
+
+
+@functools.cache
+def numba_entry(kernel: Any, parameters: tuple[Parameter, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """The entry as a Numba kernel that is yet to be compiled, and its signature."""
+    group, options = calls.Group(tuple, parameters), kernel.targetoptions
+    # As pointers, and not as integers, the compiler knows them to be in global memory.
+    taken = types.Tuple(
+        [
+            types.CPointer(types.uint8) if word.kind == calls.POINTER else types.int64
+            for word in calls.numba_words(parameters)
+        ]
+    )
+    given = types.Tuple([numba.typeof(parameter.example()) for parameter in parameters])
+
+    @intrinsic
+    def arguments(typing_context: Any, words: Any) -> Any:
+        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            loaded = iter(cgutils.unpack_tuple(builder, args[0]))
+            values = unpacking.unpack(context, builder, group, given, loaded)
+            return context.cast(builder, values, given, declared)
+
+        return declared(words), codegen
+
+    shared = {name: options[name] for name in _OF_BOTH if name in options}
+    body = cuda.jit(device=True, **shared)(kernel.py_func)
+    declared = types.Tuple(signatures.for_launch(kernel, tuple(given)))
+    pairs = zip(given, declared, strict=True)
+    given = types.Tuple([new if isinstance(new, types.Array) else old for old, new in pairs])
+
+    def entry(words: Any) -> None:
+        body(*arguments(words))
+
+    entry.__qualname__ = f"{kernel.py_func.__name__}_entry"  # for profilers
+    own = {name: options[name] for name in _OF_KERNELS if options.get(name) is not None}
+    return cuda.jit(**shared, **own)(entry), (taken,)
+
+
+@functools.cache
+def _load_c(entry: CudaKernel, device: int) -> Any:
+    import cupy
+
+    with current_gpu.using(device):
+        options = (*entry.options, f"-I{INCLUDE}")
+        return cupy.RawKernel(entry.code, entry.name, options=options).kernel
+
+
+@functools.cache
+def _load_numba(kernel: Any, parameters: tuple[Parameter, ...], device: int) -> Any:
+    import cupy
+
+    from keras_gpu_sources.kernels.gpu import numba_gpu
+
+    def build() -> Any:
+        cupy.cuda.runtime.setDevice(device)
+        numba_gpu.introduce(device)
+        entry, signature = numba_entry(kernel, parameters)
+        on_gpu.attach(entry, kernel, parameters)
+        try:
+            compiled = entry.compile(signature)
+        except Exception as error:  # Not all of Numba's errors are of its own classes.
+            kinds = tuple(numba.typeof(parameter.example()) for parameter in parameters)
+            raise runner.compile_error(kernel, kinds, error) from None
+        if compiled.cooperative:
+            raise launch_checks.cooperative_in_step(kernel.py_func.__name__)
+        # A cubin, since a driver refuses the PTX of a compiler that is newer than itself.
+        cubin, module = compiled.library.get_cubin(), cupy.cuda.function.Module()
+        module.load(bytes(getattr(cubin, "code", cubin)))
+        return module.get_function(compiled.entry_name)
+
+    return workers.on_fresh_stack(build)

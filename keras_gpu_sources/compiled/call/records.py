@@ -1,0 +1,100 @@
+"""The table in which the handlers look up a launch by its number in a compiled program."""
+
+import ctypes
+import hashlib
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_gpu_sources.compiled.call import cpu_entry, gpu_entry
+from keras_gpu_sources.compiled.call.calls import Call, Word
+from keras_gpu_sources.kernels.cpu import workers
+
+MOST_GPUS, BUCKETS = 64, 256
+# A record is an int64 array that starts as a plan of workers.py does. These follow.
+(
+    NUMBER,
+    NEXT_RECORD,  # in its bucket
+    THREADS_PER_ROW,
+    MESSAGE,  # if the launch fails
+    ENTRY,  # on the CPU
+    WHOLE_BLOCKS,
+    SCRATCH_BYTES,
+    NANOSECONDS,  # that the latest launch took, over all its threads
+    WORD_COUNT,
+    FUNCTIONS,  # one for each GPU, by CUDA's number
+) = range(workers.PLAN_WORDS, workers.PLAN_WORDS + 10)
+IF_NO_ROWS = FUNCTIONS + MOST_GPUS  # the same for the function that does nothing
+WORDS = IF_NO_ROWS + MOST_GPUS  # for each word: its kind, its number, is_result, and place
+
+CPU_TABLE, GPU_TABLE = np.zeros(BUCKETS, np.int64), np.zeros(BUCKETS, np.int64)
+
+_numbers: dict[Call, int] = {}
+_taken: set[int] = set()
+_records: dict[tuple[int, bool], tuple[np.ndarray, Any]] = {}
+_lock = threading.RLock()
+
+
+def number_of(call: Call) -> int:
+    """The same in every run of a script, so that a cache of compiled programs can serve it."""
+    with _lock:
+        if call not in _numbers:
+            function = getattr(call.kernel, "py_func", None)
+            code = function.__code__.co_code if function else call.kernel.code
+            text = repr((call.name, code, call.parameters, call.results, call.shape))
+            number = int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+            while number in _taken:  # closures share their code
+                number += 1
+            _taken.add(number)
+            _numbers[call] = number
+        return _numbers[call]
+
+
+def prepare(call: Call, gpus: Sequence[int]) -> int:
+    """Compiles `call` for these GPUs, or with none for the CPU, and returns its number."""
+    with _lock:
+        number = number_of(call)
+        if (number, bool(gpus)) not in _records:
+            table = GPU_TABLE if gpus else CPU_TABLE
+            record, problem = _for_gpus(call, gpus) if gpus else _for_cpu(call)
+            message = ctypes.create_string_buffer(f"Kernel `{call.name}` {problem}".encode())
+            record[[NUMBER, MESSAGE]] = number, ctypes.addressof(message)
+            record[NEXT_RECORD] = table[number % BUCKETS]
+            _records[number, bool(gpus)] = record, message
+            table[number % BUCKETS] = record.ctypes.data  # last, since handlers take no lock
+        return number
+
+
+def _for_cpu(call: Call) -> tuple[np.ndarray, str]:
+    entry = cpu_entry.prepare(call)
+    record = _record(call, entry.words)
+    record[ENTRY], record[WHOLE_BLOCKS] = entry.address, entry.whole_blocks
+    record[SCRATCH_BYTES] = entry.scratch_bytes
+    return record, (
+        "failed: an index is out of bounds, or it raised an error. A launch can have more threads "
+        "than rows, so guard with `if i < x.shape[0]`. In an ordinary source, `batch.launch` "
+        "names the thread."
+    )
+
+
+def _for_gpus(call: Call, gpus: Sequence[int]) -> tuple[np.ndarray, str]:
+    record = _record(call, gpu_entry.words(call))
+    functions, if_no_rows = record[FUNCTIONS:IF_NO_ROWS], record[IF_NO_ROWS:WORDS]
+    for gpu in gpus:
+        functions[gpu] = gpu_entry.load(call, gpu).ptr
+        if call.threads_per_row:
+            if_no_rows[gpu] = gpu_entry.load_nothing(gpu).ptr
+    return record, (
+        "could not be launched. Its block may need more registers or shared memory than the GPU "
+        "has: use a smaller `block`. Or an earlier kernel has failed."
+    )
+
+
+def _record(call: Call, words: list[Word]) -> np.ndarray:
+    record, shape = np.zeros(WORDS + 4 * len(words), np.int64), call.shape
+    record[workers.SHARED_BYTES : NUMBER] = shape.shared_memory, *shape.block, *shape.grid
+    record[THREADS_PER_ROW], record[WORD_COUNT] = call.threads_per_row, len(words)
+    record[WORDS:] = [n for word in words for n in (word.kind, word.number, *word.buffer)]
+    return record

@@ -1,0 +1,41 @@
+"""What each framework does its own way to run a kernel, and the refusals that they share."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from keras_gpu_sources.compiled.call.calls import Call
+
+Tensor = Any
+
+
+class Launcher(Protocol):
+    def uses_gpu(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether a launch on these operands will run on a GPU."""
+
+    def holds(self, dtype: str) -> bool:
+        """Whether the framework has tensors of this dtype."""
+
+    def is_symbolic_length(self, value: Any) -> bool:
+        """Whether `value` is a length that will be known when the launch runs."""
+
+    def constant(self, packed: bytes, like: Sequence[Tensor]) -> Tensor:
+        """The bytes as 32-bit words, on the device of a launch with the operands `like`."""
+
+    def run(self, call: Call, operands: list[Tensor], shapes: list[tuple]) -> list[Tensor]:
+        """The results. In their `shapes` a tensor stands for a length that is not yet known."""
+
+
+def no_gradient(kernel: str) -> str:
+    return (
+        f"Kernel `{kernel}` has no gradient. Run it before any layer that has weights, or pass the "
+        "inputs and the results of `kgs.ops.launch` through `keras.ops.stop_gradient`, or give it "
+        "a gradient with `keras.ops.custom_gradient`."
+    )
+
+
+def no_export(kernel: str) -> RuntimeError:
+    return RuntimeError(
+        f"A graph that launches the kernel `{kernel}` cannot be exported, since the kernel is "
+        "compiled in this process only. Launch it in training alone, as a `PixelLayer` does, or "
+        "save the model with `model.save`."
+    )

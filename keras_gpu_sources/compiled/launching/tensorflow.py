@@ -1,0 +1,98 @@
+"""A launch on TensorFlow: an XLA custom call, in a cluster of its own if XLA is off."""
+
+import ctypes
+import functools
+import pathlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_gpu_sources.compiled.call import handlers, records
+from keras_gpu_sources.compiled.call.calls import Call, Result
+from keras_gpu_sources.compiled.launching import stablehlo
+from keras_gpu_sources.compiled.launching.interface import Tensor, no_export, no_gradient
+from keras_gpu_sources.handover.tensorflow import cuda_numbers
+from keras_gpu_sources.keras_internals import exporting
+from keras_gpu_sources.ops.native.tensorflow import is_in_dataset
+
+
+def uses_gpu(tensors: Sequence[Tensor]) -> bool:
+    if not cuda_numbers() or is_in_dataset():
+        return False
+    with tf.init_scope():  # which obeys a `tf.device` in the graph, and one around it
+        return "GPU" in tf.raw_ops.Empty(shape=[0], dtype=tf.float32).device
+
+
+def holds(dtype: str) -> bool:
+    return True
+
+
+def is_symbolic_length(value: Any) -> bool:
+    return tf.is_symbolic_tensor(value) and value.dtype.is_integer and value.shape.rank == 0
+
+
+def constant(packed: bytes, like: Sequence[Tensor]) -> Tensor:
+    return tf.constant(np.frombuffer(packed, np.uint32))
+
+
+def run(call: Call, operands: list[Tensor], shapes: list[tuple]) -> list[Tensor]:
+    if not tf.executing_eagerly() and exporting.by_any_tool():
+        raise no_export(call.name)
+    operands = list(map(tf.convert_to_tensor, operands))
+    kinds = tuple(Result(tuple(x.shape), x.dtype.name) for x in operands)
+    function = _function(call, kinds, uses_gpu(operands))
+    likes = [tf.zeros((*shape, 0)) for shape in shapes] if stablehlo.is_dynamic(call) else []
+
+    def refuse(*upstream: Tensor) -> None:
+        raise NotImplementedError(no_gradient(call.name))
+
+    @tf.custom_gradient
+    def launch(*tensors: Tensor) -> Any:
+        return function(*map(tf.stop_gradient, tensors), *likes), refuse
+
+    has_floats = any(x.dtype.is_floating or x.dtype.is_complex for x in operands)
+    return launch(*operands) if has_floats else function(*operands, *likes)
+
+
+@functools.lru_cache(maxsize=256)
+def _function(call: Call, operands: tuple[Result, ...], on_gpu: bool) -> Any:
+    from tensorflow.compiler.tf2xla.python import xla  # private, so only once it is needed
+
+    number = records.prepare(call, cuda_numbers() if on_gpu else ())
+    _register(on_gpu)
+    module = stablehlo.module(call, number, operands)
+    shapes, dtypes = zip(*call.results, strict=True)
+    platform = "CUDA" if on_gpu else "CPU"
+
+    @tf.function(jit_compile=True, autograph=False)
+    def launch(*tensors: Tensor) -> list[Tensor]:
+        return xla.call_module(
+            tensors, module=module, Tout=dtypes, Sout=shapes, version=9, platforms=[platform]
+        )
+
+    return launch
+
+
+@functools.cache
+def _register(on_gpu: bool) -> None:
+    """TensorFlow has no Python call for this, but its library exports XLA's C interface."""
+    path = next(pathlib.Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework*2*"), None)
+    get_api = path and getattr(ctypes.CDLL(str(path)), "XLA_FFI_GetApi", None)
+    if not get_api:
+        raise RuntimeError(
+            f"This build of TensorFlow {tf.__version__} does not let a plugin add a call to XLA, "
+            "which `kgs.ops.launch` and `compiled=True` need. Use its Linux wheel, 2.20 or later."
+        )
+    get_api.restype = ctypes.POINTER(ctypes.c_int64)
+    texts = [
+        ctypes.create_string_buffer(text.encode())
+        for text in (handlers.TARGET, "CUDA" if on_gpu else "Host")
+    ]
+    spans = [n for text in texts for n in (ctypes.addressof(text), len(text.value))]
+    # Version 0.4 adds a handler before `traits`. Both are 0 here, so one layout serves.
+    stages = (0, 0, 0, handlers.handler(on_gpu), 0, 0)
+    request = (ctypes.c_int64 * 12)(96, 0, *spans, *stages)
+    if ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(get_api()[handlers.REGISTER])(request):
+        raise RuntimeError(f"TensorFlow {tf.__version__} refused this package's XLA handler.")

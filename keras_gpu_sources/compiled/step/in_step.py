@@ -1,0 +1,309 @@
+"""Traces a routine: each launch becomes an operation, and each number a place in a ticket.
+
+A tensor cannot change, so an array is a cell whose tensor each launch replaces. With no ticket
+nothing is computed, and what is left is the log, which tells one trace from another.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import numpy.typing as npt
+
+from keras_gpu_sources.compiled.call import calls
+from keras_gpu_sources.compiled.call.describing import Description
+from keras_gpu_sources.compiled.call.packing import Packing, Slot, Varying, as_numba_takes
+from keras_gpu_sources.compiled.launching import launcher, tensor_launch
+from keras_gpu_sources.compiled.step import step_numbers, storage
+from keras_gpu_sources.compiled.step.loops import loops
+from keras_gpu_sources.compiled.step.step_numbers import Moment, StepKey, StepNumber
+from keras_gpu_sources.compiled.step.storage import Storage
+from keras_gpu_sources.compiled.step.traced_array import Change, TracedArray
+from keras_gpu_sources.compiled.step.traced_batch import TracedBatch
+from keras_gpu_sources.devices.base import Array, DeviceName
+from keras_gpu_sources.feed import outputs, residents
+from keras_gpu_sources.feed.batch import ShapeLike, as_dtype, as_shape
+from keras_gpu_sources.handover.base import Tensor, active_handover
+from keras_gpu_sources.kernels.c.headers import Stamps
+from keras_gpu_sources.ops.native import native
+
+
+class NeedsTensors(BaseException):
+    """The routine computes with `keras.ops`, which only the framework can trace."""
+
+
+class _Cell:
+    def __init__(self, batch: "InStep", number: int, whole: np.ndarray, kind: Storage) -> None:
+        self.batch, self.number, self.whole, self.kind = batch, number, whole, kind
+        self.held = calls.Result((*whole.shape, *kind.tail), kind.dtype)
+        self.content: Tensor | None = None
+        self.is_written = self.is_constant = False
+
+    def tensor(self, array: TracedArray) -> Tensor:
+        return self.batch.tensor_of(array)
+
+    def changed(self, array: TracedArray, change: Change, result: Array) -> TracedArray:
+        changed = TracedArray(self, result, (*array.changes, change))
+        if result.size and not np.may_share_memory(result, self.whole):  # NumPy has copied it
+            return self.batch.copy_of(changed)
+        return changed
+
+    def row(self, array: TracedArray, index: StepNumber) -> TracedArray:
+        return self.batch.copy_of(array, index.apply(_place_among, index, len(array)))
+
+
+def _place_among(index: int, length: int) -> int:
+    return range(length)[index]
+
+
+class InStep(TracedBatch):
+    """`ticket` and `constants` are tensors. With no `constants`, zeros stand for the residents."""
+
+    def __init__(
+        self,
+        rows: int,
+        epoch: int | None,
+        moment: Moment,
+        *,
+        is_shared: bool,
+        device: DeviceName,
+        stamps: Stamps,
+        ticket: Tensor | None = None,
+        constants: Sequence[Tensor] | None = None,
+    ) -> None:
+        super().__init__(rows, epoch)
+        self.log: list[Hashable] = []
+        self.packing = Packing()
+        self.residents: list[np.ndarray] = []
+        self._moment, self._device, self._stamps = moment, device, stamps
+        self._ticket, self._constants, self._is_shared = ticket, constants, is_shared
+        self._resident_arrays: dict[int, TracedArray] = {}
+        self._slots: dict[int, Slot] = {}
+        self._cell_count = self._keys_given = 0
+        self.step = self._number("batch.step", step_numbers.STEP)
+        self.offset = self._number("batch.offset", step_numbers.OFFSET) if is_shared else 0
+
+    @property
+    def seed(self) -> Any:
+        return self._number("batch.seed", step_numbers.SEED)
+
+    @property
+    def device(self) -> str:
+        if self._is_shared:
+            raise TypeError(
+                "With compiled=True one trace serves all replicas, so there is no `batch.device`. "
+                "Use compiled=False."
+            )
+        return str(self._device)
+
+    def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> TracedArray:
+        return self._new(as_shape(shape), as_dtype(dtype))
+
+    def zeros(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> TracedArray:
+        array = self.empty(shape, dtype)
+        self._content(array)
+        return array
+
+    def resident(self, array: np.ndarray) -> TracedArray:
+        if id(array) not in self._resident_arrays:
+            residents.require_constant(array)
+            traced = self._new(array.shape, array.dtype.newbyteorder("="), is_resident=True)
+            cell = self._cell_of(traced)
+            cell.is_constant = True
+            if self._constants is not None and len(self.residents) < len(self._constants):
+                cell.content, cell.is_written = self._constants[len(self.residents)], True
+            elif self._ticket is None:
+                cell.is_written = True
+            else:
+                cell.content, cell.is_written = loops.zeros(*cell.held), True
+            self.residents.append(array)
+            self._resident_arrays[id(array)] = traced
+        return self._resident_arrays[id(array)]
+
+    def new_key(self) -> Any:
+        self._keys_given += 1
+        return StepKey(self._keys_given - 1, self._key_tensor)
+
+    def launch(
+        self,
+        kernel: Any,
+        *args: Any,
+        grid: ShapeLike | None = None,
+        block: ShapeLike | None = None,
+        shared_memory: int = 0,
+    ) -> None:
+        self._require_open()
+        description = Description(kernel, self.packing, self._stamps, self._device.kind == "cuda")
+        buffers: dict[_Cell, calls.Buffer] = {}
+
+        def described(arg: Any) -> Any:
+            if isinstance(arg, TracedArray):
+                cell = self._cell_of(arg)
+                if cell not in buffers and cell.is_constant:
+                    buffers[cell] = description.read(cell, cell.held, is_guarded=False)
+                elif cell not in buffers:
+                    buffers[cell] = description.write(cell.held, cell if cell.is_written else None)
+                return calls.Array(buffers[cell], arg.dtype, arg.ndim, _view(arg, cell))
+            if keras.ops.is_tensor(arg):
+                self._require_tensors()
+                return tensor_launch.read(description, arg)
+            if not isinstance(arg, StepNumber):
+                self._refuse_foreign(description.name, arg)
+            return arg
+
+        args = calls.map_leaves(described, args)
+        written = [cell for cell, buffer in buffers.items() if buffer.is_result]
+        if not written:
+            raise ValueError(
+                f"Kernel `{description.name}` has nothing to write to, since tensors and resident "
+                "arrays are read-only. Give it an array from `batch.empty` or `batch.zeros`."
+            )
+        call = description.finish(
+            args, self.size, grid=grid, block=block, shared_memory=shared_memory
+        )
+        self.log.append((call, tuple(cell.number for cell in buffers)))
+        if self._ticket is not None:
+            operands = [x.content if isinstance(x, _Cell) else x for x in description.operands]
+            results = launcher.run(call, [self._ticket, *operands], [r.shape for r in call.results])
+            for cell, result in zip(written, results, strict=False):
+                cell.content = result
+        for cell in written:
+            cell.is_written = True
+
+    def tensor_of(self, array: TracedArray) -> Tensor:
+        self._cell_of(array)
+        self._require_tensors()
+        return self._content(self._readable(array))
+
+    def copy_of(self, array: TracedArray, row: StepNumber | None = None) -> TracedArray:
+        """A new array with what `array`, or that row of it, holds now."""
+        original = self._cell_of(array)
+        copy = self._new(array.shape[row is not None :], array.dtype, kind=original.kind)
+        cell, content = self._cell_of(copy), self._content(array)
+        if row is not None:
+            place = self._read_number(row)
+            content = None if content is None else native.take(content, place)
+        # A write to a row would not reach the array that it is a view of in NumPy.
+        cell.content, cell.is_written, cell.is_constant = content, True, row is not None
+        return copy
+
+    def _array_of(self, tensor: Tensor) -> TracedArray:
+        self._require_tensors()
+        dtype = keras.backend.standardize_dtype(tensor.dtype)
+        array = self._new(as_shape(tuple(tensor.shape)), np.dtype(dtype), kind=Storage(dtype, ()))
+        cell = self._cell_of(array)
+        cell.content, cell.is_written = loops.convert(tensor), True
+        return array
+
+    def _is_on_gpu(self) -> bool:
+        return self._device.kind == "cuda"
+
+    def _finish(self, result: Any) -> Any:
+        leaves, structure = outputs.flatten(result)
+        self.log.append(structure)
+        self.returned = leaves, structure
+        return structure.unflatten(map(self._output, leaves))
+
+    def _output(self, leaf: Any) -> Tensor | None:
+        if isinstance(leaf, TracedArray):
+            readable = self._readable(leaf)
+            tensor, dtype = self._content(readable), readable.dtype
+        else:
+            self._require_tensors()
+            dtype = np.dtype(keras.backend.standardize_dtype(leaf.dtype))
+            tensor = leaf.value if isinstance(leaf, StepNumber) else loops.convert(leaf)
+        wanted = active_handover().dtype_for(dtype, self._device)
+        return tensor if tensor is None or wanted == dtype else native.cast(tensor, wanted.name)
+
+    def _readable(self, array: TracedArray) -> TracedArray:
+        """`array`, in a dtype that the framework has."""
+        if not self._cell_of(array).kind.tail:
+            return array
+        outputs.require_numeric("an array of the batch", array.dtype)
+        dtype = array.dtype
+        if not launcher.holds(dtype.name):
+            dtype = active_handover().dtype_for(dtype, self._device)
+        target = self.empty(array.shape, dtype)
+        if target.size:
+            self._launch_threads(storage.convert, (target.ravel(), array.ravel()), target.size)
+        return target
+
+    def _content(self, array: TracedArray) -> Tensor | None:
+        """The tensor in which `array` is held, and None if nothing is being computed."""
+        cell = self._cell_of(array)
+        self.log.append((cell.number, repr(array.changes)))
+        if not cell.is_written and self._ticket is not None:
+            cell.content = loops.zeros(*cell.held)
+        cell.is_written, content = True, cell.content
+        for change in array.changes if content is not None else ():
+            content = cell.kind.change(content, change)
+        return content
+
+    def _new(
+        self, shape: tuple, dtype: np.dtype, is_resident: bool = False, kind: Storage | None = None
+    ) -> TracedArray:
+        self._require_open()
+        # Memory that is never touched costs nothing, and NumPy works out each view of it.
+        whole, kind = np.empty(shape, dtype), kind or Storage.of(dtype, is_resident)
+        self._cell_count += 1
+        self.log.append((shape, dtype, kind, is_resident))
+        return TracedArray(_Cell(self, self._cell_count, whole, kind), whole)
+
+    def _cell_of(self, array: TracedArray) -> _Cell:
+        cell = array.memory
+        if not (isinstance(cell, _Cell) and cell.batch is self and self._is_open):
+            raise self._used_too_late()
+        return cell
+
+    def _number(self, name: str, formula: step_numbers.Formula) -> Any:
+        return StepNumber(name, formula, self._moment, self._number_tensor)
+
+    def _key_tensor(self, key: StepKey) -> Tensor:
+        """For `kgs.ops.launch`."""
+        first = self._slot_of(key, as_numba_takes).offset // 4
+        return self._require_tensors()[first : first + 4]
+
+    def _number_tensor(self, number: StepNumber) -> Tensor:
+        self._require_tensors()
+        return self._read_number(number)
+
+    def _read_number(self, number: StepNumber) -> Tensor | None:
+        dtype = number.dtype
+        slot = self._slot_of(number, np.float32 if dtype.kind == "f" else _as_int32)
+        self.log.append((slot.offset, dtype))
+        if self._ticket is None:
+            return None
+        return native.cast(
+            loops.bitcast(self._ticket[slot.offset // 4], slot.dtype.name), dtype.name
+        )
+
+    def _slot_of(self, value: Varying, convert: Callable[[Any], Any]) -> Slot:
+        """One for each value, however often the framework asks for its tensor."""
+        self._require_open()
+        if id(value) not in self._slots:
+            self._slots[id(value)] = self.packing.add(value, convert)  # which keeps it alive
+        return self._slots[id(value)]
+
+    def _require_tensors(self) -> Tensor:
+        if self._ticket is None:
+            raise NeedsTensors
+        return self._ticket
+
+
+def _view(array: TracedArray, cell: _Cell) -> calls.View | None:
+    if not array.changes:
+        return None
+    host, flags = array.array, array.array.flags
+    layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
+    offset = host.ctypes.data - cell.whole.ctypes.data if host.size else 0
+    return calls.View(offset, host.shape, host.strides, layout)
+
+
+def _as_int32(value: Any) -> np.int32:
+    if not -(2**31) <= value < 2**31:
+        raise OverflowError(
+            "An integer reaches `keras.ops` with 32 bits. Reduce it with `%`, make it a float, or "
+            f"pass it to a kernel. Received: {value}"
+        )
+    return np.int32(value)

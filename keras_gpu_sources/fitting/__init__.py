@@ -1,0 +1,1 @@
+"""What `fit`, `evaluate` and `predict` ask of a source."""

@@ -1,0 +1,1 @@
+"""Numba kernels for a GPU: launched, or only compiled."""

@@ -1,0 +1,1 @@
+"""What every device needs to know of Numba and of `numba.cuda`."""

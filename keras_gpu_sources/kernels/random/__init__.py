@@ -1,0 +1,1 @@
+"""Keys, the generator, and the kernels that fill arrays from it."""

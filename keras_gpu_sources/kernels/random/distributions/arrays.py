@@ -1,0 +1,143 @@
+"""Kernels that fill a whole array from a distribution."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_gpu_sources.kernels.cache.entries import cached
+from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.random.distributions import choices, continuous, counts, streams
+from keras_gpu_sources.kernels.random.distributions.operations import exact, real, whole
+from keras_gpu_sources.kernels.random.distributions.ranges import refuser
+from keras_gpu_sources.kernels.random.distributions.streams import Law, Stream
+from keras_gpu_sources.kernels.random.keys import Key
+
+# For each run of axes along which a parameter varies: the cells to one step along it, its length,
+# and the parameter's values to one step.
+Strides = tuple[tuple[int, int, int], ...]
+Spread = tuple[Any, Strides]  # the values are a tuple or an array
+
+# For each thread, which works out its row and a plain parameter's constants once for them all.
+# A GPU wants many threads, and a CPU long loops.
+_CELLS_ON_GPU, _CELLS_ON_CPU = 8, 256
+_ONE_VALUE: Strides = ((1, 1, 0),)
+_UNUSED: Spread = ((0.0,), _ONE_VALUE)
+
+_SAMPLERS = {
+    Law.UNIFORM64: lambda stream, a, b: streams.to_uniform(streams.words(stream, 0)[0]),
+    Law.NORMAL64: lambda stream, a, b: continuous.to_normal(streams.words(stream, 0)[0]),
+    Law.EXPONENTIAL: lambda stream, a, b: streams.to_exponential(streams.words(stream, 0)[0]),
+    Law.INTEGERS: lambda stream, a, b: choices.integers(stream, whole(a), whole(b)),
+    Law.CATEGORICAL: lambda stream, a, b: choices.categorical(stream, a),
+    Law.POISSON: lambda stream, a, b: counts.poisson(stream, real(a)),
+    Law.BINOMIAL: lambda stream, a, b: counts.binomial(stream, real(a), real(b)),
+    Law.GAMMA: lambda stream, a, b: continuous.gamma(stream, real(a)),
+    Law.BETA: lambda stream, a, b: continuous.beta(stream, real(a), real(b)),
+}
+_OF_INTEGERS = (Law.INTEGERS, Law.CATEGORICAL, Law.POISSON, Law.BINOMIAL)
+
+
+def fill(
+    law: Law,
+    out: Any,
+    key: Key,
+    parameters: Sequence[Spread],
+    launch: Callable[..., None],
+    is_on_gpu: bool,
+) -> None:
+    """Sets cell `d` of each row of the C-contiguous `out` to draw `d` of that row."""
+    if out.size:
+        first, second = (*parameters, _UNUSED, _UNUSED)[:2]
+        cells, draws = out.reshape(-1), out.size // out.shape[0]
+        each = _CELLS_ON_GPU if is_on_gpu else _CELLS_ON_CPU
+        args = (cells, key, draws, each, *first, *second, *_ends(law, out.dtype))
+        launch(KERNELS[law], args, rows=out.shape[0] * -(-draws // each))
+
+
+def strides(own: Sequence[int], shape: Sequence[int]) -> Strides:
+    """How a C-ordered parameter of the shape `own` is broadcast to `shape`."""
+    runs: list[tuple[int, int, int]] = []
+    cells = values = 1
+    for own_length, length in zip(own[::-1], shape[::-1], strict=False):
+        if own_length > 1 and runs and runs[-1][0] * runs[-1][1] == cells:
+            runs[-1] = (runs[-1][0], runs[-1][1] * length, runs[-1][2])
+        elif own_length > 1:
+            runs.append((cells, length, values))
+        cells, values = cells * length, values * own_length
+    return tuple(runs) or _ONE_VALUE
+
+
+def law_of(kernel: Any) -> Law | None:
+    """The distribution, if `kernel` is one of this module's."""
+    return next((law for law, own in KERNELS.items() if own is kernel), None)
+
+
+def _ends(law: Law, dtype: np.dtype) -> tuple[Any, Any]:
+    """The least and the greatest result. Rounding to float32 must not reach 0 or 1."""
+    if law in _OF_INTEGERS:
+        return np.int64(np.iinfo(dtype).min), np.int64(np.iinfo(dtype).max)
+    limits = np.finfo(dtype)
+    least = float(limits.tiny) if law in (Law.GAMMA, Law.BETA) else -math.inf
+    return least, 1 - float(limits.epsneg) if law == Law.BETA else math.inf
+
+
+@exact
+def _place(cell: int, count: int, runs: Strides) -> Any:
+    """Which of a parameter's `count` values is the cell's."""
+    place = np.int64(0)
+    if count > 1:
+        for cells, length, stride in runs:
+            # Unsigned, because Python's rounding of a negative quotient takes time.
+            place += np.int64(np.uint64(cell) // np.uint64(cells) % np.uint64(length)) * stride
+    return place
+
+
+def _make_kernel(law: Law) -> Any:
+    sample, open_stream = exact(_SAMPLERS[law]), streams.opener(law)
+    refuse = refuser(law, is_too_large=True)
+
+    def clamped(stream: Stream, x: float, least: float, most: float) -> float:
+        return least if x < least else most if x > most else x
+
+    def fitted(stream: Stream, k: int, least: int, most: int) -> int:
+        if least <= k <= most:
+            return k
+        refuse(stream, k, 0.0)
+        return -1
+
+    finish = exact(fitted if law in _OF_INTEGERS else clamped)
+
+    @cached
+    @cuda.jit
+    def fill_distribution(
+        out: Any,
+        key: Key,
+        draws: int,
+        each: int,
+        a: Any,
+        a_runs: Strides,
+        b: Any,
+        b_runs: Strides,
+        least: Any,
+        most: Any,
+    ) -> None:
+        thread, threads_a_row = (
+            cuda.grid(1),
+            np.int64(np.uint64(draws + each - 1) // np.uint64(each)),
+        )
+        row = np.int64(np.uint64(thread) // np.uint64(threads_a_row))
+        if row * draws < out.shape[0]:
+            first = (thread - row * threads_a_row) * each
+            start = row * draws + first
+            own = out[start : start + min(each, draws - first)]  # whose indices need no checks
+            for n in range(own.shape[0]):
+                cell, stream = start + n, open_stream(key, row, first + n, 0)
+                a_place, b_place = _place(cell, len(a), a_runs), _place(cell, len(b), b_runs)
+                own[n] = finish(stream, sample(stream, a[a_place], b[b_place]), least, most)
+
+    return fill_distribution
+
+
+KERNELS = {law: _make_kernel(law) for law in Law}

@@ -1,0 +1,1 @@
+"""`SampleSource`: its items, its workers, and how samples become a batch."""

@@ -1,0 +1,200 @@
+"""The items of a `SampleSource`, and the order in which its samples come."""
+
+import functools
+import itertools
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from keras_gpu_sources.devices import forks
+from keras_gpu_sources.feed.passes import Passes
+from keras_gpu_sources.feed.state import Unshared
+from keras_gpu_sources.handover.base import Placement
+from keras_gpu_sources.sources.samples.snapshots import Snapshots
+from keras_gpu_sources.sources.samples.substitutes import MOST_ATTEMPTS, StepTasks, task_for
+
+_TF_INFINITE = -1  # tf.data.INFINITE_CARDINALITY
+_MOST_SAMPLES_IN_A_BATCH = 2**20  # each is a Python call, and about a kilobyte of objects
+_PATIENCE_SECONDS = 30.0
+
+
+def _iterate(items: Any) -> Iterator[Any]:
+    # Plain bytes and arrays from `tf.data`, so that a worker needs no TensorFlow.
+    return iter(items.as_numpy_iterator() if hasattr(items, "as_numpy_iterator") else items)
+
+
+def _count_through(iterator: Iterator[Any]) -> int:
+    count, deadline = 0, time.monotonic() + _PATIENCE_SECONDS
+    for count, _ in enumerate(iterator, 1):
+        if time.monotonic() > deadline:
+            deadline = float("inf")
+            warnings.warn(
+                f"SampleSource is still counting `items`, and has come to {count}. If they never "
+                "end, pass `num_batches`. To skip the count, give them a `__len__`.",
+                stacklevel=5,
+            )
+    return count
+
+
+def _require_batch_within_limit(batch_size: int, rows: int) -> None:
+    if rows > _MOST_SAMPLES_IN_A_BATCH:
+        raise ValueError(
+            f"A SampleSource makes at most {_MOST_SAMPLES_IN_A_BATCH} samples for a batch. Lower "
+            "`batch_size`, or make whole batches with a DeviceSource. "
+            f"Received: batch_size={batch_size}"
+        )
+
+
+def _item_at(items: list[Any], first: int, may_recur: bool, position: int) -> Any:
+    """The function may write into an item, which must then not reach it a second time."""
+    item = items[position - first]
+    return Snapshots().take(item) if may_recur else item
+
+
+class Items(Unshared):
+    """A sequence, something that can be iterated again, or None for the sample numbers."""
+
+    _started = ("_order", "_lock", "_forks")
+
+    def __init__(self, items: Any, passes: Passes, drop_remainder: bool) -> None:
+        # A table's groups have a length and an index, but that takes a column or a key.
+        if any(base.__name__.endswith("GroupBy") for base in type(items).__mro__):
+            items = list(items)
+        self._given = items
+        self._takes_all = passes.num_batches is None or passes.shuffle
+        self._is_sequence = hasattr(items, "__getitem__") and hasattr(items, "__len__")
+        if passes.shuffle and not self._is_sequence:
+            raise ValueError(
+                "shuffle=True needs `items` that can be indexed, such as a list. Pass "
+                f"`list(items)`, or leave `shuffle` out. Received: items of type {type(items)}"
+            )
+        self.passes = passes if items is None else passes.over(self._count(passes), drop_remainder)
+        _require_batch_within_limit(passes.batch_size, self.passes.rows_at(0))
+        self._start()
+
+    def _start(self) -> None:
+        self._order: tuple[int, np.ndarray] | None = None  # of the latest shuffled pass
+        # Items that share a file or a buffer must not be read by two readers at once.
+        self._lock, self._forks = threading.RLock(), forks.depth
+
+    def _count(self, passes: Passes) -> int:
+        items = self._given
+        if isinstance(items, str | bytes | Mapping | Set | Iterator) or not (
+            self._is_sequence or hasattr(items, "__iter__")
+        ):
+            raise TypeError(
+                "`items` must be a sequence, or something ordered that can be iterated once for "
+                f"each pass. Pass a list. Received: items of type {type(items)}"
+            )
+        if hasattr(items, "toarray"):
+            raise TypeError(
+                f"`items` is a sparse array ({type(items).__name__}). Pass `range` of its number "
+                "of rows, and have the function return `matrix[[item]].toarray()[0]`."
+            )
+        if self._is_sequence:
+            return len(items)
+        if passes.num_batches is not None:  # no need to read further than a pass does
+            _require_batch_within_limit(passes.batch_size, passes.batch_size)
+            wanted = min(passes.num_batches * passes.batch_size, 2**63 - 1)
+            return _count_through(itertools.islice(_iterate(items), wanted))
+        if hasattr(items, "cardinality") and int(items.cardinality()) == _TF_INFINITE:
+            raise ValueError("`items` never ends. Remove its `repeat()`: each pass starts it anew.")
+        try:
+            return len(items)
+        except TypeError:
+            return _count_through(_iterate(items))
+
+    def tasks(
+        self, steps: range, seed: int, placement: Placement, *, skips: bool = False
+    ) -> Iterator[StepTasks]:
+        """For each of `steps`, which lie in one pass, the tasks for this process's rows."""
+        if self._forks != forks.depth:
+            self._start()
+
+        def rows(total: int) -> list[int]:
+            return [row for part in placement.replicas for row in placement.rows(part, total)]
+
+        passes, attempt = self.passes, 0 if skips else None
+        if passes.count is None or passes.num_batches is None:
+            for places in map(passes.places, steps):
+                numbers = [places[row] for row in rows(len(places))]
+                tasks = [task_for(int, number, number, attempt) for number in numbers]
+                yield StepTasks(tasks, seed, range(max(places.stop, MOST_ATTEMPTS)), int)
+            return
+        epoch = steps.start // passes.num_batches
+        order = self._permutation(seed, epoch) if passes.shuffle else range(passes.count)
+        by_position = getattr(self._given, "iloc", self._given)  # pandas indexes by label
+        # These hold their items. Anything else may hand out one buffer again and again.
+        holds_items = type(self._given) in (list, tuple, range) or hasattr(self._given, "__array__")
+        snapshot = (lambda item: item) if holds_items and self._is_sequence else Snapshots().take
+
+        def from_sequence(position: int) -> Any:
+            with self._lock:
+                return snapshot(by_position[position])
+
+        streamed = None if self._is_sequence else self._windows(steps, snapshot, skips)
+        for step in steps:
+            places, first = passes.places(step), epoch * passes.count
+            with self._lock:
+                if streamed:
+                    spares, fetch = next(streamed)
+                else:
+                    self._require_count(len(self._given), places.stop)
+                    spares, fetch = range(passes.count), from_sequence
+                    if not self._takes_all:  # the later items are not to be used
+                        spares = spares[: passes.num_batches * passes.batch_size]
+                tasks = [
+                    task_for(fetch, int(order[places[row]]), first + places[row], attempt)
+                    for row in rows(len(places))
+                ]
+            yield StepTasks(tasks, seed, spares, fetch)
+
+    def _windows(
+        self, steps: range, snapshot: Callable[[Any], Any], skips: bool
+    ) -> Iterator[tuple[range, Callable[[int], Any]]]:
+        """The positions of an iterable that are at hand at each step, and what gives their items.
+
+        A short last batch may hold no good item, so skipping keeps the batch before at hand too.
+        """
+        first = steps.start - (skips and self.passes.places(steps.start).start > 0)
+        earlier: list[Any] = []
+        for step, items in enumerate(self._stream(range(first, steps.stop), snapshot), first):
+            places = self.passes.places(step)
+            window = range(places.start - len(earlier), places.stop)
+            if step in steps:
+                yield window, functools.partial(_item_at, earlier + items, window.start, skips)
+            earlier = items if skips else []
+
+    def _permutation(self, seed: int, epoch: int) -> np.ndarray:
+        order = self._order
+        if order is None or order[0] != epoch:
+            order = self._order = (epoch, self.passes.permutation(seed, epoch))
+        return order[1]
+
+    def _stream(self, steps: range, snapshot: Callable[[Any], Any]) -> Iterator[list[Any]]:
+        passes, count = self.passes, self.passes.count or 0
+        iterator = itertools.islice(_iterate(self._given), passes.places(steps.start).start, None)
+        for step in steps:
+            places = passes.places(step)
+            items = list(map(snapshot, itertools.islice(iterator, len(places))))
+            found, is_last = places.start + len(items), passes.places(step + 1).start == 0
+            if found < places.stop:
+                self._require_count(found, places.stop)
+            if is_last and self._takes_all:  # a remainder that is dropped counts too
+                rest = sum(1 for _ in itertools.islice(iterator, count - found + 1))
+                self._require_count(found + rest, places.stop)
+            yield items
+
+    def _require_count(self, found: int, needed: int) -> None:
+        """Where `num_batches` keeps only the first items, the others may come and go."""
+        count = self.passes.count or 0
+        if found != count and (self._takes_all or found < needed):
+            raise ValueError(
+                f"`items` gave {count} items when the source was made, and now gives "
+                f"{'more' if found > count else 'fewer'}. A pass has a fixed length, so make a new "
+                "source when their number changes."
+            )
