@@ -59,13 +59,13 @@ def _test(device: str, gpus: list[str]) -> bool:
     import keras
 
     from keras_gpu_sources.checking.races import races
-    from keras_gpu_sources.kernels.numba import cuda_target, versions
+    from keras_gpu_sources.kernels.numba import optional_cuda, versions
     from keras_gpu_sources.sources.device_source import DeviceSource
 
     print(f"{'backend':20}{keras.backend.backend()}")
     device = DeviceSource(lambda batch: None, batch_size=1, device=device).device
     print(f"{'device':20}{_with_card(device)}\n")
-    if cuda_target.import_error:
+    if optional_cuda.import_error:
         print(f"{versions.import_advice()}\n")
     passed = True
     for description, wrong in races(device):

@@ -11,7 +11,7 @@ from keras_gpu_sources import random
 from keras_gpu_sources.devices.base import Array
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.kernels.cache.entries import cached
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 from keras_gpu_sources.sources.device_source import DeviceSource
 
 _ROWS, _COLUMNS, _STEPS = 128, 16, 40

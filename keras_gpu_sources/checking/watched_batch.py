@@ -15,7 +15,7 @@ from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels import pitfalls
 from keras_gpu_sources.kernels.gpu import offline
 from keras_gpu_sources.kernels.launch import is_numba_kernel, launch, name_of, shape_of
-from keras_gpu_sources.kernels.numba import cuda_target, versions
+from keras_gpu_sources.kernels.numba import optional_cuda, versions
 from keras_gpu_sources.kernels.random.distributions.arrays import law_of
 from keras_gpu_sources.kernels.shapes import DEFAULT_BLOCK, MAX_THREADS
 
@@ -123,7 +123,7 @@ class WatchedBatch(Batch):
         self._log.parameters.report(None)
 
     def _compile_for_gpu(self, kernel: Any, name: str, args: tuple[Any, ...]) -> None:
-        if cuda_target.import_error:
+        if optional_cuda.import_error:
             note = f"Skipped compiling the kernels for a GPU: {versions.import_advice()}"
         elif not offline.available():
             note = "Skipped compiling the kernels for a GPU: that needs the cu12 or cu13 extra."

@@ -12,7 +12,7 @@ from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.tallies import Tally
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.launch import launch
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 from keras_gpu_sources.kernels.random.keys import Key
 
 # A float is NaN or infinite if all these bits are set. The kernels see words, so they take any

@@ -14,7 +14,7 @@ from keras_gpu_sources.devices.base import Array, Device, DeviceName, Shape, is_
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.kernels.cache.entries import cached
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 
 _BLOCK = 256
 

@@ -9,7 +9,7 @@ from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.c.headers import Stamps
 from keras_gpu_sources.kernels.c.source import is_raw_kernel, require_source
 from keras_gpu_sources.kernels.cpu import runner
-from keras_gpu_sources.kernels.numba import cuda_target
+from keras_gpu_sources.kernels.numba import optional_cuda
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape, launch_shape
 
 
@@ -72,7 +72,7 @@ def _launch_numba(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream
     if stream is None:
         runner.launch(kernel, args, shape)
     else:
-        cuda_target.require()
+        optional_cuda.require()
         from keras_gpu_sources.kernels.gpu import numba_gpu
 
         numba_gpu.launch(kernel, args, shape, stream)
@@ -85,7 +85,7 @@ def name_of(kernel: Any) -> str:
 def is_numba_kernel(kernel: Any) -> bool:
     """False for a CUDA C kernel. Anything that is neither is an error."""
     home = type(kernel).__module__
-    if home.startswith(("numba.cuda.", cuda_target.__name__)) and hasattr(kernel, "py_func"):
+    if home.startswith(("numba.cuda.", optional_cuda.__name__)) and hasattr(kernel, "py_func"):
         return True
     if isinstance(kernel, CudaKernel) or is_raw_kernel(kernel):
         return False

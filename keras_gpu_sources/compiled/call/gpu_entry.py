@@ -19,8 +19,8 @@ from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.c.parameters import INCLUDE
 from keras_gpu_sources.kernels.cache import on_gpu
 from keras_gpu_sources.kernels.cpu import runner, workers
-from keras_gpu_sources.kernels.numba import cuda_target, signatures
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba import optional_cuda, signatures
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 
 _C_ENTRY = """
 // A kernel cannot call another, so the user's become device functions.
@@ -62,7 +62,7 @@ def load(call: Call, device: int) -> Any:
     parameters = unpacking.types_only(call.parameters)
     if isinstance(call.kernel, CudaKernel):
         return _load_c(c_entry(call.kernel, parameters, call.shape.threads_per_block), device)
-    cuda_target.require()
+    optional_cuda.require()
     return _load_numba(call.kernel, parameters, device)
 
 

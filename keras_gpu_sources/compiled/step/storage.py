@@ -8,7 +8,7 @@ from keras_gpu_sources.compiled.launching import launcher
 from keras_gpu_sources.compiled.step.traced_array import Change
 from keras_gpu_sources.devices.base import Array
 from keras_gpu_sources.kernels.cache.entries import cached
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 from keras_gpu_sources.ops.native import native
 
 

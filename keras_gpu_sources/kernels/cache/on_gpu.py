@@ -6,7 +6,7 @@ from typing import Any
 from keras_gpu_sources.kernels.cache import entries
 from keras_gpu_sources.kernels.cache.fingerprint import Uncachable
 from keras_gpu_sources.kernels.numba import signatures
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 
 _twins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 

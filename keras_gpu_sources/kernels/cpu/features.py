@@ -21,7 +21,7 @@ from keras_gpu_sources.kernels.cpu import (
     thread,
     vectors,
 )
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 
 # Read like variables in a kernel. Each becomes a call.
 REGISTERS = {

@@ -17,8 +17,8 @@ from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.c.source import require_source
 from keras_gpu_sources.kernels.cpu import workers
 from keras_gpu_sources.kernels.launch import is_numba_kernel
-from keras_gpu_sources.kernels.numba import cuda_target, signatures
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba import optional_cuda, signatures
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 
 
 class Compiled(NamedTuple):
@@ -35,7 +35,7 @@ class CompileError(TypeError):
 def available() -> bool:
     """Whether the CUDA extra is installed, with the compilers that it brings."""
     installed = all(importlib.util.find_spec(name) for name in ("cupy", "numba_cuda"))
-    if not installed or cuda_target.import_error or numba.config.ENABLE_CUDASIM:
+    if not installed or optional_cuda.import_error or numba.config.ENABLE_CUDASIM:
         return False
     from cuda import pathfinder
 

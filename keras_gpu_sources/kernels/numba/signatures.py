@@ -11,8 +11,8 @@ from numba import types
 from numba.core import errors, registry, sigutils
 from numba.core.typing import Signature
 
-from keras_gpu_sources.kernels.numba import cuda_target
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba import optional_cuda
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 
 _declared: weakref.WeakKeyDictionary[Any, list[Signature]] = weakref.WeakKeyDictionary()
 
@@ -33,7 +33,7 @@ def allow_signatures() -> None:
         ... def half(n):
         ...     return n / 2  # in a kernel, half(7.9) is 3
     """
-    if cuda_target.import_error is None and not hasattr(cuda.jit, "defers_signatures"):
+    if optional_cuda.import_error is None and not hasattr(cuda.jit, "defers_signatures"):
         cuda.jit = _deferring(cuda.jit)
 
 

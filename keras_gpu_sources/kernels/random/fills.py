@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_gpu_sources.kernels.cache.entries import cached
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 from keras_gpu_sources.kernels.random import philox, samplers
 from keras_gpu_sources.kernels.random.keys import Key
 

@@ -17,7 +17,7 @@ from keras_gpu_sources.feed.state import Unshared
 from keras_gpu_sources.feed.tallies import Tally
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.launch import launch
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 from keras_gpu_sources.kernels.random.keys import Key, make_key
 from keras_gpu_sources.sources.combined.replay_buffer import ReplayBuffer
 from keras_gpu_sources.sources.inner import Inner

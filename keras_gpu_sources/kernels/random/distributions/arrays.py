@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_gpu_sources.kernels.cache.entries import cached
-from keras_gpu_sources.kernels.numba.cuda_target import cuda
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 from keras_gpu_sources.kernels.random.distributions import choices, continuous, counts, streams
 from keras_gpu_sources.kernels.random.distributions.operations import exact, real, whole
 from keras_gpu_sources.kernels.random.distributions.ranges import refuser
