@@ -14,6 +14,15 @@ def check_count(kernel: str, expected: int, args: tuple[Any, ...]) -> None:
         raise TypeError(f"Kernel `{kernel}` takes {expected} arguments. Received: {len(args)}")
 
 
+def check_numba_count(kernel: Any, args: tuple[Any, ...]) -> None:
+    check_count(kernel.py_func.__name__, kernel.py_func.__code__.co_argcount, args)
+
+
+def tuple_of(kind: Any, items: list[Any]) -> tuple[Any, ...]:
+    """A tuple of the class `kind`, which may be a named tuple."""
+    return kind(*items) if hasattr(kind, "_fields") else tuple(items)
+
+
 def unusable(kernel: str, value: Any) -> TypeError:
     return TypeError(
         f"Kernel `{kernel}` takes numbers, records, keys, arrays on the source's device, and "

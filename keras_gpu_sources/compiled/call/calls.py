@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
+from keras_gpu_sources.kernels.launch_checks import tuple_of
 from keras_gpu_sources.kernels.random.keys import KEY_DTYPE, Key
 from keras_gpu_sources.kernels.shapes import LaunchShape
 
@@ -82,20 +84,20 @@ class Group:
     items: tuple["Parameter", ...]
 
     def example(self) -> Any:
-        return regroup(self.kind, [item.example() for item in self.items])
+        return tuple_of(self.kind, [item.example() for item in self.items])
 
 
 Parameter = Array | Value | Member | Group
 
 
-def regroup(kind: Any, items: list[Any]) -> tuple[Any, ...]:
-    return kind(*items) if hasattr(kind, "_fields") else tuple(items)
+def numba_types(parameters: tuple[Parameter, ...]) -> tuple[Any, ...]:
+    return tuple(numba.typeof(parameter.example()) for parameter in parameters)
 
 
 def map_leaves(function: Callable[[Any], Any], arg: Any) -> Any:
     """`arg` with `function` applied to all that is not a tuple. A key counts as a leaf."""
     if isinstance(arg, tuple) and not isinstance(arg, Key):
-        return regroup(type(arg), [map_leaves(function, item) for item in arg])
+        return tuple_of(type(arg), [map_leaves(function, item) for item in arg])
     return function(arg)
 
 

@@ -7,7 +7,6 @@ It runs the very machine code that `batch.launch` runs. If the kernel fails, the
 import functools
 from typing import Any, NamedTuple
 
-import numba
 from numba import types
 from numba.extending import intrinsic
 
@@ -63,9 +62,7 @@ def _c_words(call: Call) -> list[Word]:
 def _stub(parameters: tuple[Parameter, ...], is_cooperative: bool, frame_bytes: int) -> int:
     """The entry's address. The last word tells it where the kernel's loop is."""
     count = len(calls.numba_words(parameters))
-    kinds = runner.loop_arguments(
-        tuple(numba.typeof(parameter.example()) for parameter in parameters), is_cooperative
-    )
+    kinds = runner.loop_arguments(calls.numba_types(parameters), is_cooperative)
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         plan, words, scratch = args

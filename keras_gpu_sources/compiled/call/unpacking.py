@@ -4,13 +4,11 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from llvmlite import ir
 from numba.core import cgutils
 
 from keras_gpu_sources.compiled.call.calls import Array, Buffer, Group, Member, Parameter, Value
+from keras_gpu_sources.kernels.cpu.thread import I64
 from keras_gpu_sources.kernels.random.keys import KEY_DTYPE
-
-_I64 = ir.IntType(64)
 
 
 def types_only(parameters: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
@@ -62,16 +60,16 @@ def unpack(
     else:
         strides = [next(words) for _ in shape]
     array = context.make_array(kind)(context, builder)
-    array.data, array.itemsize, array.nitems = data, _I64(itemsize), _product(builder, 1, shape)
-    array.shape = cgutils.pack_array(builder, shape, _I64)
-    array.strides = cgutils.pack_array(builder, strides, _I64)
+    array.data, array.itemsize, array.nitems = data, I64(itemsize), _product(builder, 1, shape)
+    array.shape = cgutils.pack_array(builder, shape, I64)
+    array.strides = cgutils.pack_array(builder, strides, I64)
     return array._getvalue()
 
 
 def _pointer_to(context: Any, builder: Any, kind: Any, word: Any) -> Any:
-    convert = builder.inttoptr if word.type == _I64 else builder.bitcast
+    convert = builder.inttoptr if word.type == I64 else builder.bitcast
     return convert(word, context.get_data_type(kind).as_pointer())
 
 
 def _product(builder: Any, first: int, factors: list[Any]) -> Any:
-    return functools.reduce(builder.mul, factors, _I64(first))
+    return functools.reduce(builder.mul, factors, I64(first))

@@ -16,6 +16,7 @@ from keras_gpu_sources.compiled.launching.interface import Tensor
 from keras_gpu_sources.kernels.c import on_cpu
 from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.cpu import runner
+from keras_gpu_sources.kernels.launch_checks import tuple_of
 from keras_gpu_sources.kernels.random.keys import KEY_DTYPE, Key
 
 
@@ -74,7 +75,7 @@ def _on_cpu(call: Call, buffers: dict[Buffer, Tensor], device: Any) -> None:
 
     def argument(parameter: calls.Parameter) -> Any:
         if isinstance(parameter, calls.Group):
-            return calls.regroup(parameter.kind, list(map(argument, parameter.items)))
+            return tuple_of(parameter.kind, list(map(argument, parameter.items)))
         if isinstance(parameter, calls.Member):
             return parameter.value
         tensor = buffers[parameter.buffer]

@@ -16,6 +16,7 @@ from keras_gpu_sources.compiled.launching.tensor_launch import InOut, Out, Threa
 from keras_gpu_sources.compiled.launching.torch import device_of
 from keras_gpu_sources.keras_internals import exporting
 from keras_gpu_sources.kernels.launch import name_of
+from keras_gpu_sources.kernels.launch_checks import tuple_of
 from keras_gpu_sources.ops.draws import KeyTensor
 
 _TENSOR, _IN_OUT, _OUT, _KEY, _NUMBER, _TUPLE, _OTHER = range(7)
@@ -78,8 +79,7 @@ def _filled(pattern: tuple, tensors: Sequence[Tensor], numbers: Sequence[Any]) -
     if tag in (_TENSOR, _NUMBER):
         return (tensors if tag == _TENSOR else numbers)[rest[0]]
     if tag == _TUPLE:
-        items = [_filled(item, tensors, numbers) for item in rest[1]]
-        return rest[0](*items) if rest[0] else tuple(items)
+        return tuple_of(rest[0], [_filled(item, tensors, numbers) for item in rest[1]])
     if tag == _OTHER:
         return rest[1]
     kind = {_OUT: Out, _IN_OUT: InOut, _KEY: KeyTensor}[tag]

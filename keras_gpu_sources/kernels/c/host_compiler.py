@@ -122,10 +122,7 @@ def _checksum(library: pathlib.Path) -> bytes:
 
 def _keep(built: pathlib.Path, cached: pathlib.Path) -> pathlib.Path:
     try:
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cached.parent) as staging:
-            # Renamed into place, so that another process never loads half a file.
-            os.replace(shutil.copy(built, staging), cached)
+        store.write_atomically(cached, built.read_bytes())
         cached.with_suffix(".sha256").write_bytes(_checksum(built))
     except OSError:
         return built  # With a read-only home, each process compiles for itself.

@@ -34,14 +34,19 @@ def read(key: str) -> bytes | None:
 def write(key: str, data: bytes) -> None:
     """Raises `OSError` if the folder is read-only or full."""
     path = folder() / "numba" / key
+    write_atomically(path, _checksum(key, data) + data)
+    _remove_unused(path.parent)
+
+
+def write_atomically(path: pathlib.Path, content: bytes) -> None:
+    """The file is renamed into place, so that another process never reads half of it."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     staged = path.with_name(f"{uuid.uuid4().hex}.part")
     try:
-        staged.write_bytes(_checksum(key, data) + data)
-        staged.replace(path)  # at one stroke, so that another process never reads half a file
+        staged.write_bytes(content)
+        staged.replace(path)
     finally:
         staged.unlink(missing_ok=True)
-    _remove_unused(path.parent)
 
 
 def _checksum(key: str, data: bytes) -> bytes:

@@ -58,7 +58,7 @@ def compile_for_gpu(kernel: Any, args: tuple[Any, ...], cc: tuple[int, int] = (7
         raise RuntimeError("Compiling for a GPU needs this package's cu12 or cu13 extra.")
     if is_numba_kernel(kernel):
         name = kernel.py_func.__name__
-        launch_checks.check_count(name, kernel.py_func.__code__.co_argcount, args)
+        launch_checks.check_numba_count(kernel, args)
         given = tuple(signatures.as_on_gpu(numba.typeof(arg)) for arg in args)
         signature = signatures.for_launch(kernel, given)
         to_ptx = functools.partial(_numba_ptx, kernel, signature, cc)
