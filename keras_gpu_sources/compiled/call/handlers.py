@@ -1,25 +1,28 @@
 """The target of XLA's custom call, for the CPU and for CUDA. JAX and TensorFlow share it.
 
-Numba compiles the handlers, so they need no C++ compiler and never take the GIL. XLA's structs are
-addressed by word. These places are the same in versions 0.1 to 0.4 of its `ffi/api/c_api.h`.
+Numba compiles the handlers, so they need no C++ compiler and never take the GIL.
 """
 
 import ctypes
 import functools
+from typing import Any
 
 import numba
 import numpy as np
 
 from keras_gpu_sources.compiled.call import calls, records
+from keras_gpu_sources.compiled.call import xla_ffi as xla
 from keras_gpu_sources.compiled.call.memory import (
     address_of,
     call,
     emitting,
     fetch_add,
     linked,
+    new_struct,
+    on_stack,
     peek,
     poke,
-    struct,
+    struct_at,
 )
 from keras_gpu_sources.kernels.cache import machine_code
 from keras_gpu_sources.kernels.cpu import thread, workers
@@ -27,20 +30,12 @@ from keras_gpu_sources.kernels.cpu.workers import BLOCK, GRID
 
 TARGET = "keras_gpu_sources_launch"
 
-# XLA_FFI_CallFrame.
-_EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS, _ATTRIBUTES, _FUTURE = 1, 2, 3, 9, 14, 20, 21
-# XLA_FFI_Buffer.
-_DATA, _RANK, _DIMS = 3, 4, 5
-# XLA_FFI_Api. Each function takes one struct, which starts with its own size and a null.
-_NEW_ERROR, _DROP_ERROR, REGISTER, _GET_STREAM = 6, 8, 9, 10
-_SCHEDULE, _COUNT_THREADS, _NEW_FUTURE, _SET_AVAILABLE, _SET_ERROR = 17, 18, 19, 20, 21
-_METADATA_EXTENSION, _FITS_CUDA_GRAPHS, _INTERNAL_ERROR = 1, 1, 13
-
 # A job is one run of a record: a plan, these, the entry's words, and room for as many again.
 _RECORD, _JOB_API, _JOB_FUTURE, _PENDING, _FAILED, _SPENT, _WORDS = range(
     workers.PLAN_WORDS, workers.PLAN_WORDS + 7
 )
 _WORTH_SHARING_NANOSECONDS = int(workers.WORTH_SHARING_SECONDS * 1e9)
+_VERSION_BYTES = xla.Api_Version.itemsize
 
 _libc, _python = ctypes.CDLL(None), ctypes.pythonapi
 _malloc, _free = linked("malloc", address_of(_libc.malloc)), linked("free", address_of(_libc.free))
@@ -62,33 +57,38 @@ _native = numba.njit(
 
 
 @_native
-def _error(api: int, message: int) -> int:
-    return call(peek(api, _NEW_ERROR), struct(32, 0, message, _INTERNAL_ERROR))
+def _error(api: Any, message: int) -> int:
+    args = new_struct(xla.Error_Create_Args)
+    args.message, args.errc = message, xla.INTERNAL_ERROR
+    return call(api.Error_Create, args)
 
 
 @_native
-def _succeeded(api: int, error: int) -> bool:
+def _succeeded(api: Any, error: int) -> bool:
     if error:
-        call(peek(api, _DROP_ERROR), struct(24, 0, error))
+        args = new_struct(xla.Error_Destroy_Args)
+        args.error = error
+        call(api.Error_Destroy, args)
     return not error
 
 
 @_native
-def _answers_query(frame: int) -> bool:
+def _answers_query(frame: Any) -> bool:
     """XLA first calls a handler only to ask for its version and its traits."""
-    extension = peek(frame, _EXTENSION)
-    if extension == 0 or np.int32(peek(extension, 1)) != _METADATA_EXTENSION:
+    extension = struct_at(frame.extension_start, xla.Metadata_Extension)
+    if not frame.extension_start or extension.extension_base.type != xla.METADATA_EXTENSION:
         return False
-    metadata = peek(extension, 3)
-    poke(metadata, 1, 24)
-    poke(metadata, 3, 1 << 32)  # version 0.1
-    poke(metadata, 4, _FITS_CUDA_GRAPHS)
+    metadata = struct_at(extension.metadata, xla.Metadata)
+    version = metadata.api_version
+    version.struct_size, version.major_version, version.minor_version = _VERSION_BYTES, 0, 1
+    metadata.traits = xla.COMMAND_BUFFER_COMPATIBLE
     return True
 
 
 @_native
-def _find(table: int, frame: int) -> int:
-    number = peek(peek(peek(peek(frame, _ATTRIBUTES), 0), 1), 0)
+def _find(table: int, frame: Any) -> int:
+    """The record of the launch whose number is the call's only attribute, or 0."""
+    number = peek(struct_at(peek(frame.attrs.attrs, 0), xla.Scalar).value, 0)
     record = peek(table, number % records.BUCKETS)
     while record and peek(record, records.NUMBER) != number:
         record = peek(record, records.NEXT_RECORD)
@@ -96,33 +96,33 @@ def _find(table: int, frame: int) -> int:
 
 
 @_native
-def _new_job(frame: int, record: int) -> int:
+def _new_job(frame: Any, record: int) -> int:
     count = peek(record, records.WORD_COUNT)
     job = call(_malloc(), 8 * (_WORDS + 2 * count))
     for i in range(_WORDS):
         poke(job, i, peek(record, i) if i < workers.PLAN_WORDS else 0)
     for i in range(count):
-        recipe = record + 8 * (records.WORDS + 4 * i)
-        kind, word = peek(recipe, 0), peek(recipe, 1)
+        wanted = struct_at(record + 8 * records.WORDS + i * records.WORD_BYTES, records.WORD)
+        kind, word = wanted.kind, wanted.number
         if kind == calls.WORD_ADDRESS:
             word = job + 8 * (_WORDS + word)
         elif kind != calls.LITERAL:
-            buffer = peek(peek(frame, _RESULTS if peek(recipe, 2) else _OPERANDS), peek(recipe, 3))
-            is_length = kind == calls.LENGTH
-            word = peek(peek(buffer, _DIMS), word) if is_length else peek(buffer, _DATA) + word
+            buffers = frame.rets.rets if wanted.is_result else frame.args.args
+            buffer = struct_at(peek(buffers, wanted.place), xla.Buffer)
+            word = peek(buffer.dims, word) if kind == calls.LENGTH else buffer.data + word
         poke(job, _WORDS + i, word)
     if peek(record, records.THREADS_PER_ROW):
-        first = peek(peek(frame, _RESULTS), 0)
-        rows = peek(peek(first, _DIMS), 0) if peek(first, _RANK) else 1
+        first = struct_at(peek(frame.rets.rets, 0), xla.Buffer)
+        rows = peek(first.dims, 0) if first.rank else 1
         poke(job, GRID, -(-rows * peek(record, records.THREADS_PER_ROW) // peek(job, BLOCK)))
     poke(job, _RECORD, record)
-    poke(job, _JOB_API, peek(frame, _API))
+    poke(job, _JOB_API, frame.api)
     return job
 
 
 @_native
 def _now() -> int:
-    time = struct(0, 0)
+    time = on_stack(0, 0)
     call(_clock(), 1, time)
     return peek(time, 0) * 1_000_000_000 + peek(time, 1)
 
@@ -144,17 +144,29 @@ def _work(job: int) -> int:
     if fetch_add(job, _PENDING, -1) > 1:
         return 0
 
-    api, future = peek(job, _JOB_API), peek(job, _JOB_FUTURE)
+    api, future = struct_at(peek(job, _JOB_API), xla.Api), peek(job, _JOB_FUTURE)
     error = _error(api, peek(record, records.MESSAGE)) if peek(job, _FAILED) else 0
     poke(record, records.NANOSECONDS, peek(job, _SPENT))
     call(_free(), job)
     if not future:
         return error
     if error:
-        call(peek(api, _SET_ERROR), struct(32, 0, future, error))
+        failure = new_struct(xla.Future_SetError_Args)
+        failure.future, failure.error = future, error
+        call(api.Future_SetError, failure)
     else:
-        call(peek(api, _SET_AVAILABLE), struct(24, 0, future))
+        success = new_struct(xla.Future_SetAvailable_Args)
+        success.future = future
+        call(api.Future_SetAvailable, success)
     return 0
+
+
+@_native
+def _pool_size(api: Any, context: int) -> int:
+    args = new_struct(xla.ThreadPool_NumThreads_Args)
+    args.ctx, args.num_threads = context, on_stack(1)
+    is_known = _succeeded(api, call(api.ThreadPool_NumThreads, args))
+    return peek(args.num_threads, 0) if is_known else 1
 
 
 def _help(job: int) -> int:
@@ -165,34 +177,34 @@ def _for_cpu() -> int:
     helper = linked("helper", machine_code.c_function(_help, 1))
     cores = numba.config.NUMBA_NUM_THREADS
 
-    def handler(frame: int) -> int:
+    def handler(address: int) -> int:
+        frame = struct_at(address, xla.CallFrame)
         if _answers_query(frame):
             return 0
-        api, context, record = peek(frame, _API), peek(frame, _CONTEXT), _find(_cpu_table(), frame)
+        api, record = struct_at(frame.api, xla.Api), _find(_cpu_table(), frame)
         if not record:
             return _error(api, _unknown())
         job = _new_job(frame, record)
         total = peek(job, GRID) * peek(job, GRID + 1) * peek(job, GRID + 2)
         if not peek(record, records.WHOLE_BLOCKS):
             total *= peek(job, BLOCK) * peek(job, BLOCK + 1) * peek(job, BLOCK + 2)
-        threads, available = 1, struct(1)
-        if peek(record, records.NANOSECONDS) > _WORTH_SHARING_NANOSECONDS and _succeeded(
-            api, call(peek(api, _COUNT_THREADS), struct(32, 0, context, available))
-        ):
-            threads = max(1, min(peek(available, 0), cores, total))
+        threads = 1
+        if peek(record, records.NANOSECONDS) > _WORTH_SHARING_NANOSECONDS:
+            threads = max(1, min(_pool_size(api, frame.ctx), cores, total))
         chunk = total // (workers.CHUNKS_PER_CORE * threads) if threads > 1 else total
         poke(job, workers.TOTAL, total)
         poke(job, workers.CHUNK, max(1, chunk))
         poke(job, _PENDING, threads)
         if threads > 1:
             # This thread is of XLA's pool too. Waiting for the others could deadlock the pool.
-            future = struct(24, 0, 0)
-            call(peek(api, _NEW_FUTURE), future)
-            poke(job, _JOB_FUTURE, peek(future, 2))
-            poke(frame, _FUTURE, peek(future, 2))
+            created = new_struct(xla.Future_Create_Args)
+            call(api.Future_Create, created)
+            frame.future = created.future
+            poke(job, _JOB_FUTURE, created.future)
+            task = new_struct(xla.ThreadPool_Schedule_Args)
+            task.ctx, task.task, task.data = frame.ctx, helper(), job
             for _ in range(threads - 1):
-                refusal = call(peek(api, _SCHEDULE), struct(40, 0, context, helper(), job))
-                if not _succeeded(api, refusal):
+                if not _succeeded(api, call(api.ThreadPool_Schedule, task)):
                     fetch_add(job, _PENDING, -1)
         return _work(job)
 
@@ -207,16 +219,19 @@ def driver_functions() -> tuple[int, int]:
 def _for_cuda() -> int:
     get_device, launch = map(linked, ("get_device", "launch"), driver_functions())
 
-    def handler(frame: int) -> int:
+    def handler(address: int) -> int:
+        frame = struct_at(address, xla.CallFrame)
         if _answers_query(frame):
             return 0
-        api, record, device = peek(frame, _API), _find(_gpu_table(), frame), struct(0)
+        api, record = struct_at(frame.api, xla.Api), _find(_gpu_table(), frame)
+        device = on_stack(0)
         status = np.int32(call(get_device(), device))
         function = peek(record, records.FUNCTIONS + peek(device, 0)) if record else 0
         if not function:
             return _error(api, _unknown())
-        stream = struct(32, 0, peek(frame, _CONTEXT), 0)
-        error = call(peek(api, _GET_STREAM), stream)
+        query = new_struct(xla.Stream_Get_Args)
+        query.ctx = frame.ctx
+        error = call(api.Stream_Get, query)
         if error:
             return error
         job, count = _new_job(frame, record), peek(record, records.WORD_COUNT)
@@ -231,7 +246,7 @@ def _for_cuda() -> int:
                 launch(), function,
                 peek(job, GRID), peek(job, GRID + 1), peek(job, GRID + 2),
                 peek(job, BLOCK), peek(job, BLOCK + 1), peek(job, BLOCK + 2),
-                peek(job, workers.SHARED_BYTES), peek(stream, 3), job + 8 * (_WORDS + count), 0,
+                peek(job, workers.SHARED_BYTES), query.stream, job + 8 * (_WORDS + count), 0,
             ))  # fmt: skip
         call(_free(), job)
         return _error(api, peek(record, records.MESSAGE)) if status else 0

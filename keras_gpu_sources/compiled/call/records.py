@@ -27,7 +27,9 @@ MOST_GPUS, BUCKETS = 64, 256
     FUNCTIONS,  # one for each GPU, by CUDA's number
 ) = range(workers.PLAN_WORDS, workers.PLAN_WORDS + 10)
 IF_NO_ROWS = FUNCTIONS + MOST_GPUS  # the same for the function that does nothing
-WORDS = IF_NO_ROWS + MOST_GPUS  # for each word: its kind, its number, is_result, and place
+WORDS = IF_NO_ROWS + MOST_GPUS  # a `WORD` for each of the entry's words
+WORD = np.dtype([(name, np.int64) for name in ("kind", "number", "is_result", "place")])
+WORD_BYTES = WORD.itemsize
 
 CPU_TABLE, GPU_TABLE = np.zeros(BUCKETS, np.int64), np.zeros(BUCKETS, np.int64)
 
@@ -93,8 +95,8 @@ def _for_gpus(call: Call, gpus: Sequence[int]) -> tuple[np.ndarray, str]:
 
 
 def _record(call: Call, words: list[Word]) -> np.ndarray:
-    record, shape = np.zeros(WORDS + 4 * len(words), np.int64), call.shape
+    described = np.array([(word.kind, word.number, *word.buffer) for word in words], WORD)
+    record, shape = np.append(np.zeros(WORDS, np.int64), described.view(np.int64)), call.shape
     record[workers.SHARED_BYTES : NUMBER] = shape.shared_memory, *shape.block, *shape.grid
     record[THREADS_PER_ROW], record[WORD_COUNT] = call.threads_per_row, len(words)
-    record[WORDS:] = [n for word in words for n in (word.kind, word.number, *word.buffer)]
     return record

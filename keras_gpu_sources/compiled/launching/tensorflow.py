@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_gpu_sources.compiled.call import handlers, records
+from keras_gpu_sources.compiled.call import handlers, records, xla_ffi
 from keras_gpu_sources.compiled.call.calls import Call, Result
 from keras_gpu_sources.compiled.launching import stablehlo
 from keras_gpu_sources.compiled.launching.interface import Tensor, no_export, no_gradient
@@ -85,14 +85,13 @@ def _register(on_gpu: bool) -> None:
             f"This build of TensorFlow {tf.__version__} does not let a plugin add a call to XLA, "
             "which `kgs.ops.launch` and `compiled=True` need. Use its Linux wheel, 2.20 or later."
         )
-    get_api.restype = ctypes.POINTER(ctypes.c_int64)
-    texts = [
-        ctypes.create_string_buffer(text.encode())
-        for text in (handlers.TARGET, "CUDA" if on_gpu else "Host")
-    ]
-    spans = [n for text in texts for n in (ctypes.addressof(text), len(text.value))]
-    # Version 0.4 adds a handler before `traits`. Both are 0 here, so one layout serves.
-    stages = (0, 0, 0, handlers.handler(on_gpu), 0, 0)
-    request = (ctypes.c_int64 * 12)(96, 0, *spans, *stages)
-    if ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(get_api()[handlers.REGISTER])(request):
+    get_api.restype = ctypes.c_void_p
+    (api,) = np.frombuffer(ctypes.string_at(get_api(), xla_ffi.Api.itemsize), xla_ffi.Api)
+    args = np.zeros((), xla_ffi.Handler_Register_Args)
+    args["struct_size"], args["bundle"]["execute"] = args.itemsize, handlers.handler(on_gpu)
+    name = np.array(handlers.TARGET.encode())
+    platform = np.array(b"CUDA" if on_gpu else b"Host")
+    args["name"], args["platform"] = ((text.ctypes.data, text.nbytes) for text in (name, platform))
+    register = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(int(api["Handler_Register"]))
+    if register(args.ctypes.data):
         raise RuntimeError(f"TensorFlow {tf.__version__} refused this package's XLA handler.")
