@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from numba import cuda
 from numba.cuda.random import xoroshiro128p_normal_float32, xoroshiro128p_uniform_float32
+from numba.extending import register_jitable
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.kernels.launch import launch
@@ -284,6 +285,7 @@ def test_the_cache_sees_what_a_declared_function_was_compiled_with(
     cupy, stream, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))  # the decorator writes there
+    cached_project.hide_extensions(monkeypatch)
 
     def result(scale):
         helper = cuda.jit("float64(float64)", device=True)(lambda x: scale * x)
@@ -299,6 +301,34 @@ def test_the_cache_sees_what_a_declared_function_was_compiled_with(
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*not cached")
         assert [result(2), result(4)] == [1, 2]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("jit", [cuda.jit(device=True), numba.njit, register_jitable])
+def test_the_cache_trusts_only_helpers_that_were_compiled_for_a_cached_kernel(
+    cupy, stream, tmp_path, monkeypatch, jit
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    cached_project.hide_extensions(monkeypatch)
+
+    def run(helper, x, cache=True):
+        def kernel(out):
+            out[0] = helper(x)
+
+        launch(cuda.jit(cache=cache)(kernel), (cupy.zeros(1),), rows=1, block=1, stream=stream)
+
+    scale = 2
+    shared, other = jit(lambda x: scale * x), jit(lambda x: -x)
+    run(shared, 1)
+    run(shared, 0.5)
+    scale = 3
+    with pytest.warns(UserWarning, match="a value has changed since"):
+        run(shared, 1)
+    run(other, 1)
+    run(other, 0.5, cache=False)
+    with pytest.warns(UserWarning, match="was compiled earlier for code that is not cached"):
+        run(other, 1.5)
+    assert len(list(tmp_path.glob("*/numba/*"))) == 3
 
 
 CACHED = """

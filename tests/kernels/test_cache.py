@@ -3,7 +3,8 @@
 import ctypes
 import operator
 import os
-import threading
+import sys
+import types
 import warnings
 
 import numba
@@ -11,12 +12,12 @@ import numpy as np
 import pytest
 from numba import cuda
 from numba.core import codegen, event
-from numba.extending import overload
+from numba.extending import intrinsic, overload, overload_method, register_jitable
 
 from keras_gpu_sources.kernels.cache import entries, store
 from keras_gpu_sources.kernels.launch import launch
 from keras_gpu_sources.kernels.random import fills
-from tests.kernels import portable_kernels, rarer_kernels
+from tests.kernels import cached_project, portable_kernels, rarer_kernels
 
 pytestmark = pytest.mark.once
 
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.once
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("A_SETTING", "1")
+    cached_project.hide_extensions(monkeypatch)
     with warnings.catch_warnings(action="error", category=UserWarning):
         yield store.folder() / "numba"
 
@@ -69,7 +70,7 @@ def test_loaded_code_has_its_barriers_and_shared_memory():
 
 
 @pytest.mark.colab
-@pytest.mark.parametrize("name", ["halves", "libdevice", "extended"])
+@pytest.mark.parametrize("name", ["halves", "libdevice", "vectors"])
 def test_the_rarer_parts_are_cached(name):
     for is_first in (True, False):
         kernel, args, _, expected = rarer_kernels.launches()[name]
@@ -77,7 +78,8 @@ def test_the_rarer_parts_are_cached(name):
         np.testing.assert_array_equal(args[0], expected)
 
 
-def test_without_cache_nothing_is_written(folder):
+def test_without_cache_nothing_is_fingerprinted_or_written(folder, monkeypatch):
+    monkeypatch.setattr(entries, "Fingerprint", None)
     launch(cuda.jit(put), (np.zeros(1), 0), rows=1, block=1)
     assert not folder.exists()
 
@@ -132,29 +134,76 @@ def test_files_that_no_run_has_used_for_a_month_are_removed(folder):
     assert sorted(path.name for path in folder.iterdir()) == ["new", "used"]
 
 
+def writing(helper):
+    return lambda out: operator.setitem(out, 0, helper())
+
+
 @pytest.mark.colab
-@pytest.mark.parametrize("size", [1, 2**22], ids=["plain", "beside what has no key"])
-def test_a_helper_that_was_compiled_with_an_older_value_is_not_saved(folder, size):
-    value, table = 1, np.zeros(size)
-    helper = cuda.jit(device=True)(lambda: value)
-    first = cuda.jit(lambda out: operator.setitem(out, 0, table[0] + helper()))
-    launch(first, (np.zeros(1),), rows=1)
+@pytest.mark.parametrize("jit", [cuda.jit(device=True), numba.njit, register_jitable])
+def test_a_cached_kernel_gets_the_values_of_its_key_and_not_those_of_an_earlier_launch(jit):
+    value, out = 1, np.zeros(1)
+    helper = jit(lambda: value)
+    launch(cuda.jit(writing(helper)), (out,), rows=1, block=1)
     value = 2
-    with pytest.warns(UserWarning, match="has changed since it was first compiled"):
-        compiles(lambda out: operator.setitem(out, 0, helper()), np.zeros(1))
-    assert not folder.exists()
+    for is_first in (True, False):
+        assert (compiles(writing(helper), out), out[0]) == (is_first, 2)
 
 
-def _reading(read):
+@pytest.mark.colab
+def test_a_helper_that_numba_has_compiled_with_an_older_value_is_not_saved(folder):
+    value, module = 1, types.ModuleType("helpers")
+    module.helper = numba.njit(lambda: value)
+    call = cuda.jit(device=True)(lambda helpers: helpers.helper())  # it gets Numba's own code
+    compiles(lambda out: operator.setitem(out, 0, call(module)), np.zeros(1))
+    compiles(lambda out: operator.setitem(out, 0, 2 * call(module)), np.zeros(1))
+    value = 2
+    with pytest.warns(UserWarning, match="has changed since `<lambda>` was compiled"):
+        compiles(lambda out: operator.setitem(out, 0, 3 * call(module)), np.zeros(1))
+    assert len(list(folder.iterdir())) == 2
+
+
+@pytest.mark.colab
+def test_an_installed_library_counts_only_for_kernels_that_refer_to_it(tmp_path, monkeypatch):
+    library = types.ModuleType("library")
+    library.__file__, library.ONE = str(tmp_path / "site-packages.py"), 1
+    (tmp_path / "site-packages.py").touch()
+    monkeypatch.setitem(sys.modules, "library", library)
+    overload(len)(eval("lambda x: None", vars(library)))
+    for is_first in (True, False):
+        assert compiles(lambda out: operator.setitem(out, 0, len(out)), np.zeros(1)) == is_first
+    with pytest.warns(UserWarning, match="`library.<lambda>` extends"):
+        compiles(lambda out: operator.setitem(out, 0, library.ONE), np.zeros(1))
+
+
+def _with_overload():
     def setting():
         raise NotImplementedError
 
     @overload(setting)
     def _():
-        value = read()
+        value = float(np.loadtxt(["1"]))
         return lambda: value
 
-    return lambda out: operator.setitem(out, 0, setting())
+    return writing(cuda.jit(device=True)(lambda: setting()))
+
+
+def _with_intrinsic():
+    @intrinsic
+    def one(typing_context):
+        return numba.int64(), lambda context, *_: context.get_constant(numba.int64, 1)
+
+    return writing(one)
+
+
+def _with_method():
+    overload_method(numba.types.Float, "successor")(lambda x: lambda x: x + 1)
+    return lambda out: operator.setitem(out, 0, out[0].successor())
+
+
+def _with_compiled_helper():
+    helper = numba.njit(lambda: 1)
+    helper()
+    return writing(helper)
 
 
 def _with_large_table():
@@ -183,10 +232,12 @@ def _with_own_error():
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: _reading(lambda: int(os.environ["A_SETTING"])), "reads from `os`"),
-        (lambda: _reading(lambda lock=threading.Lock(): 1), "refers to a lock"),  # noqa: B008
+        (_with_overload, "`setting`, an overload"),
+        (_with_intrinsic, "`one`, an overload or an intrinsic"),
+        (_with_method, "_with_method.*extends an operator, a method"),
+        (_with_compiled_helper, "was compiled earlier"),
         (_with_large_table, "over 1 MB"),
-        (_with_c_function, "refers to a CFunctionType"),
+        (_with_c_function, "CFunctionType"),
         (_with_own_error, "exception `Diverged`"),
     ],
 )

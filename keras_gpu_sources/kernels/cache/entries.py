@@ -16,11 +16,10 @@ import cloudpickle
 import llvmlite
 import numba
 import numpy as np
-from numba.core import entrypoints
 
 from keras_gpu_sources.kernels.cache import store
 from keras_gpu_sources.kernels.cache.fingerprint import Fingerprint, Uncachable
-from keras_gpu_sources.kernels.cache.history import History
+from keras_gpu_sources.kernels.cache.helpers import CompiledHelpers
 from keras_gpu_sources.kernels.numba.extensions import is_users
 
 _T = TypeVar("_T")
@@ -56,7 +55,7 @@ def is_wanted(kernel: Any) -> bool:
 
 
 class Entry:
-    """One compilation's place in the cache. Each needs one, even if its kernel is not cached.
+    """One compilation's place in the cache. For a kernel with no `cache=True` it does nothing.
 
     Args:
         source: A kernel, or a plain function of this package's, which is always cached.
@@ -66,28 +65,28 @@ class Entry:
 
     def __init__(self, source: Any, details: Any, on_gpu: bool = False) -> None:
         self._function = getattr(source, "py_func", source)
-        self._is_wanted = inspect.isfunction(source) or is_wanted(source)
         self._key: str | None = None
-        if is_users(self._function):
-            entrypoints.init_all()  # installed extensions, which compiling would load
-        found = Fingerprint(source, details)
-        self._history = History(found, source, on_gpu)
-        if obstacle := found.obstacle or self._history.obstacle():
-            self._give_up(obstacle)
-        elif self._is_wanted:
-            text = repr((_toolchain(), found.digest(), self._history.inherited()))
-            self._key = hashlib.sha256(text.encode()).hexdigest()
+        if inspect.isfunction(source) or is_wanted(source):
+            try:
+                fingerprint = Fingerprint(source, details)
+                self._helpers = CompiledHelpers(fingerprint, on_gpu)
+            except Uncachable as reason:
+                self._give_up(reason)
+            else:
+                text = repr((_toolchain(), fingerprint.digest(), self._helpers.declared_code))
+                self._key = hashlib.sha256(text.encode()).hexdigest()
 
     def load(self) -> Any:
-        """What was saved, or None, after which the caller is taken to compile."""
+        """What was saved, or None."""
         if data := self._key and store.read(self._key):
             with contextlib.suppress(Exception):  # it names a class that has gone, say
                 return pickle.loads(data)
-        self._history.note()
         return None
 
     def save(self, make_payload: Callable[[], Any]) -> None:
+        """Call it right after compiling, under the same hold of the compiler's lock."""
         if self._key:
+            self._helpers.record()
             try:
                 store.write(self._key, cloudpickle.dumps(make_payload()))
             except (Uncachable, pickle.PicklingError) as reason:
@@ -96,7 +95,7 @@ class Entry:
                 self._give_up(f"its folder cannot be written ({error}). Set XDG_CACHE_HOME")
 
     def _give_up(self, reason: object) -> None:
-        if self._is_wanted and is_users(self._function):
+        if is_users(self._function):
             warnings.warn(
                 f"Kernel `{self._function.__name__}` has cache=True but is not cached, because "
                 f"{reason}. It runs as usual, and compiles at every start.",

@@ -1,267 +1,209 @@
-"""Describes all that Numba could read while it compiles a function, by value.
+"""Describes by value all that Numba reads while it compiles a function.
 
-It follows globals, closures, defaults, modules' attributes and extensions, as they are in memory.
-So no file's date matters, and a notebook is served as well as a script. Python, the compilers and
-this package are known by their versions, and are not looked into.
+It follows globals, closures, defaults and modules' attributes as they are in memory, so no file's
+date matters and a notebook works as a script does. Python, the compilers and this package are known
+by their versions. An extension of Numba, such as an overload or an intrinsic, is Python code that
+runs during compilation and may read anything, so a function that reaches the user's is uncachable.
 """
 
 import dis
 import enum
 import hashlib
 import inspect
-import itertools
+import json
 import os
 import sys
 import types
-import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import entrypoints
 
 from keras_gpu_sources.kernels.numba import extensions, signatures
-from keras_gpu_sources.kernels.numba.extensions import is_users, package_of
+from keras_gpu_sources.kernels.numba.extensions import is_users, module_of, package_of
 
 _PLAIN = (type(None), type(...), bool, int, str, bytes)
-# Through these an overload or an intrinsic reads what no key can cover.
-_OUTSIDE = ("os", "posix", "nt", "io", "_io", "pathlib", "subprocess", "time", "importlib")
-# What Numba notes on a template as it compiles.
-_MEMOS = ("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache", "_abc_impl")
-# A kernel cannot hold this much. Reading it all would only hold up a launch.
-_MOST_VALUES, _MOST_BYTES = 200_000, 2**24
-_Descriptor = types.MemberDescriptorType | types.GetSetDescriptorType
+_MAX_ARRAY_BYTES = 2**24  # more than a kernel can hold, and slow to hash
 
 
 class Uncachable(Exception):
     """Its message completes the sentence "The kernel is not cached, because ..."."""
 
 
-class Attribute(NamedTuple):
-    module: types.ModuleType
-    name: str
-
-
 class Fingerprint:
-    """A graph, whose nodes are functions, classes and the attributes of modules.
+    """A graph whose nodes are functions, and attributes of the user's modules as (module, name).
 
-    Each node has a list of tokens: strings, and the other nodes that it refers to.
+    Each node has a description: nested lists of strings, and of the functions that it refers to.
+
+    Args:
+        source: A kernel, or a plain function.
+        details: All else that its code depends on, such as the arguments' types.
+
+    Raises:
+        Uncachable: Something that the compiler would read cannot be described.
     """
 
-    def __init__(self, *roots: Any) -> None:
-        self.nodes: dict[Any, list[Any]] = {}
-        self.holders: list[Any] = []  # the dispatchers and templates, which keep compiled code
-        self.obstacle: Uncachable | None = None  # if there is one, the graph has gaps
-        self._pending: list[Any] = []
-        self._open: list[int] = []  # the objects that are being described
-        self._count = itertools.count()
-        self._names: dict[str, None] = {}  # all that the user's code may ask of a module
+    def __init__(self, source: Any, details: Any = ()) -> None:
+        self.nodes: dict[Any, Any] = {}
+        # The user's dispatchers and `@register_jitable` templates, each with its Python function.
+        self.helpers: dict[Any, Any] = {}
+        self._names: dict[str, None] = {}  # all that the user's code may look up in a module
         self._modules: dict[types.ModuleType, None] = {}
-        self._extensions = extensions.registered()
-        self._tokens = list(self._describe(roots))
-        self._follow()
-        if any(inspect.isfunction(node) and is_users(node) for node in self.nodes):
-            self._tokens += self._noting_obstacles(self._unnamed_extensions())
+        self._extensions: list[extensions.Extension] = []
+        if is_users(getattr(source, "py_func", source)):
+            entrypoints.init_all()  # installed extensions, which compiling would load
+            self._extensions = extensions.registered()
+        named = (e for e in self._extensions if e.callee is not None and is_users(e.callee))
+        self._extended = {id(e.callee) for e in named if not extensions.is_jitable(e.template)}
+        try:
+            root = _dispatcher_parts(source) if hasattr(source, "py_func") else source
+            self._root = self._describe((root, details))
             self._follow()
+            self._root.append(list(self._implicit_extensions()))
+        except Uncachable:
+            raise
+        except Exception as error:  # an object may fail in any way, or contain itself
+            raise Uncachable(f"a value that it refers to cannot be read ({error!r})") from None
 
     def digest(self) -> str:
         places = {node: place for place, node in enumerate(self.nodes)}
-        lists = [self._tokens, *self.nodes.values()]
-        text = repr([[t if isinstance(t, str) else places[t] for t in tokens] for tokens in lists])
+        text = json.dumps([self._root, *self.nodes.values()], default=places.__getitem__)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def _follow(self) -> None:
-        while self._pending:
-            while self._pending:
-                node = self._pending.pop()
-                self.nodes[node] += self._noting_obstacles(self._contents(node))
-            # A module can be passed to a function, so any name may be asked of any module.
-            for module in list(self._modules):
+        while pending := [node for node, found in self.nodes.items() if found is None]:
+            for node in pending:
+                is_attribute = isinstance(node, tuple)
+                parts = (*node, getattr(*node)) if is_attribute else self._function_parts(node)
+                self.nodes[node] = self._describe(parts)
+            # A module can be passed to a function, so any name may be looked up in any module.
+            for module in self._modules:
                 for name in self._names:
-                    if not name.startswith("__") and _has(module, name):
-                        self._node(Attribute(module, name))
+                    if not name.startswith("__") and hasattr(module, name):
+                        self.nodes.setdefault((module, name))
 
-    def _noting_obstacles(self, tokens: Iterator[Any]) -> Iterator[Any]:
-        """The rest is still followed, since a cached kernel may share a part of it."""
-        try:
-            yield from tokens
-        except Uncachable as error:
-            self.obstacle = self.obstacle or Uncachable(str(error))
-        except Exception as error:  # an object of the user's may fail in any way
-            self.obstacle = self.obstacle or Uncachable(f"a value cannot be read ({error!r})")
-
-    def _node(self, node: Any) -> Any:
-        if node not in self.nodes:
-            self.nodes[node] = []
-            self._pending.append(node)
-        return node
-
-    def _contents(self, node: Any) -> Iterator[Any]:
-        if isinstance(node, Attribute):
-            yield f"{node.module.__name__}.{node.name}"
-            yield from self._describe(getattr(node.module, node.name))
-            return
-        yield f"{extensions.module_of(node)}.{node.__qualname__}"
-        yield from self._function(node) if inspect.isfunction(node) else self._class(node)
-        if is_users(node):
-            yield from self._describe([e.entry for e in self._extensions if e.callee is node])
-
-    def _function(self, function: Any) -> Iterator[Any]:
-        cells = extensions.closure_of(function)
-        if not is_users(function) and package_of(function) != extensions.OWN:
-            cells = {name: cell for name, cell in cells.items() if not _is_compilers_state(cell)}
-            yield from self._describe((function.__code__, cells))
-            return
-        yield from self._describe(
-            (function.__code__, cells, function.__defaults__, function.__kwdefaults__)
-        )
+    def _function_parts(self, function: Any) -> list[Any]:
+        parts = [module_of(function), function.__qualname__, function.__code__]
+        parts += [extensions.closure_of(function), function.__defaults__, function.__kwdefaults__]
         if not is_users(function):
-            return
+            return parts
+        scope = function.__builtins__ | function.__globals__
         for code in _codes(function.__code__):
             texts = (text for text in code.co_consts if isinstance(text, str))  # for `getattr`
-            self._names.update(dict.fromkeys([*code.co_names, *filter(str.isidentifier, texts)]))
-            for step in dis.get_instructions(code):
-                if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                    name = step.argval
-                    value = function.__globals__.get(name, function.__builtins__.get(name))
-                    yield from self._describe(value)
-                elif step.opname == "IMPORT_NAME":
-                    yield from self._noting_obstacles(self._imported(step.argval, function))
+            self._names.update(dict.fromkeys([*code.co_names, *texts]))
+            steps = dis.get_instructions(code)
+            parts += [scope.get(step.argval) for step in steps if step.opname == "LOAD_GLOBAL"]
+        for extension in self._extensions:
+            if extension.callee is function:  # through `@register_jitable`
+                self.helpers[extension.template] = function
+                options = vars(extension.template)
+                parts += [options["_jit_options"], options["metadata"]]
+        return parts
 
-    def _imported(self, name: str, function: Any) -> Iterator[Any]:
-        package = sys.modules.get(name.partition(".")[0])
-        if package is None or is_users(package):
-            raise Uncachable(f"`{function.__name__}` imports a module in its body")
-        yield from self._describe(package)
-
-    def _class(self, cls: type) -> Iterator[Any]:
-        if issubclass(cls, BaseException) and (cls.__module__ == "__main__" or not _has_name(cls)):
-            # The code would hold a copy of the class, which no `except` of a later run matches.
-            raise Uncachable(f"its exception `{cls.__name__}` is not at the top of a module")
-        if hasattr(cls, "_impl_cache"):
-            self.holders.append(cls)
-        members = {
-            name: member
-            for name, member in vars(cls).items()
-            if inspect.isfunction(getattr(member, "__func__", member))
-            or not (name.startswith("__") or name in _MEMOS or issubclass(cls, enum.Enum))
-        }
-        if issubclass(cls, enum.Enum):
-            members |= {name: member.value for name, member in cls.__members__.items()}
-        yield from self._describe((cls.__bases__, members))
-
-    def _unnamed_extensions(self) -> Iterator[Any]:
-        """Those for operators, methods, casts and types, which apply with no global to follow."""
+    def _implicit_extensions(self) -> Iterator[str]:
+        """Those for operators, methods and types, which apply without being named in the code."""
+        reached = {package_of(node) for node in (*self.nodes, *self._modules)}
         for extension in self._extensions:
             callee = getattr(extension.callee, "_defn", extension.callee)
-            if (inspect.isfunction(callee) or inspect.isclass(callee)) and is_users(callee):
+            if isinstance(callee, types.FunctionType | type) and is_users(callee):
                 continue
-            homes = [sys.modules.get(extensions.module_of(part)) for part in extension.parts]
-            paths = [getattr(home, "__file__", None) or "" for home in homes]
-            if all("-packages" in path and os.path.isfile(path) for path in paths):
-                # An installed library has hundreds, which reach all over it.
-                yield from (f"{path} {os.path.getmtime(path)}" for path in paths)
-            else:
-                yield from self._describe(extension.entry)
+            for part in extension.parts:
+                if extension.kind == "registry" and part is extension.entry[0]:
+                    continue  # the class that a `typeof` is for. Numba has some for other packages
+                path = getattr(sys.modules.get(module_of(part)), "__file__", None) or ""
+                if "-packages" not in path or package_of(part) in reached:
+                    raise Uncachable(
+                        f"`{module_of(part)}.{part.__qualname__}` extends an operator, a method, "
+                        "a type or another package's function, which any kernel may use"
+                    )
+                yield f"{path} {os.path.getmtime(path)}"  # an unrelated, installed library
 
-    def _describe(self, value: Any) -> Iterator[Any]:
-        if id(value) in self._open:
-            yield f"again {self._open[::-1].index(id(value))}"
-            return
-        self._open.append(id(value))
-        yield from self._noting_obstacles(self._tokens_of(value))
-        self._open.pop()
-
-    def _tokens_of(self, value: Any) -> Iterator[Any]:
+    def _describe(self, value: Any) -> Any:
         kind = type(value)
-        yield kind.__name__
+        if id(value) in self._extended:
+            name = getattr(value, "__name__", value)
+            raise Uncachable(f"it uses `{name}`, an overload or an intrinsic, which may read files")
         if kind in _PLAIN:
-            yield repr(value)
-        elif kind in (float, complex) or isinstance(value, np.ndarray | np.generic):
-            yield from _numbers(np.asarray(value))
-        elif isinstance(value, np.dtype | ir.Type | ir.Constant | ir.InlineAsm | _Descriptor):
-            yield repr(value) if isinstance(value, np.dtype) else str(value)
-        elif inspect.isfunction(value) or inspect.isclass(value) or inspect.ismodule(value):
-            yield self._named(value)
-        elif next(self._count) > _MOST_VALUES or len(self._open) > 100:
-            raise Uncachable("it refers to too large a structure")
-        elif kind in (set, frozenset):
-            yield from self._describe(sorted(value, key=repr))
-        elif kind in (tuple, list):
-            yield str(len(value))
-            for item in value:
-                yield from self._describe(item)
-        else:
-            yield from self._describe(self._parts(value))
-
-    def _named(self, value: Any) -> Any:
-        if package_of(value) in _OUTSIDE and not is_users(value):
-            raise Uncachable(f"it reads from `{package_of(value)}` while it compiles")
+            return repr(value)
+        if kind in (tuple, list):
+            return [kind.__name__, *map(self._describe, value)]
         if inspect.ismodule(value):
             if is_users(value):
                 self._modules[value] = None
             return value.__name__
-        if is_users(value) or not _has_name(value) or getattr(value, "__closure__", None):
-            return self._node(value)
-        return f"{value.__module__}.{value.__qualname__}"
-
-    def _parts(self, value: Any) -> Any:
-        """Simpler values, which together tell `value` from any other."""
-        if inspect.isfunction(getattr(value, "py_func", None)):
-            self.holders.append(value)
-            options = getattr(value, "targetoptions", None), getattr(value, "locals", None)
-            return value.py_func, options, [(s.return_type, s.args) for s in signatures.of(value)]
-        if hasattr(value, "_defn"):  # an intrinsic
-            return [getattr(value, name) for name in ("_defn", "_ctor_kwargs", "_prefer_literal")]
-        if isinstance(value, numba.types.Function):
-            return value.templates
-        if isinstance(value, numba.types.Type):
-            return type(value), value.name, value.key
-        if isinstance(value, types.CodeType):
-            shape = value.co_argcount, value.co_kwonlyargcount, value.co_flags
-            names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
-            return value.co_code, value.co_consts, value.co_exceptiontable, shape, names
-        if type(value) in (dict, types.MappingProxyType):
-            return list(value.items())
-        if isinstance(value, enum.Enum):
-            return type(value), value.name, value.value
-        if isinstance(value, staticmethod | classmethod | types.MethodType):
-            return value.__func__, getattr(value, "__self__", None)
-        if isinstance(value, property):
-            return value.fget
-        if hasattr(type(value), "key") and hasattr(value, "context"):  # a typing template
-            return type(value)
-        if isinstance(value, weakref.ref):
-            return value()
-        return _as_pickled(value)
+        if inspect.isfunction(value):
+            self.nodes.setdefault(value)
+            return value
+        if inspect.isclass(value):
+            members = _class_parts(value) if is_users(value) else None
+            return [f"{value.__module__}.{value.__qualname__}", self._describe(members)]
+        if inspect.isfunction(function := getattr(value, "py_func", None)):
+            if is_users(function):
+                self.helpers[value] = function
+            return [kind.__name__, self._describe(_dispatcher_parts(value))]
+        return [self._describe(kind), self._describe(_object_parts(value))]
 
 
-def _as_pickled(value: Any) -> Any:
+def _dispatcher_parts(dispatcher: Any) -> Any:
+    options = getattr(dispatcher, "targetoptions", None), getattr(dispatcher, "locals", None)
+    return dispatcher.py_func, options, [(s.return_type, s.args) for s in signatures.of(dispatcher)]
+
+
+def _class_parts(cls: Any) -> Any:
+    """Numba knows three kinds of the user's classes. Any other needs an extension."""
+    if issubclass(cls, enum.Enum):
+        members = {name: member.value for name, member in cls.__members__.items()}
+        return issubclass(cls, int), members
+    if hasattr(cls, "_fields") and tuple in cls.__mro__:
+        return cls._fields
+    if not issubclass(cls, BaseException):
+        raise Uncachable(f"it refers to the class `{cls.__name__}`, or to an object of it")
+    if cls.__module__ == "__main__" or "<locals>" in cls.__qualname__:
+        # The code would hold a copy of the class, which no `except` of a later run matches.
+        raise Uncachable(f"its exception `{cls.__name__}` is not at the top of a module")
+    return None
+
+
+def _object_parts(value: Any) -> Any:
+    """Simpler values, which together tell `value` from any other of its class."""
+    if type(value) in (float, complex) or isinstance(value, np.ndarray | np.generic):
+        return _array_parts(np.asarray(value))
+    if isinstance(value, np.dtype | np.ufunc | types.BuiltinFunctionType):
+        return module_of(value), repr(value)
+    if isinstance(value, ir.Type | ir.Constant):
+        return str(value)
+    if isinstance(value, enum.Enum):
+        return value.name, value.value
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if isinstance(value, dict):
+        return list(value.items())
+    if isinstance(value, types.CodeType):
+        shape = value.co_argcount, value.co_kwonlyargcount, value.co_flags
+        names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
+        return value.co_code, value.co_consts, value.co_exceptiontable, shape, names
+    if isinstance(value, numba.types.Type):
+        return value.name, value.key
+    if type(value).__name__ == "_Intrinsic":  # Numba's, or this package's
+        return vars(value)["_defn"]
     try:
-        parts = value.__name__ if isinstance(value, np.ufunc) else value.__reduce_ex__(4)
+        return module_of(value), value.__reduce_ex__(4)
     except Exception:  # an object may refuse in any way
         raise Uncachable(f"it refers to a {type(value).__name__}, which has no value") from None
-    if not isinstance(parts, str):
-        return [list(part) if isinstance(part, Iterator) else part for part in parts]
-    # It is known by name: a compiled function, or a wrapper such as `functools.cache`.
-    package = sys.modules.get(package_of(value))
-    if hasattr(value, "__wrapped__"):
-        return value.__wrapped__
-    return parts, package, str(getattr(package, "__version__", ""))
 
 
-def _numbers(array: np.ndarray) -> Iterator[str]:
+def _array_parts(array: np.ndarray) -> list[Any]:
     if array.dtype.hasobject:
         raise Uncachable("it refers to an array of Python objects")
-    if array.nbytes > _MOST_BYTES:
+    if array.nbytes > _MAX_ARRAY_BYTES:
         raise Uncachable("it refers to a global array of over 1 MB")
-    yield repr((array.dtype, array.shape, array.strides))
+    layout = repr((array.dtype, array.shape, array.strides))
     if array.dtype.names:  # the bytes between a record's fields are arbitrary
-        for name in array.dtype.names:
-            yield from _numbers(array[name])
-    else:
-        yield hashlib.sha256(array.tobytes()).hexdigest()
+        return [layout, *(_array_parts(array[name]) for name in array.dtype.names)]
+    return [layout, hashlib.sha256(array.tobytes()).hexdigest()]
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -269,23 +211,3 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _codes(constant)
-
-
-def _has(module: types.ModuleType, name: str) -> bool:
-    try:
-        return hasattr(module, name)
-    except Exception:  # a lazy import that fails, which Numba could not use either
-        return False
-
-
-def _has_name(value: Any) -> bool:
-    found: Any = sys.modules.get(value.__module__)
-    for name in value.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is value or value.__module__ == "builtins"
-
-
-def _is_compilers_state(value: Any) -> bool:
-    """A registry or a context, as Numba's own closures hold beside the user's function."""
-    is_numbas = package_of(type(value)) == "numba" and not isinstance(value, numba.types.Type)
-    return is_numbas and not callable(value)

@@ -8,28 +8,29 @@ from keras_gpu_sources.kernels.cache.fingerprint import Uncachable
 from keras_gpu_sources.kernels.numba import signatures
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 
-_twins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_copies: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def attach(dispatcher: Any, kernel: Any, details: Any = None) -> None:
     """Caches `dispatcher` if `kernel` is to be. Its code must follow from that and `details`."""
-    dispatcher._cache = _Cache(kernel, details)  # noqa: SLF001 (where numba-cuda looks for it)
+    if entries.is_wanted(kernel):
+        dispatcher._cache = _Cache(kernel, details)  # noqa: SLF001 (where numba-cuda looks for it)
 
 
 def to_launch(kernel: Any) -> Any:
-    """The kernel, or with `cache=True` a twin: the user's may hold stale code already."""
-    if (twin := _twins.get(kernel)) is not None:
-        return twin
+    """The kernel, or with `cache=True` a copy: the original may hold stale code already."""
+    if (copy := _copies.get(kernel)) is not None:
+        return copy
     if not entries.is_wanted(kernel):
         return kernel
-    twin = type(kernel)(kernel.py_func, targetoptions=dict(kernel.targetoptions))
-    attach(twin, kernel)
+    copy = type(kernel)(kernel.py_func, targetoptions=dict(kernel.targetoptions))
+    attach(copy, kernel)
     if declared := signatures.of(kernel):
         for signature in declared:
-            twin.compile(signature.args)
-        twin.disable_compile()
-        twin._specialized = kernel.specialized  # noqa: SLF001 (as the decorator does)
-    return _twins.setdefault(kernel, twin)
+            copy.compile(signature.args)
+        copy.disable_compile()
+        copy._specialized = kernel.specialized  # noqa: SLF001 (as the decorator does)
+    return _copies.setdefault(kernel, copy)
 
 
 class _Cache:

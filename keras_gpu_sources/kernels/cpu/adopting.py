@@ -68,13 +68,13 @@ def adopt(port: Porter) -> None:
 
 def _adopt(extension: extensions.Extension, on_cpu: list[Any], port: Porter) -> None:
     """Where the user has lowered the same thing for the CPU, that stays."""
-    kind, entry = extension.kind, extension.entry
+    kind, entry, template = extension.kind, extension.entry, extension.template
     if kind == "attributes" and hasattr(entry, "_overload_func"):
         if _is_for_gpu(entry.metadata):
             name = vars(entry)["_attr"]
             more = {"prefer_literal": entry.prefer_literal}
             _adopt_attribute(entry.key, name, entry._overload_func, entry.is_method, port, **more)
-    elif kind == "globals" and hasattr(template := _first_template(entry[1]), "_overload_func"):
+    elif kind == "globals" and hasattr(template, "_overload_func"):
         if extensions.package_of(entry[0]) == "_operator" and _is_for_gpu(template.metadata):
             chooser, options = port(template._overload_func)
             made = templates.make_overload_template(entry[0], chooser, options, False, "never")
@@ -100,10 +100,6 @@ def _overrides(lowering: extensions.Extension) -> bool:
     """Whether it is for Numba's own functions and types, and so would change all `@njit` code."""
     is_own = any(inspect.isclass(part) or part is lowering.callee for part in lowering.parts)
     return not is_own and lowering.kind in ("functions", "casts", "constants")
-
-
-def _first_template(kind: Any) -> Any:
-    return kind.templates[0] if isinstance(kind, types.Function) else None
 
 
 def _is_for_gpu(options: Any) -> bool:

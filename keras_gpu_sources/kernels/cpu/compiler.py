@@ -33,7 +33,7 @@ from keras_gpu_sources.kernels.cpu import (
     overloads,
 )
 from keras_gpu_sources.kernels.cpu.features import Feature
-from keras_gpu_sources.kernels.numba import signatures
+from keras_gpu_sources.kernels.numba import extensions, signatures
 
 # As on CUDA: no allocation, no reference counts and no ZeroDivisionError.
 NATIVE = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -103,9 +103,11 @@ def _is_pause(value: Any) -> bool:
 
 
 def forget_functions() -> None:
-    """After a failure, which Numba remembers, though the user may mend a device function."""
-    _ported.clear()
-    _cooperative.clear()
+    """Has the user's functions compiled again, from the values that they read by then."""
+    for table in (_ported, _cooperative):
+        for function in list(table):
+            if extensions.is_users(getattr(function, "py_func", function)):
+                del table[function]
     _overloaded.cache_clear()
 
 

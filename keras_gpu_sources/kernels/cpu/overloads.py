@@ -25,14 +25,16 @@ class Overloads(NamedTuple):
 
 def is_jitable(function: Any) -> bool:
     """Whether what a GPU takes is the function's own body, through `@register_jitable`."""
-    choosers = _choosers(function, _ON_GPU)
-    return bool(choosers) and "register_jitable" in choosers[0].__qualname__
+    templates = _for_targets(function, _ON_GPU)
+    return bool(templates) and extensions.is_jitable(templates[0])
 
 
 def of_user(function: Any) -> Overloads | None:
     """The user's overloads of `function`, unless Numba's CPU target may be left to take them."""
     templates = _templates().get(id(function), [])
-    if all(map(_is_numbas, templates)):
+    added = {_target(template) for template in templates if not _is_numbas(template)}
+    # A function such as `len` has typing besides its overloads, which a substitute would lose.
+    if not added or (added == {"generic"} and not extensions.is_users(function)):
         return None
     on_gpu, on_cpu = _choosers(function, _ON_GPU), _choosers(function, _ON_CPU)
     # Even where both devices take one overload, its body may call a function for which they do not.
@@ -53,8 +55,12 @@ def _is_only_overloaded(function: Any, templates: list[Any]) -> bool:
 
 
 def _choosers(function: Any, targets: tuple[str, ...]) -> tuple[Chooser, ...]:
+    return tuple(template._overload_func for template in _for_targets(function, targets))
+
+
+def _for_targets(function: Any, targets: tuple[str, ...]) -> list[Any]:
     templates = _templates().get(id(function), [])
-    return tuple(t._overload_func for name in targets for t in templates if _target(t) == name)
+    return [t for name in targets for t in templates if _target(t) == name]
 
 
 def _target(template: Any) -> str:

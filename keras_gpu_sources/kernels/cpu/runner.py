@@ -12,9 +12,9 @@ from numba.core import errors
 from numba.core.compiler_lock import global_compiler_lock
 
 from keras_gpu_sources.kernels import launch_checks
-from keras_gpu_sources.kernels.cache import machine_code
+from keras_gpu_sources.kernels.cache import entries, machine_code
 from keras_gpu_sources.kernels.cpu import adopting, compiler, loops, memory, thread, workers
-from keras_gpu_sources.kernels.numba import signatures
+from keras_gpu_sources.kernels.numba import extensions, signatures
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape
 
 _PLAN, _FRAMES, _STATUS = numba.int64[::1], numba.uint8[:, ::1], numba.int64[::1]
@@ -34,7 +34,7 @@ def program_for(kernel: Any, args: tuple[Any, ...]) -> "Program":
     except KeyError:
         program = None
     if program is None:
-        launch_checks.check_count(name, kernel.py_func.__code__.co_argcount, args)
+        launch_checks.check_numba_count(kernel, args)
         types = tuple(numba.typeof(arg) for arg in args)
         signatures.for_launch(kernel, types)
         program = workers.on_fresh_stack(functools.partial(_compile, kernel, types))
@@ -47,7 +47,7 @@ def _compile(kernel: Any, types: tuple[Any, ...]) -> "Program":
     try:
         return Program(kernel, types)
     except Exception as error:  # Not all of Numba's errors are of its own classes.
-        compiler.forget_functions()
+        compiler.forget_functions()  # Numba remembers a failure, which the user may mend
         if isinstance(error, compiler.UnsupportedFeature):
             feature = str(error)
         elif found := re.search(rf"{adopting.UNSUPPORTED} (.*)\.", str(error)):
@@ -89,6 +89,8 @@ def loop_arguments(types: tuple[Any, ...], is_cooperative: bool) -> tuple[Any, .
 def _build(kernel: Any, types: tuple[Any, ...]) -> tuple[Any, tuple[bool, int, int]]:
     """The compiled loop; whether it is cooperative; its bytes of shared memory, and of a frame."""
     compiler.prepare()
+    if entries.is_wanted(kernel) and extensions.is_users(kernel.py_func):
+        compiler.forget_functions()  # its key has the present values, so its helpers need them too
     is_cooperative = compiler.is_cooperative(kernel)
     body = compiler.port(kernel)
     body.compile(types)

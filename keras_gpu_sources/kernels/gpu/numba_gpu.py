@@ -12,7 +12,7 @@ from numba import cuda
 from numba.cuda.cudadrv import driver
 
 from keras_gpu_sources.kernels import launch_checks
-from keras_gpu_sources.kernels.cache import entries, on_gpu
+from keras_gpu_sources.kernels.cache import on_gpu
 from keras_gpu_sources.kernels.cpu import workers
 from keras_gpu_sources.kernels.numba import signatures
 from keras_gpu_sources.kernels.shapes import Dim3, LaunchShape
@@ -23,7 +23,7 @@ _config_lock = threading.Lock()
 
 def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) -> None:
     name = kernel.py_func.__name__
-    launch_checks.check_count(name, kernel.py_func.__code__.co_argcount, args)
+    launch_checks.check_numba_count(kernel, args)
     device = cupy.cuda.runtime.getDevice()
     introduce(device)
     views = [_convert(name, arg, device) for arg in args]
@@ -58,8 +58,6 @@ def _first_launch(
     cupy.cuda.runtime.setDevice(device)
     if signatures.of(kernel):
         signatures.for_launch(kernel, tuple(map(kernel.typeof_pyval, views)))
-    if not entries.is_wanted(kernel):  # it may yet share its device functions with one that is
-        entries.Entry(kernel, (), on_gpu=True).load()
     _call(kernel, views, shape, device, stream)
 
 
@@ -93,7 +91,7 @@ def _convert(kernel: str, value: Any, device: int) -> Any:
         return value
     if isinstance(value, tuple):
         items = [_convert(kernel, item, device) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        return launch_checks.tuple_of(type(value), items)
     if getattr(value, "__cuda_ndarray__", False):
         return value
     if isinstance(value, np.ndarray):

@@ -43,6 +43,18 @@ class Extension(NamedTuple):
         place = {"globals": 0, "functions": 1}.get(self.kind)
         return None if place is None else self.entry[place]
 
+    @property
+    def template(self) -> Any:
+        """The template that types the calls of `callee`, or None."""
+        is_typed = self.kind == "globals" and isinstance(self.entry[1], types.Function)
+        return self.entry[1].templates[0] if is_typed else None
+
+
+def is_jitable(template: Any) -> bool:
+    """Whether it comes from `@register_jitable`, and so compiles the function's own body."""
+    chooser = getattr(template, "_overload_func", None)
+    return "register_jitable" in getattr(chooser, "__qualname__", "")
+
 
 _read: dict[tuple[str, str], tuple[int, list[Extension]]] = {}
 
