@@ -1,6 +1,5 @@
 """The one way in: runs any kind of kernel on either device."""
 
-import warnings
 from typing import Any
 
 from keras_gpu_sources.kernels import pitfalls
@@ -33,8 +32,7 @@ def launch(
     """
     is_numba = is_numba_kernel(kernel)
     shape = shape_of(kernel, rows, grid, block, shared_memory, on_gpu=stream is not None)
-    for message in pitfalls.find(kernel, args, rows, grid, shape):
-        warnings.warn(message, stacklevel=3)
+    pitfalls.check(kernel, args, rows, grid, shape)
     stamps = stamps or Stamps()
     try:
         if is_numba:

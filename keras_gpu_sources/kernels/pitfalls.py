@@ -1,4 +1,4 @@
-"""Launches that run with no error, and yet are almost surely not what was meant."""
+"""Refuses launches that would run with no error and give a wrong result."""
 
 import contextlib
 import dataclasses
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numba.core import errors, ir
 
-from keras_gpu_sources.kernels.c.source import without_comments
+from keras_gpu_sources.kernels.c import source as c_source
 from keras_gpu_sources.kernels.cpu import features, workers
 from keras_gpu_sources.kernels.shapes import LaunchShape
 
@@ -24,7 +24,7 @@ class Survey:
     """What a kernel's code reads, with that of all the functions that it calls."""
 
     unseeded: set[str] = dataclasses.field(default_factory=set)  # generators with hidden state
-    axes: set[int] = dataclasses.field(default_factory=set)  # of its place in the grid, beyond x
+    axes: set[int] = dataclasses.field(default_factory=set)  # of the block's index, other than x
     adapts_to_grid: bool = False  # it asks for the grid's size, as a grid-stride loop does
 
 
@@ -33,7 +33,7 @@ _surveys: weakref.WeakKeyDictionary[Any, Survey] = weakref.WeakKeyDictionary()
 
 def survey(kernel: Any) -> Survey:
     if not hasattr(kernel, "py_func"):
-        return _survey_c(kernel.code or "")
+        return _survey_c(kernel.code or "", kernel.name)
     if (found := _surveys.get(kernel)) is None:
         found = _surveys[kernel] = Survey()
         workers.on_fresh_stack(functools.partial(_survey_python, kernel.py_func, found, set()))
@@ -41,8 +41,15 @@ def survey(kernel: Any) -> Survey:
 
 
 def forget(kernel: Any) -> None:
-    """For a kernel that did not compile, whose device functions may be about to change."""
+    """For a kernel that has failed, whose device functions may be about to change."""
     _surveys.pop(kernel, None)
+
+
+def check(kernel: Any, args: tuple[Any, ...], rows: int, grid: Any, shape: LaunchShape) -> None:
+    """Raises a `ValueError` with all that `find` finds."""
+    if messages := find(kernel, args, rows, grid, shape):
+        forget(kernel)
+        raise ValueError("\n".join(messages))
 
 
 def find(kernel: Any, args: tuple[Any, ...], rows: int, grid: Any, shape: LaunchShape) -> list[str]:
@@ -61,9 +68,10 @@ def find(kernel: Any, args: tuple[Any, ...], rows: int, grid: Any, shape: Launch
     for axis in sorted(found.axes):
         if not found.adapts_to_grid and _is_left_out(axis, args, rows, grid, shape):
             messages.append(
-                f"Kernel `{name}` reads its place along {_AXES[axis]}, but the launch has only "
-                f"{shape.block[axis]} thread(s) that way, so part of the work is not done. Pass "
-                "`grid` and `block` with a size for each axis."
+                f"Kernel `{name}` reads its index along {_AXES[axis]}, but `grid` has no such "
+                f"axis, so only {shape.block[axis]} thread(s) would run along it. Pass `grid` with "
+                "a size for each axis, even if that is 1, or loop in steps of the grid's size. "
+                f"Received: grid={grid}, block={shape.block}"
             )
     return messages
 
@@ -71,8 +79,9 @@ def find(kernel: Any, args: tuple[Any, ...], rows: int, grid: Any, shape: Launch
 def _is_left_out(
     axis: int, args: tuple[Any, ...], rows: int, grid: Any, shape: LaunchShape
 ) -> bool:
+    """Whether `grid` lacks the axis, and one block is too short for the batch's arrays."""
     if isinstance(grid, tuple | list) and len(grid) > axis:
-        return False  # the user has thought of this axis
+        return False
     shapes = [arg.shape for arg in args if getattr(arg, "shape", ())[:1] == (rows,)]
     lengths = [lengths[axis] for lengths in shapes if len(lengths) > axis]
     threads = shape.block[axis]
@@ -80,8 +89,8 @@ def _is_left_out(
 
 
 @functools.lru_cache(maxsize=256)
-def _survey_c(code: str) -> Survey:
-    code = without_comments(code)
+def _survey_c(code: str, name: str) -> Survey:
+    code = c_source.reachable_code(code, name)
     axes = {_AXES.index(letter) for letter in re.findall(r"\bblockIdx\s*\.\s*([yz])\b", code)}
     return Survey(axes=axes, adapts_to_grid="gridDim" in code)
 

@@ -12,9 +12,10 @@ EXPECTED = [np.float32(0.1), 5, 3, 2, np.float32(1 / 3), 1 / 3, 3]
 
 def check_the_other_sign(run):
     """`run(kernel, args)` gives the first argument as the kernel left it."""
-    signed = cuda.jit("void(float64[:], int32[:])")(lambda out, x: operator.setitem(out, 0, x[0]))
-    with pytest.warns(UserWarning, match="with the other sign"):
-        assert run(signed, (np.zeros(1), np.uint32([2**32 - 3]))) == -3
+    signed = cuda.jit("void(float64[:], int8[:])")(lambda out, x: operator.setitem(out, 0, x[0]))
+    with pytest.raises(TypeError, match=r"declared for .*\(int8.*array.view.*Received: .*uint8"):
+        run(signed, (np.zeros(1), np.uint8([253])))
+    assert run(signed, (np.zeros(1), np.uint8([253]).view(np.int8))) == -3
 
 
 def kernel():

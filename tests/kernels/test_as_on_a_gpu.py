@@ -79,11 +79,10 @@ def source_of(kernel, *rest, shape=(8, 64), **options):
     return kgs.DeviceSource(routine, batch_size=shape[0], num_batches=2, device="cpu")
 
 
-def assert_warned_and_failed(source, message):
-    with pytest.warns(UserWarning, match=message) as caught:
+def assert_refused(source, message):
+    with pytest.raises(ValueError, match=message):
         source.at(0)
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="ignore"), pytest.raises(kgs.CheckError, match=message):
+    with pytest.raises(kgs.CheckError, match=message):
         kgs.check(source)
 
 
@@ -117,7 +116,7 @@ def test_a_generator_that_ignores_the_seed(draw, name):
         if i < len(x):
             x[i, 0] = draw()
 
-    assert_warned_and_failed(source_of(kernel), f"`{name}`.*`kgs.random`")
+    assert_refused(source_of(kernel), f"`{name}`.*`kgs.random`")
 
 
 @cuda.jit
@@ -149,19 +148,23 @@ def a_thread_a_cell(x):
         x[cell // x.shape[1], cell % x.shape[1]] = 1
 
 
-in_c = kgs.CudaKernel(
-    """__global__ void in_c(float* x) {
-      int i = blockIdx.x * blockDim.x + threadIdx.x, j = blockIdx.y * blockDim.y + threadIdx.y;
-      if (i < 8 && j < 64) x[64 * i + j] = 1;
-    }""",
-    "in_c",
-)
+TWO_KERNELS = """
+#define COLUMN (blockIdx.y * blockDim.y + threadIdx.y)
+__device__ int column() { return COLUMN; }
+__global__ void in_c(float* x) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < 8) { if (column() < 64) x[64 * i + column()] = 1; }
+}
+template <int N> __global__ void by_rows(float* x) {
+  if (threadIdx.x < 8) { for (int j = 0; j < N; j++) x[N * threadIdx.x + j] = 1; }
+}"""
+in_c = kgs.CudaKernel(TWO_KERNELS, "in_c")
 
 
 @pytest.mark.parametrize("kernel", [by_grid, by_hand, in_c], ids=["grid", "by hand", "c"])
 @pytest.mark.parametrize("options", [{}, {"block": (16, 16)}, {"grid": 1, "block": 8}], ids=str)
 def test_a_launch_that_leaves_out_an_axis(kernel, options):
-    assert_warned_and_failed(source_of(kernel, **options), "reads its place along y")
+    assert_refused(source_of(kernel, **options), "reads its index along y")
 
 
 @pytest.mark.parametrize(
@@ -171,6 +174,7 @@ def test_a_launch_that_leaves_out_an_axis(kernel, options):
         (by_grid, {"block": (8, 64)}),
         (by_grid, {"shape": (8, 1)}),
         (strided, {}),
+        (kgs.CudaKernel(TWO_KERNELS, "by_rows<64>"), {}),
         (a_thread_a_cell, {"grid": 4}),
     ],
 )

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from numba import cuda, float32
+from numba.extending import overload
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.kernels.gpu import offline
@@ -96,15 +97,22 @@ def test_a_kernel_that_needs_numbas_own_helper_library_links():
     assert offline.compile_for_gpu(folded, (x,)).registers > 0
 
 
+def one():
+    raise NotImplementedError
+
+
+overload(one, target="cpu")(lambda: lambda: 1)
+
+
 @cuda.jit
-def uses_numpys_generator(x):
-    x[0] = np.random.random() + 1
+def uses_a_cpu_overload(x):
+    x[0] = one()
 
 
 @pytest.mark.parametrize(
     "kernel",
     [
-        uses_numpys_generator,
+        uses_a_cpu_overload,
         kgs.CudaKernel("__global__ void uses_libc(double* x) { *x = drand48() + 1; }", "uses_libc"),
     ],
 )

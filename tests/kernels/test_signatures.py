@@ -46,7 +46,7 @@ def test_arguments_that_do_not_fit(args):
         launch(kernel, args, rows=1)
 
 
-def test_integers_of_the_other_sign_are_read_as_declared():
+def test_integers_of_the_other_sign_are_refused():
     declared.check_the_other_sign(lambda kernel, args: launch(kernel, args, rows=1) or args[0])
 
 

@@ -83,9 +83,10 @@ def test_an_index_out_of_bounds_names_the_kernel():
     assert host(launch(unguarded, Out(128)))[0].sum() == 128
 
 
-def test_a_missing_axis_of_threads_gets_a_warning():
-    with pytest.warns(UserWarning, match="along y"):
+def test_a_missing_axis_of_threads_is_refused():
+    with pytest.raises(ValueError, match="along y"):
         launch(by_columns, Out((2, 3)))
+    assert host(launch(by_columns, Out((2, 3)), grid=(1, 3)))[0].sum() == 6
 
 
 class Doubling(keras.layers.Layer):

@@ -4,7 +4,6 @@ import dataclasses
 import enum
 import functools
 import types
-import warnings
 from typing import Any
 
 import numpy as np
@@ -58,7 +57,7 @@ class Description:
     ) -> Call:
         """`args` has an `Array` or a `Value` for each tensor. `rows=None`: the first result's."""
         if self.declared is None:
-            launch_checks.check_count(self.name, self._kernel.py_func.__code__.co_argcount, args)
+            launch_checks.check_numba_count(self._kernel, args)
             found = tuple(map(self._for_numba, args))
         else:
             launch_checks.check_count(self.name, len(self.declared), args)
@@ -70,8 +69,7 @@ class Description:
             rows = rows if isinstance(rows, int) else _UNKNOWN_LENGTH
         shape = launch_shape(max(rows, 1) * threads_per_row, **options)
         examples = tuple(map(self._with_shape, calls.leaves(found)))
-        for message in pitfalls.find(self._kernel, examples, rows, options["grid"], shape):
-            warnings.warn(message, stacklevel=4)
+        pitfalls.check(self._kernel, examples, rows, options["grid"], shape)
         return Call(
             self._kernel,
             self.name,

@@ -6,7 +6,6 @@ A launch cannot pass those by value, because they are on the device and the host
 import functools
 from typing import Any
 
-import numba
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -94,7 +93,7 @@ def numba_entry(kernel: Any, parameters: tuple[Parameter, ...]) -> tuple[Any, tu
             for word in calls.numba_words(parameters)
         ]
     )
-    given = types.Tuple([numba.typeof(parameter.example()) for parameter in parameters])
+    given = types.Tuple(calls.numba_types(parameters))
 
     @intrinsic
     def arguments(typing_context: Any, words: Any) -> Any:
@@ -108,8 +107,6 @@ def numba_entry(kernel: Any, parameters: tuple[Parameter, ...]) -> tuple[Any, tu
     shared = {name: options[name] for name in _OF_BOTH if name in options}
     body = cuda.jit(device=True, **shared)(kernel.py_func)
     declared = types.Tuple(signatures.for_launch(kernel, tuple(given)))
-    pairs = zip(given, declared, strict=True)
-    given = types.Tuple([new if isinstance(new, types.Array) else old for old, new in pairs])
 
     def entry(words: Any) -> None:
         body(*arguments(words))
@@ -142,8 +139,7 @@ def _load_numba(kernel: Any, parameters: tuple[Parameter, ...], device: int) -> 
         try:
             compiled = entry.compile(signature)
         except Exception as error:  # Not all of Numba's errors are of its own classes.
-            kinds = tuple(numba.typeof(parameter.example()) for parameter in parameters)
-            raise runner.compile_error(kernel, kinds, error) from None
+            raise runner.compile_error(kernel, calls.numba_types(parameters), error) from None
         if compiled.cooperative:
             raise launch_checks.cooperative_in_step(kernel.py_func.__name__)
         # A cubin, since a driver refuses the PTX of a compiler that is newer than itself.

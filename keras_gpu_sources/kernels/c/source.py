@@ -12,6 +12,8 @@ _DIRECTIVE_OR_ALIGNMENT = re.compile(r"^\s*#.*$|\b(?:__align__|alignas)\s*\([^()
 _VARIABLE = re.compile(
     r"((?:\w+\s+)*?__(?:device|constant|managed)__\b[^;=(){}\[]*?)(\w+)\s*[;=\[]"
 )
+_MACRO = re.compile(r"^\s*#\s*define\s+(\w+)((?:.*\\\n)*.*)", re.MULTILINE)
+_FUNCTION_HEAD = re.compile(r"\b(?!(?:if|for|while|switch)\b)(\w+)\s*\([^(){};]*\)[\s\w]*\{")
 
 
 def is_raw_kernel(kernel: Any) -> bool:
@@ -58,7 +60,7 @@ def require_no_variables(kernel: Any) -> None:
     """For a kernel that is to be compiled anew, which would part it from its `RawModule`."""
     if isinstance(kernel, CudaKernel):
         return
-    code = _DIRECTIVE_OR_ALIGNMENT.sub("", without_comments(kernel.code))
+    code = _DIRECTIVE_OR_ALIGNMENT.sub("", _without_comments(kernel.code))
     for kind, name in _VARIABLE.findall(code):
         if name != "operator" and not re.search(r"\bconst(expr)?\b[^*]*$", kind):
             raise NotImplementedError(
@@ -69,5 +71,26 @@ def require_no_variables(kernel: Any) -> None:
             )
 
 
-def without_comments(code: str) -> str:
+def reachable_code(code: str, name: str) -> str:
+    """The body of the kernel `name`, and of the functions and macros that it names in turn.
+
+    One source may hold several kernels. If the kernel's body cannot be found, this is all of it.
+    """
+    code = _without_comments(code)
+    bodies = _MACRO.findall(code)
+    for head in _FUNCTION_HEAD.finditer(code):
+        depth = 1
+        for brace in re.finditer("[{}]", code[head.end() :]):
+            if not (depth := depth + (1 if brace[0] == "{" else -1)):
+                bodies.append((head[1], code[head.end() :][: brace.start()]))
+                break
+    reached, names = "", {name.partition("<")[0].rpartition(":")[2].strip()}
+    while found := [body for owner, body in bodies if owner in names]:
+        bodies = [(owner, body) for owner, body in bodies if owner not in names]
+        reached += "\n".join(["", *found])
+        names = set(re.findall(r"\w+", reached))
+    return reached or code
+
+
+def _without_comments(code: str) -> str:
     return _COMMENT.sub("", code)

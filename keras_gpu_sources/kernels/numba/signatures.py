@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -100,8 +99,6 @@ def of(function: Any) -> list[Signature]:
 def choose(name: str, declared: list[Signature], given: Sequence[Any], **rules: bool) -> Signature:
     """The signature that Numba picks for arguments of the types `given`."""
     kinds = tuple(as_on_gpu(types.unliteral(kind)) for kind in given)
-    if len(declared) == 1 and len(kinds) == len(declared[0].args):
-        kinds = tuple(map(_with_sign_of, kinds, declared[0].args))
     context = registry.cpu_target.typing_context
     if (best := context.resolve_overload(name, declared, kinds, {}, **rules)) is None:
         raise errors.TypingError(_mismatch(f"`{name}`", declared, kinds))
@@ -117,12 +114,6 @@ def for_launch(kernel: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
     with contextlib.suppress(errors.TypingError, TypeError):
         best = choose(name, declared, given, allow_ambiguous=False)
         if not any(map(_loses_fraction, given, best.args)):
-            if tuple(map(_with_sign_of, given, best.args)) != given:
-                warnings.warn(
-                    f"Kernel `{name}` is declared for {best.args}, and reads an array of {given} "
-                    "with the other sign. If that is meant, pass `array.view(dtype)`.",
-                    stacklevel=1,
-                )
             return tuple(map(converted, given, best.args))
     raise TypeError(_mismatch(f"Kernel `{name}`", declared, given))
 
@@ -130,7 +121,7 @@ def for_launch(kernel: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
 def converted(given: Any, declared: Any) -> Any:
     """An array keeps what more is known of it, such as that it is read-only."""
     if isinstance(given, types.Array):
-        return _with_sign_of(given, declared)
+        return given
     if isinstance(given, types.BaseTuple) and isinstance(declared, types.BaseTuple):
         items = list(map(converted, given, declared))
         return types.BaseTuple.from_types(items, getattr(declared, "instance_class", None))
@@ -146,13 +137,6 @@ def as_on_gpu(kind: Any) -> Any:
     return kind
 
 
-def _with_sign_of(given: Any, declared: Any) -> Any:
-    """Working code passes uint32 for int32, since numba-cuda checks nothing with one signature."""
-    items = [kind.dtype if isinstance(kind, types.Array) else None for kind in (given, declared)]
-    widths = [item.bitwidth for item in items if isinstance(item, types.Integer)]
-    return given.copy(dtype=items[1]) if len(widths) == 2 and widths[0] == widths[1] else given
-
-
 def _loses_fraction(given: Any, declared: Any) -> bool:
     return isinstance(given, types.Float) and isinstance(declared, types.Integer)
 
@@ -163,6 +147,6 @@ def _mismatch(subject: str, declared: list[Signature], given: Sequence[Any]) -> 
 
     return (
         f"{subject} is declared for {' or '.join(listed(s.args) for s in declared)}. Pass such "
-        f"arguments, with types as in np.float32(0.5), or remove the signature. "
+        "arguments, as in `np.float32(0.5)` or `array.view(dtype)`, or remove the signature. "
         f"Received: {listed(given)}"
     )
