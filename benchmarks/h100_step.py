@@ -35,8 +35,8 @@ def run(report: Report, device: Any) -> None:
     model.train_on_batch(np.ones((2, compiled.WIDTH)), np.ones((2, 1)))  # to build it
     groups = model.trainable_variables, [], model.optimizer.variables, model.metrics_variables
     state = tuple([variable.value for variable in group] for group in groups)
-    feed = reader_of(kgs.DeviceSource(compiled.simulate, batch_size=4096, compiled=True))
-    tracer = Tracer(feed, feed.placement())
+    reader = reader_of(kgs.DeviceSource(compiled.simulate, batch_size=4096, compiled=True))
+    tracer = Tracer(reader, reader.placement())
     tracer.begin(0)
     arguments = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device),

@@ -10,7 +10,7 @@ import numpy as np
 
 import keras_gpu_sources as kgs
 from benchmarks.harness import Contender, Report, gpu_name, wait
-from keras_gpu_sources.keras_internals.adapter import DirectDataset
+from keras_gpu_sources.keras_internals.epoch_iterator import DirectDataset, attach
 
 WIDTH = 64
 PAUSE = 0.02
@@ -20,21 +20,20 @@ INPUT, LABEL = 1.0, 3.0  # neither is 0, which memory that was never written oft
 class Resident(DirectDataset):
     """The ceiling: one batch that is on the device already, with no work between steps."""
 
+    executions = None
+
     def __init__(self, batch: Any, steps: int) -> None:
         super().__init__()
         self._batch, self._steps = batch, steps
 
     @property
-    def num_batches(self) -> int:
-        return self._steps
+    def num_batches(self) -> int | None:
+        return attach(self._steps, lambda call: self)
 
-    def _batches_for(self, call: Any) -> Iterator[Any]:
+    def batches(self) -> Iterator[Any]:
         return itertools.repeat(self._batch, self._steps)
 
-    def __kgs_may_run_steps__(self) -> bool:
-        return False
-
-    def _epoch_trained(self, call: Any) -> None:
+    def end(self) -> None:
         pass
 
 

@@ -63,6 +63,17 @@ def whole_number(name: str, value: Any, minimum: int = 1, limit: int | None = No
     return integer(name, value, minimum, math.inf if limit is None else limit - 1, strict=True)
 
 
+def size(name: str, value: Any, most: int, why: str, minimum: int = 1) -> int:
+    """Refuses a size that could only hang or exhaust memory. docs/sources.md lists every limit.
+
+    `why` completes the sentence "It must be at most so many, since".
+    """
+    whole = whole_number(name, value, minimum)
+    if whole > most:
+        refuse(name, f"at most {most}, since {why}", value)
+    return whole
+
+
 def batch_size(value: Any) -> int:
     # `kgs.random` numbers the rows with 32 bits.
     return whole_number("batch_size", value, limit=2**31)

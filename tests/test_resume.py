@@ -35,9 +35,12 @@ def sources():
     images = np.random.default_rng(0).random((14, 6, 6, 3), "float32")
     options = {"batch_size": 4, "seed": 1, "device": "cpu"}
     real = kgs.ArraySource((images, images[:, 0, 0]), shuffle=True, **options)
-    simulated = kgs.DeviceSource(failing, num_batches=3, drop_nonfinite=True, **options)
+    simulated, other = (
+        kgs.DeviceSource(failing, num_batches=3, drop_nonfinite=True, **options | {"seed": seed})
+        for seed in (1, 2)
+    )
     replay = kgs.ReplaySource(simulated, capacity=10, reuse=3, device="cpu", verbose=False)
-    parts = [replay, real, simulated.cache(shuffle=True, verbose=False)]
+    parts = [replay, real, other.cache(shuffle=True, verbose=False)]
     every = {
         "made of sources": (kgs.MixedSource(parts, num_batches=4, device="cpu"), None),
         "passes": (kgs.DeviceSource(draw, num_batches=4, **options), None),

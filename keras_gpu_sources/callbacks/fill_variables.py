@@ -7,10 +7,10 @@ import keras
 import optree
 
 from keras_gpu_sources.feed import outputs
-from keras_gpu_sources.feed.feed import ReadOptions
-from keras_gpu_sources.feed.schedule import LAST_STEP
+from keras_gpu_sources.feed.reader import ReadOptions
+from keras_gpu_sources.feed.schedule import LAST_STEP, FitStart
 from keras_gpu_sources.handover.base import Tensor, active_handover
-from keras_gpu_sources.keras_internals import jax_state
+from keras_gpu_sources.keras_internals import jax_state, keras_call
 from keras_gpu_sources.sources.source import Source, reader_of
 
 
@@ -28,7 +28,8 @@ class FillVariables(keras.callbacks.Callback):
 
     def __init__(self, source: Source, variables: Any) -> None:
         super().__init__()
-        self._feed = reader_of(source)
+        reader_of(source)  # which refuses anything else
+        self._source = source
         self._variables, self._structure = _flatten(variables)
         if not self._variables or not all(isinstance(v, keras.Variable) for v in self._variables):
             raise TypeError(
@@ -36,7 +37,22 @@ class FillVariables(keras.callbacks.Callback):
                 f"with `add_weight(..., trainable=False)`. Received: variables={variables!r}"
             )
         self._batches: Generator[Any, None, None] | None = None
-        self._steps_taken = 0
+        self._fit: keras_call.FitArguments | None = None  # until its first epoch begins
+        self._is_training = False
+
+    def set_params(self, params: dict[str, Any]) -> None:
+        """Each call of `fit`, `evaluate` or `predict` begins with this."""
+        super().set_params(params)
+        self._is_training = False
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        if not self._is_training:
+            raise ValueError(
+                "FillVariables fills only before the steps of training, so `evaluate` and "
+                "`predict` would use the variables as they are. Assign them yourself instead."
+            )
+
+    on_predict_begin = on_test_begin
 
     def on_train_begin(self, logs: Any = None) -> None:
         model = self.model
@@ -55,20 +71,23 @@ class FillVariables(keras.callbacks.Callback):
                     "of its layers, and build the model before `fit`."
                 )
             active_handover().check_variable(variable, model)
-        self._batches, self._steps_taken = None, 0
+        self._fit = keras_call.starting_fit() or keras_call.FitArguments()
+        self._is_training = True
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        if self._batches is not None:
-            return
-        feed, steps = self._feed, max(self.params.get("steps") or 0, 0)  # negative: unknown
-        if epoch and not steps:
-            raise ValueError(
-                f"To start at epoch {epoch}, FillVariables has to know how many steps an epoch "
-                "has. Pass `steps_per_epoch` to `fit`."
-            )
-        count = steps * (self.params["epochs"] - epoch) if steps else LAST_STEP
-        options = ReadOptions(feed.whole_placement(), feed.prefetch)
-        self._batches = feed.train(options, count, epoch * steps)
+        reader = reader_of(self._source)
+        steps = max(self.params.get("steps") or 0, 0)  # negative: unknown
+        if self._fit is not None:
+            if epoch and not steps:
+                raise ValueError(
+                    f"To start at epoch {epoch}, FillVariables has to know how many steps an epoch "
+                    "has. Pass `steps_per_epoch` to `fit`."
+                )
+            start, self._fit = FitStart(self._fit.initial_epoch, epoch, self._fit.backup_dir), None
+            reader.schedule.begin_fit(reader.hooks, start, steps)
+        # With no known end, prefetching would make batches across it.
+        options = ReadOptions(reader.whole_placement(), reader.prefetch if steps else 0)
+        self._batches = reader.train(steps or LAST_STEP, options)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         # On JAX, reading `model` brings the step's state back into the variables. Without that
@@ -78,10 +97,9 @@ class FillVariables(keras.callbacks.Callback):
         try:
             tensors, structure = _flatten(next(self._batches))
         except Exception as error:
-            if self._feed.prefetch:
+            if reader_of(self._source).prefetch:
                 jax_state.explain(error)
             raise
-        self._steps_taken += 1
         if structure != self._structure:
             raise ValueError(
                 f"The source gives {outputs.sketch(structure)}, but `variables` is "
@@ -92,12 +110,9 @@ class FillVariables(keras.callbacks.Callback):
             variable.assign(active_handover().copy(_matching(variable, tensor)))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._feed.note_trained(self._steps_taken)
-
-    def on_train_end(self, logs: Any = None) -> None:
-        if self._batches is not None:
-            self._batches.close()
-            self._batches = None
+        self._batches = None
+        reader = reader_of(self._source)
+        reader.schedule.end_epoch(reader.hooks)
 
 
 def _flatten(nest: Any) -> outputs.Flat:

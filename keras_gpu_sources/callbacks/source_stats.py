@@ -24,18 +24,16 @@ class SourceStats(keras.callbacks.Callback):
 
     def __init__(self, source: Source) -> None:
         super().__init__()
-        self._meter, self._drops = reader_of(source).meter, reader_of(source).drops_nonfinite
+        reader = reader_of(source)
+        self._meter = reader.state.meter
+        self._drops = any(each.state.drops_nonfinite for each in reader.tree())
         self._before = dataclasses.replace(self._meter)
-        self._rows_before_fit = self._meter.rows
         self._began = self._validation_began = self._validation_seconds = 0.0
 
     def set_params(self, params: dict[str, Any]) -> None:
         super().set_params(params)
         # A logger that stood earlier in the list would have written its line already.
         callback_order.run_first(self)
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        self._rows_before_fit = self._meter.rows
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._before = dataclasses.replace(self._meter)
@@ -50,8 +48,7 @@ class SourceStats(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         seconds = time.perf_counter() - self._began - self._validation_seconds
         rows = self._meter.rows - self._before.rows
-        # Not `rows == 0`: a trainer that reads ahead may have taken a short epoch's batch already.
-        if self._meter.rows == self._rows_before_fit:
+        if not rows:
             raise ValueError(
                 "SourceStats saw no batch from its source in this `fit`. Give it the source that "
                 "`fit` trains on."

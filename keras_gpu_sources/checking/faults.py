@@ -10,9 +10,8 @@ from keras_gpu_sources.checking import device_waits, values
 from keras_gpu_sources.checking.report import CheckError, OutputSummary, Report
 from keras_gpu_sources.checking.runs import Run, Watcher
 from keras_gpu_sources.checking.watched_batch import MARKS
-from keras_gpu_sources.compiled import step as compiled
-from keras_gpu_sources.feed.feed import Feed, ReadOptions
-from keras_gpu_sources.sources.device_source import DeviceSource
+from keras_gpu_sources.compiled import step as compiled_step
+from keras_gpu_sources.feed.reader import Reader, ReadOptions
 from keras_gpu_sources.sources.source import Source, reader_of
 
 _NAN_MARK = 0xFF  # repeated to any width, a float's NaN, which spreads to what is made from it
@@ -37,16 +36,20 @@ def check(source: Source, *, replay: bool = True) -> Report:
     Raises:
         CheckError: There are faults. The message names each one's output or kernel.
     """
-    feed, replay = reader_of(source), arguments.flag("replay", replay)
-    for inner in source.__kgs_inner__():  # whose routines this one's runs would not show
-        check(inner, replay=replay)
-    first, watcher = feed.current_pass().start, Watcher(feed)
+    reader, replay = reader_of(source), arguments.flag("replay", replay)
+    # The innermost first, whose routines the outer ones' runs would not show.
+    *_, report = (_check(each, replay) for each in reversed(list(reader.tree())))
+    return report
+
+
+def _check(reader: Reader, replay: bool) -> Report:
+    first, watcher = reader.schedule.current_pass().start, Watcher(reader)
     log = watcher.log
     steps = [first + (n % values.REPLAYED_STEPS if replay else n) for n in range(len(MARKS))]
     try:
         runs = [watcher.make(step, mark) for step, mark in zip(steps, MARKS, strict=True)]
         probe = _probe(watcher, runs, replay)
-        ends = _end_of_pass(feed, watcher, runs, replay)
+        ends = _end_of_pass(reader, watcher, runs, replay)
     except IndexError as error:
         raise CheckError(_listed([*log.faults, f"An index is out of bounds. {error}"])) from error
     except Exception as error:
@@ -57,7 +60,7 @@ def check(source: Source, *, replay: bool = True) -> Report:
         raise
 
     faults, notes = log.faults, list(log.notes)
-    if refusal := watcher.refusal or _refusal_by_replicas(feed, probe.step + 1):
+    if refusal := watcher.refusal or _refusal_by_replicas(reader, probe.step + 1):
         raise CheckError(_listed([*faults, refusal]))
     for name in runs[0].arrays:
         found = values.faults(name, runs + ends, probe, watcher, replay)
@@ -66,7 +69,7 @@ def check(source: Source, *, replay: bool = True) -> Report:
     constant = [name for name in runs[0].arrays if _is_constant(name, runs)]
     if len(constant) < len(runs[0].arrays):
         notes += [f"`{name}` is the same at every step." for name in constant]
-    elif isinstance(source, DeviceSource) or source.num_batches != 1:
+    elif not reader.steps.rows_are_items or reader.num_batches != 1:
         faults.append(
             f"All steps are the same, in `{'`, `'.join(constant)}`. Draw random numbers from "
             "`batch.new_key()`, `batch.rng_states()` or `batch.seed`, not from a fixed seed."
@@ -77,12 +80,14 @@ def check(source: Source, *, replay: bool = True) -> Report:
             faults.append(message)
         else:
             notes.append(message)
+    if not faults and replay:
+        faults += _when_split(reader, watcher, runs[0])
     later_steps = itertools.count(max(steps[-1], probe.step) + 1)
-    device = feed.whole_placement().replicas[0].device
-    if not faults and device_waits.is_in(lambda: feed.make(next(later_steps)), device):
+    device = reader.whole_placement().replicas[0].device
+    if not faults and device_waits.is_in(lambda: reader.make(next(later_steps)), device):
         faults.append(device_waits.FAULT)
-    if not faults and feed.traceable is not None and compiled.HAS_LOOP:
-        faults += _when_traced(feed)
+    if not faults and reader.steps.traceable is not None and compiled_step.HAS_LOOP:
+        faults += _when_traced(reader)
     if faults:
         raise CheckError(_listed(faults))
     if not replay:
@@ -91,7 +96,7 @@ def check(source: Source, *, replay: bool = True) -> Report:
             "would go unseen."
         )
     summaries = tuple(_summary(name, runs) for name in runs[0].arrays)
-    return Report(str(device), summaries, _time(feed, next(later_steps)), tuple(notes))
+    return Report(str(device), summaries, _time(reader, next(later_steps)), tuple(notes))
 
 
 def _probe(watcher: Watcher, runs: list[Run], replay: bool) -> Run:
@@ -104,43 +109,63 @@ def _probe(watcher: Watcher, runs: list[Run], replay: bool) -> Run:
     return runs[0]
 
 
-def _end_of_pass(feed: Feed, watcher: Watcher, runs: list[Run], replay: bool) -> list[Run]:
+def _end_of_pass(reader: Reader, watcher: Watcher, runs: list[Run], replay: bool) -> list[Run]:
     """The pass's last step, where data run short. A routine with state is spared the jump."""
-    last = feed.current_pass()[-1]
-    if feed.num_batches is None or last in (run.step for run in runs):
+    last = reader.schedule.current_pass()[-1]
+    if reader.num_batches is None or last in (run.step for run in runs):
         return []
     if replay:
         return [watcher.make(last, mark) for mark in MARKS[:2]]
-    return [watcher.make(last, MARKS[0])] if feed.rows_at(last) != feed.batch_size else []
+    return [watcher.make(last, MARKS[0])] if reader.steps.rows_at(last) != reader.batch_size else []
 
 
-def _refusal_by_replicas(feed: Feed, step: int) -> str | None:
+def _refusal_by_replicas(reader: Reader, step: int) -> str | None:
     """The other steps were made whole, but under a distribution `fit` has them made in shares."""
     try:
-        placement = feed.placement()
+        placement = reader.placement()
         if placement.shares > 1:
-            list(feed.read(range(step, step + 1), ReadOptions(placement, prefetch=0)))
+            list(reader.read(range(step, step + 1), ReadOptions(placement, prefetch=0)))
     except ValueError as error:
         return f"`fit` would refuse this source under the active distribution. {error}"
     return None
 
 
-def _when_traced(feed: Feed) -> list[str]:
+def _when_split(reader: Reader, watcher: Watcher, whole: Run) -> list[str]:
+    """A kernel that draws by its thread's number, and not by its row's, depends on the replicas."""
+    kernels = sorted(watcher.log.draws_on_own_grid)
+    may_differ = watcher.log.uses_seed or reader.state.drops_nonfinite
+    if not kernels or may_differ or reader.steps.rows_at(whole.step) < 2:
+        return []
+    try:
+        split = watcher.make(whole.step, whole.mark, shares=2)
+    except Exception:  # a routine for one size of batch, which replicas would refuse
+        return []
+    return [
+        f"`{name}` differs when its rows are made in two halves, as two replicas would make them, "
+        f"and the halves may share numbers. In `{'`, `'.join(kernels)}`, give `kgs.random` the "
+        "row's own index as `row`, and a thread's place within the row as `lane`."
+        for name, array in whole.arrays.items()
+        if array.shape == split.arrays[name].shape
+        and not np.allclose(array.astype(complex), split.arrays[name].astype(complex), 1e-3, 1e-5)
+    ][:1]
+
+
+def _when_traced(reader: Reader) -> list[str]:
     """What `fit` does first with compiled=True: it traces the routine, and compares the batches."""
     from keras_gpu_sources.compiled.step.tracing import Tracer
 
     try:
-        Tracer(feed, feed.placement()).begin(feed.current_pass().start)
+        Tracer(reader, reader.placement()).begin(reader.schedule.current_pass().start)
     except Exception as error:
         return [f"`fit` would refuse this source, whose routine it traces. {error}"]
     return []
 
 
-def _time(feed: Feed, first_step: int) -> float:
+def _time(reader: Reader, first_step: int) -> float:
     seconds = []
     for step in range(first_step, first_step + 3):
         began = time.perf_counter()
-        feed.make(step).ready.wait()
+        reader.make(step)[0].ready.wait()
         seconds.append(time.perf_counter() - began)
     return min(seconds)
 

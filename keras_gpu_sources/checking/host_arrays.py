@@ -27,7 +27,7 @@ class HostArrayWatch:
     ) -> None:
         """`may_upload`: the routine has used `batch.xp` or `batch.asarray`, which on the CPU give
         back the very array that they get."""
-        kept = {id(_memory_of(copy)) for copy in residents.copies()}
+        kept = {id(_memory_of(resident.copy)) for resident in residents.all}
         for array in keras.tree.flatten(args):
             if not isinstance(array, np.ndarray):
                 continue

@@ -13,29 +13,21 @@ from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.c.source import source_of
 from keras_gpu_sources.kernels.launch import is_numba_kernel, name_of
 from keras_gpu_sources.kernels.random.distributions import ranges
-from keras_gpu_sources.kernels.random.distributions.streams import Law
+from keras_gpu_sources.kernels.random.distributions.streams import Distribution
 from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES
 
-# What was given, what came of it, and what is allowed.
-_RULES = {
-    Law.INTEGERS: ("low={:.0f} and high={:.0f}", "-1", "`low` must be below `high`"),
-    Law.CATEGORICAL: (
-        "weights that go down to {:.9g} and sum to {:.9g}",
-        "-1",
-        "The weights must be finite and not negative, and one must be above 0",
-    ),
-    Law.POISSON: ("rate={:.9g}", "-1", "The rate must be in [0, 1e15]"),
-    Law.BINOMIAL: (
-        "n={:.16g} and p={:.9g}",
-        "-1",
-        "`n` must be a whole number in [0, 1e15], and `p` in [0, 1]",
-    ),
-    Law.GAMMA: ("the shape {:.9g}", "NaN", "The shape must be in [1e-300, 1e300]"),
-    Law.BETA: ("a={:.9g} and b={:.9g}", "NaN", "Both must be in [1e-300, 1e300]"),
+# What was given, and what came of it.
+_GIVEN = {
+    Distribution.INTEGERS: ("low={:.0f} and high={:.0f}", "-1"),
+    Distribution.CATEGORICAL: ("weights that go down to {:.9g} and sum to {:.9g}", "-1"),
+    Distribution.POISSON: ("rate={:.9g}", "-1"),
+    Distribution.BINOMIAL: ("n={:.16g} and p={:.9g}", "-1"),
+    Distribution.GAMMA: ("the shape {:.9g}", "NaN"),
+    Distribution.BETA: ("a={:.9g} and b={:.9g}", "NaN"),
 }
 # A call, or a header of the user's own that could hold one.
 _MAY_DRAW = re.compile(
-    rf"\b({'|'.join(law.name.lower() for law in _RULES)})\s*[(<]|#\s*include\s*(\"|<(?!kgs/))"
+    rf"\b({'|'.join(each.name.lower() for each in _GIVEN)})\s*[(<]|#\s*include\s*(\"|<(?!kgs/))"
 )
 
 
@@ -44,7 +36,7 @@ class ParameterWatch:
 
     def __init__(self, faults: list[str]) -> None:
         self._faults = faults
-        self._reported: set[tuple[str | None, Law]] = set()
+        self._reported: set[tuple[str | None, Distribution]] = set()
         self._gpu_records: dict[DeviceName, Array] = {}
         self._variants: dict[CudaKernel, CudaKernel] = {}
         self.forget()
@@ -56,8 +48,8 @@ class ParameterWatch:
     def report(self, culprit: str | None, record: np.ndarray = ranges.host_record) -> None:
         """Blames `culprit`, or with None a method of the batch, for what is in the record."""
         refusal = ranges.take(record)
-        if refusal is not None and (culprit, refusal.law) not in self._reported:
-            self._reported.add((culprit, refusal.law))
+        if refusal is not None and (culprit, refusal.distribution) not in self._reported:
+            self._reported.add((culprit, refusal.distribution))
             self._faults.append(_described(culprit, refusal))
 
     @contextlib.contextmanager
@@ -72,7 +64,7 @@ class ParameterWatch:
                 if device.name not in self._gpu_records:
                     self._gpu_records[device.name] = device.keep(np.zeros_like(record))
                 record = self._gpu_records[device.name]
-                device.zero(record)
+                device.fill_bytes(record, 0)
             option = f"-DKGS_RANGE_RECORD={device.address_of(record)}ull"
             variant = dataclasses.replace(source, options=(*source.options, option))
             yield self._variants.setdefault(variant, variant)
@@ -85,12 +77,12 @@ class ParameterWatch:
 
 
 def _described(culprit: str | None, refusal: ranges.Refusal) -> str:
-    name, place = refusal.law.name.lower(), f"at row {refusal.row}, draw {refusal.draw}"
+    name, place = refusal.distribution.name.lower(), f"at row {refusal.row}, draw {refusal.draw}"
     if refusal.is_too_large:
         return (
             f"`batch.{name}` drew {refusal.given[0]:.0f} {place}, which does not fit its dtype, "
             'and gave -1. Pass dtype="int64".'
         )
-    given, result, rule = _RULES[refusal.law]
+    (given, result), rule = _GIVEN[refusal.distribution], ranges.RULES[refusal.distribution]
     call = f"{culprit} gave `{name}`" if culprit else f"The routine gave `batch.{name}`"
     return f"{call} {given.format(*refusal.given)} {place}, and got {result}. {rule}."

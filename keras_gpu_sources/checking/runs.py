@@ -3,15 +3,17 @@
 import functools
 import pickle
 import random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_gpu_sources.checking.watched_batch import KernelLog, WatchedBatch
-from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import outputs
-from keras_gpu_sources.feed.feed import Feed
-from keras_gpu_sources.feed.fit_rules import FitRules
+from keras_gpu_sources.feed.reader import Reader, ReadOptions
+from keras_gpu_sources.feed.stages import Stage
+from keras_gpu_sources.feed.workspace import Workspace
+from keras_gpu_sources.fitting.rules import FitRules
+from keras_gpu_sources.handover.base import Placement
 
 
 class Run(NamedTuple):
@@ -27,31 +29,40 @@ def _global_generators() -> bytes:
 class Watcher:
     """What one check has learnt from making steps, beside their values."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, reader: Reader) -> None:
         self.log = KernelLog()
         self.refusal: str | None = None  # the first of `fit`'s
         self.drew_from_global_generator = False
-        self._feed = feed
+        self._reader = reader
         # With no model at hand, a batch may do without targets.
         self._rules = FitRules(needs_targets=False, needs_rows=True)
 
-    def make(self, step: int, mark: int) -> Run:
+    def make(self, step: int, mark: int, shares: int = 1) -> Run:
+        """With several `shares` the rows are made as by so many replicas, and joined."""
         run = Run(step, mark, {})
 
-        def record(batch: WatchedBatch, device: Device, arrays: list[Array], structure: Any) -> Any:
+        def record(parent: Stage, batch: WatchedBatch, workspace: Workspace) -> outputs.Flat:
+            arrays, structure = parent(batch, workspace)
             batch.check_guards("The routine")
             self.log.parameters.report("The routine")
             try:
                 self._rules.require(arrays, structure, step)
             except ValueError as error:
                 self.refusal = self.refusal or f"`fit` would refuse step {step}. {error}"
-            names = outputs.output_names(structure)
-            run.arrays.update(zip(names, map(device.to_host, arrays), strict=True))
+            for name, array in zip(outputs.output_names(structure), arrays, strict=True):
+                rows, earlier = workspace.device.to_host(array), run.arrays.get(name)
+                is_first = earlier is None or not rows.ndim
+                run.arrays[name] = rows if is_first else np.concatenate([earlier, rows])
             return arrays, structure
 
         before = _global_generators()
-        watched = functools.partial(WatchedBatch, mark=mark, log=self.log)
-        self._feed.make(step, on_outputs=record, batch_class=watched)
+        (whole,) = self._reader.whole_placement().replicas
+        options = ReadOptions(
+            Placement(tuple(whole._replace(share=share) for share in range(shares)), shares),
+            wrap=lambda parent: functools.partial(record, parent),  # type: ignore[arg-type]
+            watched_batch=functools.partial(WatchedBatch, mark=mark, log=self.log),
+        )
+        self._reader.make(step, options)
         # Only the latest run counts: in the first, an import or a compiler may draw.
         self.drew_from_global_generator = _global_generators() != before
         return run

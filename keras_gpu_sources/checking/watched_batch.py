@@ -14,9 +14,10 @@ from keras_gpu_sources.feed.batch import Batch, ShapeLike, as_dtype, as_shape
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels import pitfalls
 from keras_gpu_sources.kernels.gpu import offline
-from keras_gpu_sources.kernels.launch import is_numba_kernel, launch, name_of, shape_of
+from keras_gpu_sources.kernels.launch import is_numba_kernel, launch, name_of
 from keras_gpu_sources.kernels.numba import optional_cuda, versions
-from keras_gpu_sources.kernels.random.distributions.arrays import law_of
+from keras_gpu_sources.kernels.random.distributions.arrays import distribution_of
+from keras_gpu_sources.kernels.random.keys import Key
 from keras_gpu_sources.kernels.shapes import DEFAULT_BLOCK, MAX_THREADS
 
 # One for each run. Repeated to any width they are huge numbers, which no routine makes by chance.
@@ -36,6 +37,8 @@ class KernelLog:
 
     seen: dict[int, Any] = dataclasses.field(default_factory=dict)
     faults: list[str] = dataclasses.field(default_factory=list)
+    uses_seed: bool = False  # `batch.seed`, whose numbers depend on the replicas
+    draws_on_own_grid: set[str] = dataclasses.field(default_factory=set)  # kernels' names
     notes: dict[str, None] = dataclasses.field(default_factory=dict)  # an ordered set
 
     def __post_init__(self) -> None:
@@ -57,6 +60,11 @@ class WatchedBatch(Batch):
         self._may_upload = True
         return self._device.xp
 
+    @property
+    def seed(self) -> int:
+        self._log.uses_seed = True
+        return super().seed
+
     def asarray(self, value: Any) -> Array:
         self._may_upload = True
         return super().asarray(value)
@@ -77,13 +85,15 @@ class WatchedBatch(Batch):
         return device.view(raw, (device.address_of(raw) or 0) + _GUARD_BYTES, shape, dtype)
 
     def launch(self, kernel: Any, *args: Any, **shape: Any) -> None:
-        if is_numba_kernel(kernel) and law_of(kernel) is not None:
+        if is_numba_kernel(kernel) and distribution_of(kernel) is not None:
             self._launch_distribution(kernel, args, shape)
             return
         name = name_of(kernel)
         is_new = id(kernel) not in self._log.seen
         self._log.seen[id(kernel)] = kernel
         self._log.parameters.report("The routine")
+        if shape.get("grid") is not None and any(isinstance(arg, Key) for arg in args):
+            self._log.draws_on_own_grid.add(name)
         self._log.host_arrays.note(self, name, args, self._residents, self._may_upload)
         if is_new and is_numba_kernel(kernel):
             self._rehearse_on_cpu(kernel, name, args, shape)
@@ -95,9 +105,6 @@ class WatchedBatch(Batch):
         except Exception as error:
             self._log.faults.append(f"Kernel `{name}` does not run on {self._device.name}: {error}")
             raise
-        if is_new:
-            used = shape_of(kernel, self.size, **shape, on_gpu=self.stream is not None)
-            self._log.faults += pitfalls.find(kernel, args, self.size, shape.get("grid"), used)
         if is_new and self.stream is None:
             self._compile_for_gpu(kernel, name, args)
         self.check_guards(f"Kernel `{name}`")
@@ -109,7 +116,7 @@ class WatchedBatch(Batch):
                     raise IndexError(f"{culprit} wrote out of bounds, {side} of the {array}.")
 
     def _launch_threads(self, kernel: Any, args: tuple[Any, ...], rows: int) -> None:
-        if law_of(kernel) is None:
+        if distribution_of(kernel) is None:
             super()._launch_threads(kernel, args, rows)
         else:
             self._launch_distribution(kernel, args, {"grid": -(-rows // DEFAULT_BLOCK)})

@@ -120,8 +120,8 @@ class Device(ABC):
         """Sets `target` to what `fill` writes into a host array of the same shape and dtype."""
 
     @abstractmethod
-    def zero(self, target: Array) -> None:
-        """Sets every byte of `target` to zero."""
+    def fill_bytes(self, target: Array, byte: int) -> None:
+        """Sets every byte of the C-ordered `target`."""
 
     @abstractmethod
     def gather(self, target: Array, source: Array, rows: Array) -> None:
@@ -178,17 +178,29 @@ def require_dense(value: Any) -> None:
         )
 
 
+def exportable(value: Any) -> Any:
+    """torch exports no tensor that tracks gradients, or whose sign or conjugate is only noted."""
+    return value.detach().resolve_conj().resolve_neg() if hasattr(value, "resolve_neg") else value
+
+
+def from_python_numbers(value: Any) -> np.ndarray:
+    """Python's numbers have no dtype, and 32 bits is what Keras computes in."""
+    array = np.asarray(value)
+    if array.dtype == np.float64:
+        return array.astype(np.float32)
+    if array.dtype == np.int64 and (array == (narrow := array.astype(np.int32))).all():
+        return narrow
+    return array
+
+
 def as_host_array(value: Any) -> np.ndarray:
     """Views any library's host array as NumPy's."""
     if type(value) is np.ndarray:
         return value
     require_dense(value)
-    if hasattr(value, "detach"):  # torch does not export a tensor that tracks gradients
-        value = value.detach()
-        if (
-            str(getattr(value, "dtype", "")) == "torch.bfloat16"
-        ):  # nor one of a dtype that NumPy itself lacks
-            return value.view(sys.modules["torch"].int16).numpy().view("bfloat16")
+    value = exportable(value)
+    if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which NumPy itself lacks
+        return value.view(sys.modules["torch"].int16).numpy().view("bfloat16")
     return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
 
 

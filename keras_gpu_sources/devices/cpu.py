@@ -101,8 +101,8 @@ class CpuDevice(Device):
     def write(self, target: Array, fill: Callable[[np.ndarray], object]) -> None:
         fill(target)
 
-    def zero(self, target: Array) -> None:
-        target.reshape(-1).view(np.uint8).fill(0)
+    def fill_bytes(self, target: Array, byte: int) -> None:
+        target.reshape(-1).view(np.uint8).fill(byte)
 
     def gather(self, target: Array, source: Array, rows: Array) -> None:
         if source.flags.c_contiguous and source.flags.aligned and source.dtype.isnative:

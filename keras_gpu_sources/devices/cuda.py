@@ -16,6 +16,7 @@ from keras_gpu_sources.devices.base import (
     Ready,
     Shape,
     as_host_array,
+    exportable,
     format_bytes,
     is_on_gpu,
 )
@@ -171,7 +172,7 @@ class CudaDevice(Device):
         elif not is_on_gpu(value):
             return as_host_array(value)
         elif hasattr(value, "__dlpack__"):
-            array = self._from_dlpack(value.detach() if hasattr(value, "detach") else value)
+            array = self._from_dlpack(exportable(value))
         else:
             array = self._from_interface(value)
         if array.device.id != self.name.number:
@@ -224,8 +225,8 @@ class CudaDevice(Device):
         target.data.copy_from_host_async(pinned.ptr, target.nbytes, self.stream)
         self._being_read.append(pinned)
 
-    def zero(self, target: Array) -> None:
-        target.data.memset_async(0, target.nbytes, self.stream)
+    def fill_bytes(self, target: Array, byte: int) -> None:
+        target.data.memset_async(byte, target.nbytes, self.stream)
 
     def gather(self, target: Array, source: Array, rows: Array) -> None:
         source.take(rows, axis=0, out=target)

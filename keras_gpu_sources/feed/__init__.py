@@ -1,1 +1,1 @@
-"""The way of a batch from a source's routine to Keras. `feed.py` is where to start."""
+"""The way of a batch: a source's steps, the stages that wrap them, and the reader."""

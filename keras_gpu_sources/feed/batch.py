@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from keras_gpu_sources import arguments
 from keras_gpu_sources.devices.base import Array, Shape, ShapeLike
-from keras_gpu_sources.feed import limits, tensors
+from keras_gpu_sources.feed import tensors
 from keras_gpu_sources.feed.distributions import Distributions
 from keras_gpu_sources.feed.residents import Residents
 from keras_gpu_sources.feed.workspace import Workspace
@@ -106,7 +107,7 @@ class Batch(Distributions):
     def zeros(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
         """Like `empty`, but filled with zeros."""
         array = self.empty(shape, dtype)
-        self._workspace.device.zero(array)
+        self._workspace.device.fill_bytes(array, 0)
         return array
 
     def launch(
@@ -156,7 +157,7 @@ class Batch(Distributions):
 
     def rng_states(self, per_row: int = 1) -> Array:
         """`size * per_row` states for `numba.cuda.random`, fixed by seed, step and row."""
-        per_row = limits.size("per_row", per_row, _MOST_STATES_PER_ROW, "a state takes 16 bytes")
+        per_row = arguments.size("per_row", per_row, _MOST_STATES_PER_ROW, "a state takes 16 bytes")
         states = self.empty(self.size * per_row, fills.RNG_STATE_DTYPE)
         fills.fill_rng_states(states, self.new_key(), per_row, self._launch_threads)
         return states
@@ -166,7 +167,7 @@ class Batch(Distributions):
 
         The source makes `array` read-only, since a change would not reach the device.
         """
-        return self._residents.get(array, self._workspace.device, self.step)
+        return self._residents.get(array, self._workspace.device, self.step).copy
 
     def asarray(self, value: Any) -> Array:
         """A tensor of any backend, or any other array, as an array of this device.
@@ -179,6 +180,9 @@ class Batch(Distributions):
     def astensor(self, array: Array) -> Tensor:
         """A copy of `array` as it is now, as a tensor of Keras's backend on this device."""
         return tensors.to_tensor(self.asarray(array), self._workspace.device, self.empty)
+
+    def _fault_counter(self) -> Array:
+        return self._workspace.fault_counter()
 
     def _is_on_gpu(self) -> bool:
         return self.device.startswith("cuda")

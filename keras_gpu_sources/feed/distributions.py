@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from keras_gpu_sources.compiled.call.packing import Varying
 from keras_gpu_sources.devices.base import Array, Shape, ShapeLike
-from keras_gpu_sources.kernels.random.distributions import arrays
-from keras_gpu_sources.kernels.random.distributions.streams import Law
-from keras_gpu_sources.kernels.random.keys import Key
+from keras_gpu_sources.kernels.random.distributions import arrays, ranges
+from keras_gpu_sources.kernels.random.distributions.streams import Distribution
+from keras_gpu_sources.kernels.random.keys import Key, PerStepValue
 
 Parameter = Any  # a number, or an array, a tensor or a list that broadcasts to the shape
 
 _REALS, _INTEGERS = ("float32", "float64"), ("int32", "int64")
+_SURE_TO_FIT = 2e9  # a parameter whose draws fit int32
 _LONGEST_TUPLE = 32  # up to here a list travels as arguments, with no upload
 
 
@@ -23,32 +23,33 @@ class Distributions:
     """Each method takes one key, and cell `d` of a row is `kgs.random`'s draw `d` of that row.
 
     `shape[0]` must be `size`. A parameter is a number, or an array that broadcasts to `shape`.
-    One that is out of range gives NaN or -1, which `kgs.check` reports.
+    One that is out of range is an error: at once for a number, and for an array on a GPU a few
+    steps later.
     """
 
     def uniform64(self, shape: ShapeLike) -> Array:
         """A float64 array of uniform numbers in (0, 1)."""
-        return self._draw(Law.UNIFORM64, shape, "float64")
+        return self._draw(Distribution.UNIFORM64, shape, "float64")
 
     def normal64(self, shape: ShapeLike) -> Array:
         """A float64 array of standard normal numbers."""
-        return self._draw(Law.NORMAL64, shape, "float64")
+        return self._draw(Distribution.NORMAL64, shape, "float64")
 
     def exponential(self, shape: ShapeLike) -> Array:
         """A float32 array of exponential numbers of rate 1."""
-        return self._draw(Law.EXPONENTIAL, shape, "float32")
+        return self._draw(Distribution.EXPONENTIAL, shape, "float32")
 
     def gamma(
         self, shape: ShapeLike, alpha: Parameter, *, dtype: npt.DTypeLike = "float32"
     ) -> Array:
         """Gamma numbers of shape `alpha` and scale 1, which are never 0."""
-        return self._draw(Law.GAMMA, shape, _one_of(_REALS, dtype), alpha=alpha)
+        return self._draw(Distribution.GAMMA, shape, _one_of(_REALS, dtype), alpha=alpha)
 
     def beta(
         self, shape: ShapeLike, a: Parameter, b: Parameter, *, dtype: npt.DTypeLike = "float32"
     ) -> Array:
         """Beta numbers, which are never 0 or 1."""
-        return self._draw(Law.BETA, shape, _one_of(_REALS, dtype), a=a, b=b)
+        return self._draw(Distribution.BETA, shape, _one_of(_REALS, dtype), a=a, b=b)
 
     def integers(
         self, shape: ShapeLike, low: Parameter, high: Parameter, *, dtype: npt.DTypeLike = "int32"
@@ -57,13 +58,15 @@ class Distributions:
         dtype = _one_of(_INTEGERS, dtype)
         _require_room(dtype, "low", low)
         _require_room(dtype, "high", high, excluded=dtype == "int32")
-        return self._draw(Law.INTEGERS, shape, dtype, low=low, high=high)
+        return self._draw(Distribution.INTEGERS, shape, dtype, low=low, high=high)
 
     def categorical(
         self, shape: ShapeLike, weights: Parameter, *, dtype: npt.DTypeLike = "int32"
     ) -> Array:
         """Indices into the last axis of `weights`, whose other axes broadcast to `shape`."""
-        return self._draw(Law.CATEGORICAL, shape, _one_of(_INTEGERS, dtype), weights=weights)
+        return self._draw(
+            Distribution.CATEGORICAL, shape, _one_of(_INTEGERS, dtype), weights=weights
+        )
 
     def poisson(
         self, shape: ShapeLike, rate: Parameter, *, dtype: npt.DTypeLike = "int32"
@@ -71,7 +74,7 @@ class Distributions:
         """Poisson counts whose mean is `rate`."""
         dtype = _one_of(_INTEGERS, dtype)
         _require_room(dtype, "rate", rate)
-        return self._draw(Law.POISSON, shape, dtype, rate=rate)
+        return self._draw(Distribution.POISSON, shape, dtype, rate=rate)
 
     def binomial(
         self, shape: ShapeLike, n: Parameter, p: Parameter, *, dtype: npt.DTypeLike = "int32"
@@ -79,9 +82,12 @@ class Distributions:
         """The successes in `n` trials, each of which has the probability `p`."""
         dtype = _one_of(_INTEGERS, dtype)
         _require_room(dtype, "n", n)
-        return self._draw(Law.BINOMIAL, shape, dtype, n=n, p=p)
+        return self._draw(Distribution.BINOMIAL, shape, dtype, n=n, p=p)
 
     def asarray(self, value: Any) -> Array:
+        raise NotImplementedError
+
+    def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
         raise NotImplementedError
 
     def new_key(self) -> Key:
@@ -93,25 +99,41 @@ class Distributions:
     def _launch_threads(self, kernel: Any, args: tuple[Any, ...], rows: int) -> None:
         raise NotImplementedError
 
+    def _fault_counter(self) -> Array:
+        raise NotImplementedError
+
     def _is_on_gpu(self) -> bool:
         raise NotImplementedError
 
-    def _draw(self, law: Law, shape: ShapeLike, dtype: str, **given: Parameter) -> Array:
+    def _draw(
+        self, distribution: Distribution, shape: ShapeLike, dtype: str, **given: Parameter
+    ) -> Array:
         out = self._empty_rows(shape, dtype)
-        parameters = [self._spread(law, name, value, out.shape) for name, value in given.items()]
-        arrays.fill(law, out, self.new_key(), parameters, self._launch_threads, self._is_on_gpu())
+        parameters = [
+            self._spread(distribution, name, value, out.shape) for name, value in given.items()
+        ]
+        # A kernel that cannot fail gets a counter that nobody reads.
+        counter = (
+            self.empty(2, "int32") if _cannot_fail(distribution, given) else self._fault_counter()
+        )
+        key, on_gpu = self.new_key(), self._is_on_gpu()
+        arrays.fill(distribution, out, key, parameters, counter, self._launch_threads, on_gpu)
         return out
 
-    def _spread(self, law: Law, name: str, value: Parameter, shape: Shape) -> arrays.Spread:
+    def _spread(
+        self, distribution: Distribution, name: str, value: Parameter, shape: Shape
+    ) -> arrays.Spread:
         """Checks a parameter, and says where in it each cell finds its value."""
-        values, own_shape, dtype = self._flat(value, wants_integers=law == Law.INTEGERS)
-        what = f"`{name}` of `batch.{law.name.lower()}`"
-        if law == Law.INTEGERS and dtype.kind not in "iu":
+        values, own_shape, dtype = self._flat(
+            value, wants_integers=distribution == Distribution.INTEGERS
+        )
+        what = f"`{name}` of `batch.{distribution.name.lower()}`"
+        if distribution == Distribution.INTEGERS and dtype.kind not in "iu":
             raise TypeError(f"{what} must be an integer, or an array of them. Received: {dtype}")
         if dtype.kind not in "iu" and dtype.name not in _REALS:
             raise TypeError(f"{what} must hold integers, float32 or float64. Received: {dtype}")
         cells_shape = own_shape
-        if law == Law.CATEGORICAL:
+        if distribution == Distribution.CATEGORICAL:
             if not own_shape or not own_shape[-1]:
                 raise ValueError(
                     f"{what} needs a last axis with a weight for each category. Received: an "
@@ -121,7 +143,9 @@ class Distributions:
             values = (values,) if isinstance(values, tuple) else values.reshape(-1, own_shape[-1])
         pairs = zip(cells_shape[::-1], shape[::-1], strict=False)
         if len(cells_shape) > len(shape) or any(own not in (1, full) for own, full in pairs):
-            before_last = ", without its last axis," if law == Law.CATEGORICAL else ""
+            before_last = (
+                ", without its last axis," if distribution == Distribution.CATEGORICAL else ""
+            )
             raise ValueError(
                 f"{what}{before_last} must broadcast to the shape {shape}. For one value a row, "
                 f"add axes of length 1, as in `{name}[:, None]`. Received: an array of shape "
@@ -131,16 +155,37 @@ class Distributions:
 
     def _flat(self, value: Parameter, wants_integers: bool) -> tuple[Any, Shape, np.dtype]:
         """The values as a tuple or a 1-D array, with their shape and dtype."""
-        if isinstance(value, Varying) and hasattr(value, "dtype"):  # it follows the step
+        if isinstance(value, PerStepValue) and hasattr(value, "dtype"):  # from `batch.step`
             return (value,), (), value.dtype
-        items = value if isinstance(value, list | tuple) else [value]
-        if len(items) <= _LONGEST_TUPLE and all(isinstance(x, numbers.Real) for x in items):
+        if _is_plain(value):
+            items = value if isinstance(value, list | tuple) else [value]
             # One type for all numbers, or the kernel would be compiled for each.
             is_whole = wants_integers and all(isinstance(x, numbers.Integral) for x in items)
             kind = np.int64 if is_whole else np.float64
             return tuple(map(kind, items)), np.shape(value), np.dtype(kind)
         array = self.asarray(value)
         return array.ravel(), array.shape, array.dtype
+
+
+def _cannot_fail(distribution: Distribution, given: dict[str, Parameter]) -> bool:
+    """Refuses plain numbers that are out of range. Of all else only the device can tell."""
+    if not all(map(_is_plain, given.values())):
+        return False
+    values = [np.asarray(value) for value in given.values()]
+    if values and not ranges.are_allowed(distribution, *values):
+        received = ", ".join(f"{name}={value}" for name, value in given.items())
+        raise ValueError(
+            f"A parameter of `batch.{distribution.name.lower()}` is out of range. "
+            f"{ranges.RULES[distribution]}. Received: {received}"
+        )
+    return distribution in (Distribution.GAMMA, Distribution.BETA) or all(
+        np.abs(x).max() <= _SURE_TO_FIT for x in values
+    )
+
+
+def _is_plain(value: Parameter) -> bool:
+    items = value if isinstance(value, list | tuple) else [value]
+    return len(items) <= _LONGEST_TUPLE and all(isinstance(x, numbers.Real) for x in items)
 
 
 def _one_of(names: tuple[str, str], dtype: Any) -> str:

@@ -1,12 +1,13 @@
 """How a source's rows are cut into passes and batches."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.devices.cpu import require_room
-from keras_gpu_sources.feed import limits
+from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.feed.schedule import LAST_STEP
 
 # Keeps a seed's permutations apart from its samples' generators.
@@ -27,7 +28,7 @@ class Passes:
         self.batch_size = arguments.batch_size(self.batch_size)
         self.shuffle = arguments.flag("shuffle", self.shuffle)
         if self.num_batches is not None:
-            self.num_batches = limits.size(
+            self.num_batches = arguments.size(
                 "num_batches", self.num_batches, LAST_STEP, "steps are numbered with 63 bits"
             )
 
@@ -64,6 +65,13 @@ class Passes:
     def rows_at(self, step: int) -> int:
         return len(self.places(step))
 
+    def is_short(self, step: int) -> bool:
+        """Whether `step` is a short last batch, which follows a full one."""
+        return (
+            bool(self.num_batches and step % self.num_batches)
+            and self.rows_at(step) < self.batch_size
+        )
+
     def rows_before(self, step: int) -> int:
         """The rows of all earlier steps."""
         if self.count is None or self.num_batches is None:
@@ -71,8 +79,12 @@ class Passes:
         rows_a_pass = self.places(self.num_batches - 1).stop
         return step // self.num_batches * rows_a_pass + self.places(step).start
 
-    def permutation(self, seed: int, epoch: int) -> np.ndarray:
-        """Which item stands at each place of a shuffled pass."""
-        require_room(8 * (self.count or 0), "Shuffle fewer items.")
-        sequence = np.random.SeedSequence(seed, spawn_key=(_PERMUTATION, epoch))
-        return np.random.default_rng(sequence).permutation(self.count or 0)
+    def order(self, runtime: Runtime, epoch: int) -> Any:
+        """Which item stands at each place of a pass. The latest permutation is kept."""
+
+        def permutation() -> np.ndarray:
+            require_room(8 * (self.count or 0), "Shuffle fewer items.")
+            sequence = np.random.SeedSequence(runtime.seed, spawn_key=(_PERMUTATION, epoch))
+            return np.random.default_rng(sequence).permutation(self.count or 0)
+
+        return runtime.keep("order", permutation, epoch) if self.shuffle else range(self.count or 0)

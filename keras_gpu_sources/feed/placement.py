@@ -27,6 +27,10 @@ class Devices:
         if chosen is not None and chosen != DeviceName("cpu"):
             self.open(chosen)
 
+    @property
+    def has_gpu(self) -> bool:
+        return any(name.kind == "cuda" for name in self.fences)
+
     def open(self, name: DeviceName) -> Device:
         if name not in self._opened:
             with self._lock:

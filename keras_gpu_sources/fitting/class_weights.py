@@ -10,9 +10,11 @@ import numpy as np
 
 from keras_gpu_sources import losses
 from keras_gpu_sources.compiled.step.traced_array import TracedArray
-from keras_gpu_sources.devices.base import Array, Device, DeviceName, Shape, is_array
+from keras_gpu_sources.devices.base import Array, DeviceName, Shape, is_array
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.stages import Stage
+from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 
@@ -61,24 +63,29 @@ class ClassWeights:
                 f"Received: class_weight={class_weight!r}"
             ) from None
         self._table = _table(tuple(pairs))
-        self._uploaded: dict[DeviceName, list[Array]] = {}
         # With a sparse loss the last axis of a sequence or a mask holds labels, not classes.
         self._is_sparse = losses.is_sparse(loss)
 
-    def add_to(self, batch: Batch, device: Device, data: Any) -> outputs.Flat:
-        """Returns `(x, y)` with the weights added, flattened."""
-        x, y = _inputs_and_targets(data)
-        if device.name not in self._uploaded:
-            # In pooled memory, since freeing any other at the end of each epoch would stall a GPU.
-            self._uploaded[device.name] = [_copy(batch, device, c, c.dtype) for c in self._table]
-        dtype = _readable_dtype(y.dtype)
-        is_readable = device.address_of(y) is not None and y.dtype == dtype
-        targets = y if is_readable else _copy(batch, device, y, dtype)
-        weights = self._weigh(batch, y.shape, targets.reshape, self._uploaded[device.name])
-        return outputs.flatten((x, y, weights))
+    def wrap(self, parent: Stage) -> Stage:
+        """The stage that adds the weights to `(x, y)`."""
+        tables: dict[DeviceName, list[Array]] = {}
+
+        def weighted(batch: Batch, workspace: Workspace) -> outputs.Flat:
+            arrays, structure = parent(batch, workspace)
+            (x, y), device = _inputs_and_targets(structure.unflatten(arrays)), workspace.device
+            if device.name not in tables:
+                # In pooled memory, since freeing any other at each epoch's end would stall a GPU.
+                tables[device.name] = [workspace.copy_of(c, c.dtype) for c in self._table]
+            dtype = _readable_dtype(y.dtype)
+            is_readable = device.address_of(y) is not None and y.dtype == dtype
+            targets = y if is_readable else workspace.copy_of(y, dtype)
+            weights = self._weigh(batch, y.shape, targets.reshape, tables[device.name])
+            return outputs.flatten((x, y, weights))
+
+        return weighted
 
     def add_traced(self, batch: Batch, data: Any) -> tuple[Any, Any, Any]:
-        """Like `add_to`, where `y` is a traced array or a tensor."""
+        """The same, where `y` is a traced array or a tensor."""
         x, y = _inputs_and_targets(data)
         dtype = np.dtype(keras.backend.standardize_dtype(y.dtype))
         targets = y if dtype == _readable_dtype(dtype) else keras.ops.cast(y, "float32")
@@ -114,9 +121,3 @@ def _inputs_and_targets(data: Any) -> tuple[Any, Array]:
 def _readable_dtype(dtype: np.dtype) -> np.dtype:
     """A kernel cannot read a 16-bit float."""
     return dtype if dtype.kind in "iu" or dtype == np.float64 else np.dtype(np.float32)
-
-
-def _copy(batch: Batch, device: Device, array: Array, dtype: np.dtype) -> Array:
-    copy = batch.empty(array.shape, dtype)
-    device.copy(copy, array)
-    return copy

@@ -79,6 +79,10 @@ class Handover(ABC):
     def computing_on(self, device: DeviceName) -> contextlib.AbstractContextManager[Any]:
         """A context in which `keras.ops` makes its tensors on `device`."""
 
+    def thread_settings(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
+        """Gives a context in which another thread has this one's settings of the framework."""
+        return contextlib.nullcontext
+
     def batches_per_fence(self, device: DeviceName) -> int:
         """How many small batches share a fence. With fewer, fewer buffers go round."""
         return BATCHES_PER_FENCE

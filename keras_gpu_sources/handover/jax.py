@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.experimental
 import keras
 import numpy as np
 
@@ -166,6 +167,10 @@ class JaxHandover(Handover):
             # A fork lacks the thread that runs JAX's computations, so the mark would never pass.
             return None
         return functools.partial(_mark, device)
+
+    def thread_settings(self) -> Callable[[], Any]:
+        home = jax if hasattr(jax, "enable_x64") else jax.experimental  # before JAX 0.8
+        return functools.partial(home.enable_x64, jax.config.jax_enable_x64)
 
     def batches_per_fence(self, device: DeviceName) -> int:
         # XLA records a library call anew for each address of the batch, and keeps 16 of them.

@@ -8,7 +8,6 @@ import contextlib
 import itertools
 import operator
 import traceback
-import warnings
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -32,8 +31,25 @@ _GROUP_NAMES = {
 _left: dict[int, dict[int, weakref.ref[Any]]] = {}
 
 
-def takes_variables(call: KerasCall) -> bool:
-    return keras.backend.backend() == "jax" and not call.is_building
+def variables_of(call: KerasCall) -> "Variables | None":
+    """None unless the trainer of this call takes the variables' values."""
+    return Variables(call) if keras.backend.backend() == "jax" and not call.is_building else None
+
+
+def rescue(call: KerasCall) -> None:
+    if variables := variables_of(call):
+        variables.rescue()
+
+
+def wait_for_the_steps() -> None:
+    """A step that fails on JAX raises only when its result is read.
+
+    Keras ignores an error in reading the logs, so `fit` would return, with unreadable weights.
+    """
+    if keras.backend.backend() == "jax":
+        import jax
+
+        jax.block_until_ready(next(trainer_frames()).f_locals.get("logs"))
 
 
 class Variables:
@@ -68,7 +84,7 @@ class Variables:
     @contextlib.contextmanager
     def lent_beside_prefetch(self) -> Iterator[None]:
         """Like `lent`, where the prefetch thread may assign to the model between two loans."""
-        self._warn_of_lost_assignments()
+        self._refuse_lost_assignments()
         with self.lent():
             yield
         if self._method == "fit":
@@ -79,7 +95,7 @@ class Variables:
         """Like `lent`, once an epoch's last step has run."""
         is_whole = self._model._jax_state_synced  # a callback has had them, and may have set them
         if not is_whole:
-            self._warn_of_lost_assignments()
+            self._refuse_lost_assignments()
         if id(self._model) in _left:
             _left[id(self._model)] = {}
         with contextlib.nullcontext() if is_whole else self.lent():
@@ -149,18 +165,16 @@ class Variables:
         if not {"_jax_state", "_jax_state_synced"} <= names:
             raise KerasChangedError(f"`{self._method}` no longer uses `_jax_state`")
 
-    def _warn_of_lost_assignments(self) -> None:
+    def _refuse_lost_assignments(self) -> None:
         if (left := _left.get(id(self._model))) is None or self._method != "fit":
             return
         for variable in self._all():
             value, was = variable._value, left.get(id(variable), lambda: None)()
             if value is not None and value is not was and not _is_deleted(value):
-                warnings.warn(
+                raise RuntimeError(
                     f"The value that was assigned to {variable.path!r} during the epoch had no "
-                    f"effect. {_ADVICE}",
-                    stacklevel=2,
+                    f"effect. {_ADVICE}"
                 )
-                return
 
 
 def _is_deleted(value: Any) -> bool:

@@ -14,7 +14,6 @@ import keras
 
 from keras_gpu_sources.keras_internals.errors import KerasChangedError
 
-_EPOCH_ITERATOR = "keras.src.trainers.epoch_iterator"
 _TRAINER = f"keras.src.backend.{keras.backend.backend()}.trainer"
 # For each method, a local variable that is first bound after Keras has built the model.
 _BOUND_AFTER_BUILDING = {"fit": "epoch", "evaluate": "logs", "predict": "outputs"}
@@ -39,9 +38,16 @@ class DataArguments(NamedTuple):
     sample_weight: Any = None
 
 
+class FitArguments(NamedTuple):
+    """Those that can be read only before the first epoch."""
+
+    initial_epoch: int = 0  # which Keras replaces when `BackupAndRestore` restores a run
+    backup_dir: str | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class KerasCall:
-    """One such call, and its arguments."""
+    """One such call, and its arguments, as they are when an epoch begins."""
 
     method: str
     model: Any
@@ -54,10 +60,9 @@ class KerasCall:
     validation: DataArguments | None = None
     batch_size: int | None = None
     class_weight: Any = None
-    has_users_callbacks: bool = False
+    fit: FitArguments | None = None
     epochs: range = range(0)
     epoch: int = 0
-    kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # for as long as the call lasts
 
     @property
     def steps_run(self) -> int | None:
@@ -66,13 +71,13 @@ class KerasCall:
         return -(-steps // each) * each if steps else None
 
     @classmethod
-    def find(cls) -> "KerasCall":
+    def read(cls, iterator: Any, fit: FitArguments | None) -> "KerasCall":
+        """`iterator` is the call's epoch iterator."""
         frame = _calling_method()
+        if frame is None:
+            raise KerasChangedError("the source was not read by `fit`, `evaluate` or `predict`")
         method, names = frame.f_code.co_name, frame.f_locals
         try:
-            iterator = names["epoch_iterator"]
-            if iterator._enumerate_iterator.__module__ != _EPOCH_ITERATOR:
-                raise KerasChangedError("its epoch iterator has moved")
             steps_name = "`steps_per_epoch`" if method == "fit" else _STEPS
             given = () if method == "predict" else (names["y"], names["sample_weight"])
             call = cls(
@@ -95,61 +100,33 @@ class KerasCall:
                 validation=validation,
                 batch_size=names["batch_size"],
                 class_weight=names["class_weight"],
-                has_users_callbacks=any(map(_is_users, _listed(names["callbacks"]))),
+                fit=fit,
                 epochs=range(names["initial_epoch"], names["epochs"]),
                 epoch=names["initial_epoch" if call.is_building else "epoch"],
-                kept=vars(iterator).setdefault("_kgs_kept", {}),
             )
         except (KeyError, AttributeError) as error:
             raise KerasChangedError(f"`{method}` no longer has {error}") from error
 
 
-def _listed(callbacks: Any) -> list[Any]:
-    """`fit` turns its argument into a `CallbackList`, once it has built the model."""
-    return callbacks.callbacks if isinstance(callbacks, keras.callbacks.CallbackList) else []
+def starting_fit() -> FitArguments | None:
+    """Of the `fit` that encloses the caller, if it has yet to begin its first epoch."""
+    frame = _calling_method()
+    if frame is None or frame.f_code.co_name != "fit" or "epoch" in frame.f_locals:
+        return None
+    try:
+        callbacks, initial_epoch = frame.f_locals["callbacks"], frame.f_locals["initial_epoch"]
+    except KeyError as error:
+        raise KerasChangedError(f"`fit` no longer has {error}") from error
+    listed = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))
+    backups = [each for each in listed if isinstance(each, keras.callbacks.BackupAndRestore)]
+    return FitArguments(initial_epoch, str(backups[0].backup_dir) if backups else None)
 
 
-def _is_users(callback: Any) -> bool:
-    package = type(callback).__module__.partition(".")[0]
-    is_stock = package in ("keras", "keras_gpu_sources")
-    return not is_stock or isinstance(callback, keras.callbacks.LambdaCallback)
-
-
-def _calling_method() -> FrameType:
+def _calling_method() -> FrameType | None:
     for frame in trainer_frames():
         code = frame.f_code
         if marker := _BOUND_AFTER_BUILDING.get(code.co_name):
             if marker not in code.co_varnames + code.co_cellvars:
                 raise KerasChangedError(f"`{code.co_name}` no longer has `{marker}`")
             return frame
-    raise KerasChangedError("the source was not read by `fit`, `evaluate` or `predict`")
-
-
-def is_epoch_iterator(frame: FrameType) -> bool:
-    """Whether `frame` is Keras addressing the source as its data adapter."""
-    return frame.f_globals.get("__name__") == _EPOCH_ITERATOR
-
-
-def is_end_of_epoch(frame: FrameType) -> bool:
-    """Whether this `on_epoch_end` follows the steps of an epoch. Keras also calls it to reset."""
-    return frame.f_code.co_name == "_enumerate_iterator"
-
-
-def drop_negative_steps(frame: FrameType) -> None:
-    """Has the epoch iterator in `frame` take a negative step count as none: all the data.
-
-    That is what one means with arrays. But Keras would find the end only by running out of data,
-    and could not say when the last step has been trained on.
-    """
-    iterator = frame.f_locals["self"]
-    if (iterator.steps_per_epoch or 0) < 0:
-        iterator.steps_per_epoch = None
-
-
-def training_steps_given(frame: FrameType) -> int | None:
-    """`steps_per_epoch`, if `frame` is setting up the training data of a `fit` that has it."""
-    method = _calling_method()
-    # Validation data are set up later, inside the loop over epochs.
-    if method.f_code.co_name == "fit" and "epoch" not in method.f_locals:
-        return frame.f_locals["self"].steps_per_epoch
     return None

@@ -14,6 +14,7 @@ from keras_gpu_sources.devices.base import (
     Array,
     UnreadableError,
     as_host_array,
+    from_python_numbers,
     is_array,
     is_on_gpu,
     require_dense,
@@ -66,15 +67,9 @@ def _as_array(value: Any, beside_a_table: bool) -> Array:
 def _from_list(values: list[Any]) -> np.ndarray:
     _require_unmasked(values)
     try:
-        array = np.asarray(values)
+        return from_python_numbers(values)
     except ValueError:
         raise UnreadableError("a list whose rows differ in length. Pad them to one.") from None
-    # Python's numbers have no dtype, and 32 bits is what Keras computes in.
-    if array.dtype == np.float64:
-        return array.astype(np.float32)
-    if array.dtype == np.int64 and (array == (narrow := array.astype(np.int32))).all():
-        return narrow
-    return array
 
 
 def _require_unmasked(values: Sequence[Any]) -> None:

@@ -1,24 +1,63 @@
-"""A source over data that fit on the device."""
+"""A source over data that fit on the device, which is also what `cache` makes of any source."""
 
-import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.devices.base import Array, Device, DeviceName
+from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.feed.passes import Passes
-from keras_gpu_sources.feed.runner import Routine
-from keras_gpu_sources.feed.state import Unshared
-from keras_gpu_sources.sources import array_data
-from keras_gpu_sources.sources.source import Source
+from keras_gpu_sources.feed.runtime import Runtime
+from keras_gpu_sources.feed.stages import upload_dtype
+from keras_gpu_sources.feed.steps import CachedRows, Request, Routine, Steps
+from keras_gpu_sources.feed.workspace import Workspace
+from keras_gpu_sources.sources import array_data, caching
+from keras_gpu_sources.sources.source import Source, reader_of
 
 
-class ArraySource(Source):
+class CacheableSource(Source):
+    """The base of the public sources. It lies here since `cache` returns an `ArraySource`."""
+
+    def cache(self, *, shuffle: bool | None = None, verbose: bool = True) -> "ArraySource":
+        """Makes the current pass now, and returns a source that holds it on the device.
+
+        With `validation_data=source.cache()`, the validation set is simulated once.
+
+        Args:
+            shuffle: Whether each pass of the new source has its rows in a new order. By default,
+                as for this source.
+            verbose: Whether to show the progress.
+        """
+        reader, verbose = reader_of(self), arguments.flag("verbose", verbose)
+        if shuffle is None:
+            shuffle = reader.steps.passes.shuffle
+        shuffle = arguments.flag("shuffle", shuffle)
+        if reader.num_batches is None:
+            raise ValueError("An endless source has no pass to cache. Give it `num_batches`.")
+        if not (is_seeded := all(each.state.given_seed is not None for each in reader.tree())):
+            reader.placement(is_training=False)  # which refuses processes that shuffle differently
+        steps = reader.schedule.current_pass()
+        data = caching.rows_of(reader, steps, verbose)
+        cache = ArraySource(
+            data,
+            batch_size=reader.batch_size,
+            shuffle=shuffle,
+            seed=reader.seed if is_seeded else None,
+            device=str(reader.state.device or "auto"),
+            prefetch=reader.prefetch,
+        )
+        first_rows = [array[: reader.batch_size] for array in outputs.flatten(data)[0]]
+        reader_of(cache).steps.cached = CachedRows(reader.seed, steps.start, first_rows)
+        if reader.class_names is not None:
+            cache.class_names = list(reader.class_names)  # type: ignore[attr-defined]
+        return cache
+
+
+class ArraySource(CacheableSource):
     """Uploads arrays once, in their own dtypes, and gathers each batch on the device.
 
     Args:
@@ -57,21 +96,13 @@ class ArraySource(Source):
         if transform is not None:
             arguments.function("transform", transform, "transform(batch, rows)")
         super().__init__(
-            passes,
+            _ArraySteps(passes, arrays, structure, transform),
             seed,
             device,
             prefetch,
             isolated_stream=transform is None,  # then only this package's own work runs on it
             drop_nonfinite=drop_nonfinite,
         )
-        self.__transform = transform
-        self.__gather = _Gather(arrays, structure, passes, self.seed, transform)
-
-    def __kgs_given__(self) -> tuple[Any, ...]:
-        return (self.__transform,)
-
-    def _routine_for(self, steps: range, options: ReadOptions) -> contextlib.nullcontext[Routine]:
-        return contextlib.nullcontext(self.__gather)
 
 
 def _count(arrays: list[Array], structure: outputs.Structure) -> int:
@@ -87,53 +118,57 @@ def _count(arrays: list[Array], structure: outputs.Structure) -> int:
     return arrays[0].shape[0]
 
 
-class _Gather(Unshared):
-    """The routine of an `ArraySource`."""
+@dataclasses.dataclass
+class _ArraySteps(Steps):
+    passes: Passes
+    arrays: list[Array]
+    structure: outputs.Structure
+    transform: Callable[[Batch, Any], Any] | None
 
-    _started = ("_uploaded", "_orders")
+    def __post_init__(self) -> None:
+        self.has_users_routine, self.rows_are_items = self.transform is not None, True
 
-    def __init__(
-        self, arrays: list[Array], structure: Any, passes: Passes, seed: int, transform: Any
-    ) -> None:
-        self._arrays, self._structure, self._transform = arrays, structure, transform
-        self._passes, self._seed = passes, seed
-        self._start()
+    def open(self, request: Request, runtime: Runtime) -> Routine:
+        return _Gathering(self, runtime)
 
-    def _start(self) -> None:
-        self._uploaded: dict[DeviceName, list[Array]] = {}
-        self._orders: dict[DeviceName, tuple[int, Array]] = {}
 
-    def __call__(self, batch: Batch, device: Device) -> Any:
-        start = self._passes.places(batch.step).start + batch.offset
+@dataclasses.dataclass
+class _Gathering(Routine):
+    steps: _ArraySteps
+    runtime: Runtime
+
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+        steps, device, passes = self.steps, workspace.device, self.steps.passes
+        start, epoch = passes.places(batch.step).start + batch.offset, batch.epoch or 0
         places = slice(start, start + batch.size)
+
+        def upload_order() -> Array:
+            """In a pooled buffer, so that a new pass allocates nothing."""
+            return workspace.copy_of(passes.order(self.runtime, epoch), np.dtype(np.int64))
+
         gathered = []
-        for array in self._data_on(device):
+        for array in self.runtime.keep(("data", device.name), lambda: self._upload(device)):
             rows = batch.empty((batch.size, *array.shape[1:]), array.dtype.newbyteorder("="))
-            if self._passes.shuffle:
-                device.gather(rows, array, self._order_on(batch, device)[places])
+            if passes.shuffle:
+                order = self.runtime.keep(("order", device.name), upload_order, epoch)
+                device.gather(rows, array, order[places])
             else:
                 device.copy(rows, array[places])
             gathered.append(rows)
-        result = self._structure.unflatten(gathered)
-        return result if self._transform is None else self._transform(batch, result)
+        result = steps.structure.unflatten(gathered)
+        return result if steps.transform is None else steps.transform(batch, result)
 
-    def _data_on(self, device: Device) -> list[Array]:
-        if device.name not in self._uploaded:
-            try:
-                self._uploaded[device.name] = list(map(device.keep_rows, self._arrays))
-            except MemoryError as error:
-                raise MemoryError(
-                    f"ArraySource keeps all its data on {device.name}, and they do not fit. "
-                    f"{array_data.IF_TOO_LARGE}"
-                ) from error
-        return self._uploaded[device.name]
+    def _upload(self, device: Device) -> list[Array]:
+        def upload(array: Array) -> Array:
+            if self.steps.transform is None and isinstance(array, np.ndarray):
+                dtype = upload_dtype([array], self.runtime, device)
+                array = array.astype(dtype) if dtype.itemsize < array.itemsize else array
+            return device.keep_rows(array)
 
-    def _order_on(self, batch: Batch, device: Device) -> Array:
-        """This pass's permutation, in a pooled buffer, so that a new pass allocates nothing."""
-        epoch = batch.epoch or 0
-        if self._orders.get(device.name, (None,))[0] != epoch:
-            permutation = self._passes.permutation(self._seed, epoch)
-            order = batch.empty(permutation.shape, np.int64)
-            device.copy(order, permutation)
-            self._orders[device.name] = (epoch, order)
-        return self._orders[device.name][1]
+        try:
+            return list(map(upload, self.steps.arrays))
+        except MemoryError as error:
+            raise MemoryError(
+                f"ArraySource keeps all its data on {device.name}, and they do not fit. "
+                f"{array_data.IF_TOO_LARGE}"
+            ) from error

@@ -1,20 +1,20 @@
 """A source whose batches a routine writes straight into device memory."""
 
-import contextlib
-import functools
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.compiled.step.on_device import run_on_device
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.feed.passes import Passes
-from keras_gpu_sources.feed.runner import Routine
-from keras_gpu_sources.sources.source import Source
+from keras_gpu_sources.feed.runtime import Runtime
+from keras_gpu_sources.feed.steps import Request, Routine, Steps
+from keras_gpu_sources.feed.workspace import Workspace
+from keras_gpu_sources.sources.array_source import CacheableSource
 
 
-class DeviceSource(Source):
+class DeviceSource(CacheableSource):
     """Feeds Keras with batches that a routine makes on the device.
 
     The routine gets a `Batch` and returns `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`, each
@@ -61,31 +61,31 @@ class DeviceSource(Source):
             arguments.function("routine", routine, "routine(batch)")
         elif type(self).generate is DeviceSource.generate:
             raise TypeError("Pass a `routine`, or define `generate(self, batch)` in a subclass.")
-        self.__routine, self.__is_compiled = routine, arguments.flag("compiled", compiled)
-        if self.__is_compiled and arguments.flag("drop_nonfinite", drop_nonfinite):
+        self.__routine, compiled = routine, arguments.flag("compiled", compiled)
+        if compiled and arguments.flag("drop_nonfinite", drop_nonfinite):
             raise ValueError(
                 "drop_nonfinite=True cannot be combined with compiled=True, since a compiled step "
                 "could not report a batch with no finite row. Use compiled=False, or have the "
                 "routine give such rows a `sample_weight` of 0 and finite values."
             )
+        self.__batch_size = arguments.batch_size(batch_size)
         super().__init__(
-            Passes(batch_size, num_batches),
+            _DeviceSteps(Passes(batch_size, num_batches), compiled),
             seed,
             device,
             prefetch,
             isolated_stream=arguments.flag("isolated_stream", isolated_stream),
-            origin=(type(self), routine),
             drop_nonfinite=drop_nonfinite,
         )
 
     @property
     def batch_size(self) -> int:
         """The rows in a batch, over all replicas. It may be changed between passes."""
-        return self._batch_size
+        return self.__batch_size
 
     @batch_size.setter
     def batch_size(self, batch_size: int) -> None:
-        self._batch_size = arguments.batch_size(batch_size)
+        self.__batch_size = arguments.batch_size(batch_size)
 
     def generate(self, batch: Batch) -> Any:
         """Makes one device's part of one step. By default it calls `routine`."""
@@ -93,14 +93,24 @@ class DeviceSource(Source):
             raise NotImplementedError("This source has no `routine` for `generate` to call.")
         return self.__routine(batch)
 
-    def _routine_for(self, steps: range, options: ReadOptions) -> contextlib.nullcontext[Routine]:
-        generate = self.generate
-        if self.__is_compiled:
-            return contextlib.nullcontext(functools.partial(run_on_device, generate))
-        return contextlib.nullcontext(lambda batch, device: generate(batch))
 
-    def __kgs_given__(self) -> tuple[Any, ...]:
-        return (self.__routine,)
+@dataclasses.dataclass
+class _DeviceSteps(Steps, Routine):
+    passes: Passes
+    is_compiled: bool
+    generate: Any = None  # once bound
+    has_users_routine = True
 
-    def __kgs_traceable__(self) -> Callable[[Batch], Any] | None:
-        return self.generate if self.__is_compiled else None
+    def bind(self, source: DeviceSource) -> Steps:
+        passes = Passes(source.batch_size, self.passes.num_batches)
+        bound = _DeviceSteps(passes, self.is_compiled, source.generate)
+        bound.traceable = source.generate if self.is_compiled else None
+        return bound
+
+    def open(self, request: Request, runtime: Runtime) -> Routine:
+        return self
+
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+        if self.traceable:
+            return run_on_device(self.traceable, batch, workspace)
+        return self.generate(batch)

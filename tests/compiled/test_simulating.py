@@ -87,6 +87,6 @@ def test_a_routine_sees_the_weights_that_are_being_trained():
 
 @only_on("jax")
 @pytest.mark.colab
-def test_on_jax_it_is_told_that_it_does_not():
-    with pytest.warns(UserWarning, match="as they were when the epoch began"):
-        assert trained_on_its_own_results(teacher()) < 0.5
+def test_on_jax_that_is_refused():
+    with pytest.raises(ValueError, match="as they were when the epoch began"):
+        trained_on_its_own_results(teacher())

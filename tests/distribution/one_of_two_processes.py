@@ -79,10 +79,11 @@ assert_trained_on(model, batches)
 
 # Each process draws its share from all the rows, and joins it with its share of the other source.
 inner = kgs.DeviceSource(regression, batch_size=8, seed=1)
-mixed = kgs.MixedSource([kgs.ReplaySource(inner, capacity=16, reuse=2), inner], num_batches=3)
+other = kgs.DeviceSource(regression, batch_size=8, seed=2)
+mixed = kgs.MixedSource([kgs.ReplaySource(inner, capacity=16, reuse=2), other], num_batches=3)
 model.fit(mixed, verbose=0)
-feed = reader_of(mixed)
-assert_trained_on(model, batches + [feed.make(step).arrays for step in range(3)])
+reader = reader_of(mixed)
+assert_trained_on(model, batches + [reader.make(step)[0].arrays for step in range(3)])
 
 with pytest.raises(ValueError, match="same `seed`"):
     model.fit(kgs.ArraySource(rows_of(0), batch_size=8, shuffle=True), verbose=0)

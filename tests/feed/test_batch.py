@@ -1,5 +1,7 @@
 """The members of a routine's argument."""
 
+import weakref
+
 import keras
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from scipy import stats
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.devices.base import DeviceName
-from keras_gpu_sources.feed.feed import ReadOptions
+from keras_gpu_sources.feed.reader import ReadOptions
 from keras_gpu_sources.handover.base import Placement, Replica
 from keras_gpu_sources.sources.source import reader_of
 from tests.sources.helpers import host, on_cpu
@@ -137,21 +139,18 @@ def test_a_new_resident_array_at_each_step_gets_one_warning():
     assert sum("every step" in str(warning.message) for warning in caught) == 1
 
 
-@pytest.mark.parametrize(("every", "is_kept"), [(2, False), (10, False), (2, True)])
-def test_so_does_one_at_some_steps(every, is_kept):
-    table, kept = np.arange(100, dtype="float32")[:, None], []
+def test_the_copies_of_arrays_that_are_gone_are_dropped():
+    series, copies = np.arange(1000, dtype="float32"), []
 
     def routine(batch):
-        if batch.step % every:
-            return np.float32([batch.step])
-        row = table[batch.step]
-        kept.append(row if is_kept else None)
-        return batch.resident(row)
+        rows = batch.resident(series[:500])
+        copies.append(weakref.ref(rows))
+        return rows[: batch.size]
 
-    steps = 100 if is_kept else 3 * every
-    with pytest.warns(UserWarning, match="gets a new array") as caught:
-        assert [host(x)[0] for x in on_cpu(routine, num_batches=steps)] == list(range(steps))
-    assert sum("new array" in str(warning.message) for warning in caught) == 1
+    source = on_cpu(routine, num_batches=300)
+    with pytest.warns(UserWarning, match="gets a new array"):
+        assert len(list(source)) == 300
+    assert sum(copy() is not None for copy in copies) == 1
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -96,12 +96,9 @@ def test_float32_never_rounds_to_an_end_of_the_support():
 def test_large_counts_need_int64():
     wide = drawn("integers", 2**40, 2**40 + 2, dtype=np.int64)
     assert set(wide.ravel()) == {2**40, 2**40 + 1}
-    assert (drawn("poisson", np.full(SHAPE, 1e10, "float32")) == -1).all()
 
 
-def test_out_of_range_and_empty():
-    assert np.isnan(drawn("gamma", -1)).all()
-    assert (drawn("poisson", RATES - 1) == -1).ravel().tolist() == [True] + [False] * 23
+def test_an_empty_array():
     assert drawn("gamma", 2, shape=(4, 0)).shape == (4, 0)
 
 

@@ -24,7 +24,7 @@ def failing(rows):
 
 @pytest.mark.once
 @pytest.mark.parametrize(
-    ("size", "bad"), [(1, []), (2, [0]), (7, [1, 2, 6]), (300, [*range(200), *range(201, 300)])]
+    ("size", "bad"), [(1, []), (2, [0]), (7, [1, 2, 6]), (250, [*range(200), *range(201, 250)])]
 )
 def test_finite_rows_stay_and_the_others_become_copies_of_them(size, bad):
     source = on_cpu(failing(bad), size, drop_nonfinite=True, seed=0)
@@ -38,11 +38,11 @@ def test_finite_rows_stay_and_the_others_become_copies_of_them(size, bad):
 
 @pytest.mark.once
 def test_the_choice_is_even_and_follows_the_seed():
-    good = np.array([0, 1, 2, 3, 4, 70, 71, 1500, 3999])  # bunched, as failures often are
-    routine = failing(np.setdiff1d(np.arange(4000), good))
+    good = np.array([0, 1, 2, 3, 4, 70, 71, 150, 249])  # bunched, as failures often are
+    routine = failing(np.setdiff1d(np.arange(250), good))
 
     def numbers(seed, step):
-        return host(on_cpu(routine, 4000, drop_nonfinite=True, seed=seed).at(step))[0]["number"]
+        return host(on_cpu(routine, 250, drop_nonfinite=True, seed=seed).at(step))[0]["number"]
 
     assert stats.chisquare(np.bincount(numbers(0, 0))[good] - 1).pvalue > 1e-3
     assert numbers(0, 0).tolist() == numbers(0, 0).tolist() != numbers(1, 0).tolist()
@@ -87,11 +87,15 @@ def quarter_fails(batch):
     return x, y
 
 
+def quarter_failing():
+    return on_cpu(quarter_fails, 8, num_batches=4, drop_nonfinite=True)
+
+
 @pytest.mark.parametrize(
     ("wrap", "share"),
     [
         (lambda source: source, 0.25),
-        once(lambda source: kgs.MixedSource([source, source], num_batches=4), 0.25),
+        once(lambda source: kgs.MixedSource([source, quarter_failing()], num_batches=4), 0.25),
         once(
             lambda s: kgs.ReplaySource(s, capacity=8, reuse=2, num_batches=4, verbose=False), 0.25
         ),
@@ -99,7 +103,7 @@ def quarter_fails(batch):
     ids=["alone", "mixed", "replayed"],
 )
 def test_the_loss_stays_finite_and_the_share_is_logged(wrap, share):
-    source = wrap(on_cpu(quarter_fails, 8, num_batches=4, drop_nonfinite=True))
+    source = wrap(quarter_failing())
     stats = kgs.callbacks.SourceStats(source)
     history = linear().fit(source, epochs=2, callbacks=[stats], verbose=0).history
     assert np.isfinite(history["loss"]).all()

@@ -18,7 +18,7 @@ def test_an_array_of_this_call_is_not_copied():
     made = []
 
     def routine(batch):
-        x, y = batch.empty((4, 6)), batch.zeros(4, "uint8")
+        x, y = batch.zeros((4, 6)), batch.zeros(4, "uint8")
         made.extend([x.ctypes.data, y.ctypes.data])
         return x.reshape(4, 2, 3), y
 
@@ -129,7 +129,7 @@ def test_memory_is_flat_over_2000_steps_of_4_mib(traced_mib):
 
     def routine(batch):
         at_step[batch.step] = traced_mib()
-        return batch.empty((1024, 1024))
+        return (batch.empty if batch.step else batch.zeros)((1024, 1024))
 
     for x in on_cpu(routine, num_batches=2001):
         _ = x[:1] + 1
@@ -138,14 +138,20 @@ def test_memory_is_flat_over_2000_steps_of_4_mib(traced_mib):
 
 def test_shapes_that_vary_do_not_leak(traced_mib):
     def routine(batch):
-        return batch.empty((batch.size, int(2 ** (10 + batch.step % 101 / 10))))  # up to 16 MiB
+        return (batch.empty if batch.step else batch.zeros)(
+            (batch.size, int(2 ** (10 + batch.step % 101 / 10)))
+        )  # up to 16 MiB
 
     most = max(traced_mib() for _ in on_cpu(routine, num_batches=400))
     assert most < 400  # 400 steps make 1,000 MiB
 
 
 def test_memory_goes_with_the_source(traced_mib):
-    source = on_cpu(lambda batch: batch.empty((1024, 2048)), num_batches=20, prefetch=0)
+    source = on_cpu(
+        lambda batch: (batch.empty if batch.step else batch.zeros)((1024, 2048)),
+        num_batches=20,
+        prefetch=0,
+    )
     for _ in source:
         pass
     assert traced_mib() > 8
@@ -220,7 +226,8 @@ def test_dtypes_arrive_intact_or_narrowing_is_reported_once(dtype):
         warnings.simplefilter("always")
         batches = list(on_cpu(routine, num_batches=3))
     is_narrowed = BACKEND == "jax" and dtype in ("int64", "float64")
-    assert sum("narrowed" in str(warning.message) for warning in caught) == is_narrowed
+    loses_digits = is_narrowed and dtype == "float64"
+    assert sum("narrowed" in str(warning.message) for warning in caught) == loses_digits
     for labels in batches:
         arrived = keras.backend.standardize_dtype(labels.dtype)
         assert arrived == (dtype.replace("64", "32") if is_narrowed else dtype)

@@ -224,7 +224,7 @@ def test_the_routine_never_runs_twice_at_once():
 
     source = on_cpu(routine, num_batches=10)
     for first, second in zip(source, source, strict=True):
-        assert steps_of([first]) == steps_of([second])
+        assert steps_of([first])[0] + 10 == steps_of([second])[0]
         source.at(3)
     assert max(overlaps) == 1
 

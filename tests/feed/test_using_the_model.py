@@ -166,8 +166,9 @@ class TestWithPrefetch:
             model.fit(source, verbose=0)
         assert_trained_on(model, [])
 
-    def test_an_assignment_that_is_lost_gets_a_warning(self):
+    def test_an_assignment_that_would_be_lost_is_refused(self):
         model = linear()
         source = self.while_the_step_has_them(model, lambda m: m.optimizer._learning_rate.assign(1))
-        with pytest.warns(UserWarning, match="learning_rate.*had no effect.*prefetch=0"):
+        with pytest.raises(RuntimeError, match=r"learning_rate.*had no effect.*prefetch=0"):
             model.fit(source, verbose=0)
+        assert np.isfinite(model.get_weights()[0]).all()

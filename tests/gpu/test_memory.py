@@ -88,7 +88,9 @@ def test_transposed_reversed_and_unaligned_views_arrive_in_order(framework):
 @pytest.mark.parametrize("varying", [False, True], ids=["one shape", "varying shapes"])
 def test_memory_is_flat_over_2000_steps_of_4_mb(framework, varying):
     def routine(batch):
-        return batch.empty(MEGABYTE - varying * (batch.step * 7919 % 200_000))
+        return (batch.empty if batch.step else batch.zeros)(
+            MEGABYTE - varying * (batch.step * 7919 % 200_000)
+        )
 
     batches = iter(source_of(routine, num_batches=2000))
     assert sum(1 for _ in itertools.islice(batches, 100)) == 100

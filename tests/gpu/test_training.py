@@ -77,7 +77,8 @@ def test_evaluate_and_predict(kind):
     model.set_weights([np.full((COLUMNS, 1), 0.5), np.zeros(1)])
     y = np.concatenate([y for _, y in batches_of(kind, epochs=1)])
     assert model.evaluate(source, verbose=0) == pytest.approx(np.mean(y**2) / 4, rel=1e-5)
-    np.testing.assert_allclose(model.predict(source, verbose=0), y / 2, atol=1e-6)
+    in_order = source if kind == "device" else source.cache(shuffle=False, verbose=False)
+    np.testing.assert_allclose(model.predict(in_order, verbose=0), y / 2, atol=1e-6)
     assert_on_first_gpu(model, source)
 
 

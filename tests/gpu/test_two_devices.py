@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("two_gpus")]
 
 
 def joined_halves(source, scope):
+    source.epoch = 0
     with scope():
         steps = [local_parts(value) for value in source]
     assert source.device == "cuda:0,cuda:1"

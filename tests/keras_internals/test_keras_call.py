@@ -3,7 +3,8 @@
 import keras
 import pytest
 
-from keras_gpu_sources.keras_internals import keras_call
+from keras_gpu_sources.fitting.epochs import Epoch
+from keras_gpu_sources.keras_internals import epoch_iterator, keras_call
 from keras_gpu_sources.keras_internals.errors import KerasChangedError
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
 from keras_gpu_sources.sources.device_source import DeviceSource
@@ -17,10 +18,15 @@ class Spy(DeviceSource):
         super().__init__(stamp, batch_size=2, num_batches=4, device="cpu")
         self.calls = []
 
-    def _batches_for(self, call):
-        if not call.is_building:
-            self.calls.append(call)
-        return super()._batches_for(call)
+
+@pytest.fixture(autouse=True)
+def spying(monkeypatch):
+    def noting(reader, call, validation):
+        if isinstance(reader.hooks, Spy) and not call.is_building:
+            reader.hooks.calls.append(call)
+        return Epoch(reader, call, validation)
+
+    monkeypatch.setattr("keras_gpu_sources.sources.source.Epoch", noting)
 
 
 def test_keras_takes_a_source_as_its_own_adapter():
@@ -54,7 +60,6 @@ def test_the_calling_frames_tell_what_they_should():
     ("name", "value", "message"),
     [
         ("_TRAINER", "keras.src.elsewhere", "not read by `fit`"),
-        ("_EPOCH_ITERATOR", "keras.src.elsewhere", "epoch iterator has moved"),
         ("_BOUND_AFTER_BUILDING", {"fit": "renamed"}, "`fit` no longer has `renamed`"),
     ],
 )
@@ -66,7 +71,13 @@ def test_a_change_in_keras_is_an_error_and_not_a_guess(monkeypatch, name, value,
 
 def test_there_is_no_call_outside_keras():
     with pytest.raises(KerasChangedError):
-        KerasCall.find()
+        KerasCall.read(None, None)
+
+
+def test_an_epoch_iterator_that_has_moved_is_an_error(monkeypatch):
+    monkeypatch.setattr(epoch_iterator, "_EPOCH_ITERATOR", "keras.src.elsewhere")
+    with pytest.raises(KerasChangedError, match="epoch iterator has moved"):
+        recorder().fit(on_cpu(stamp, num_batches=1), verbose=0)
 
 
 def test_a_model_with_no_loss_is_told_from_a_keras_with_no_such_name():

@@ -64,32 +64,43 @@ def _package_launches():
     from benchmarks import distributions
     from keras_gpu_sources.checking.races import stamp_slowly
     from keras_gpu_sources.compiled.step.storage import convert
-    from keras_gpu_sources.feed import nonfinite
+    from keras_gpu_sources.feed import faults, finite_rows
     from keras_gpu_sources.fitting.class_weights import weigh
     from keras_gpu_sources.kernels.random.distributions import arrays
     from keras_gpu_sources.sources.combined.replay_source import draw_places
 
     key, table = make_key(0, 0, 0, 0), np.zeros((2, 2), np.float32)
     counts, flags = np.zeros(2, np.int64), np.zeros(2, np.uint8)
+    counter = np.zeros(2, np.int32)
+    yield faults.flag_wrapped, (counter, counter, counts)
     yield fills._uniform_kernel, (table, key, 1)
     yield fills._normal_kernel, (table, key, 1)
     yield fills._states_kernel, (np.zeros(2, fills.RNG_STATE_DTYPE), key, 1)
-    for law in (arrays.Law.BETA, arrays.Law.BINOMIAL, arrays.Law.CATEGORICAL):
+    for law in (
+        arrays.Distribution.BETA,
+        arrays.Distribution.BINOMIAL,
+        arrays.Distribution.CATEGORICAL,
+    ):
         calls, out = [], table.astype("int32" if law in arrays._OF_INTEGERS else "float32")
         values = table if law.name == "CATEGORICAL" else np.zeros(2, "int64")
         given = [(values, arrays.strides((2,), (2, 2)))] * 2
-        arrays.fill(law, out, key, given, lambda *call, rows, calls=calls: calls.append(call), True)
+        arrays.fill(
+            law, out, key, given, counter, lambda *call, rows, calls=calls: calls.append(call), True
+        )
         yield from calls
     yield distributions.kernel_for("poisson"), (table, key, (1.0,))
     yield convert, (table[0], np.zeros(2))
     yield stamp_slowly, (table, 1, 1, key)
     yield draw_places, (counts, key, 0, 1, 1)
-    yield nonfinite.count_groups, (counts, flags, 1)
-    yield nonfinite.choose_rows, (counts, counts, counts, flags, 1, key)
+    yield finite_rows.count_groups, (counts, flags, 1)
+    yield finite_rows.choose_rows, (counts, counter, counts, flags, 1, key)
     for word in (np.uint16, np.uint32, np.uint64):
-        yield nonfinite.mark_rows, (flags, table.astype(word), word(1), 1)
+        yield finite_rows.mark_rows, (flags, table.astype(word), word(1), 1)
     for word in (np.uint8, np.uint16, np.uint32):
-        yield nonfinite.copy_rows, (table.astype(word), table.astype(word), counts, 1)
+        yield (
+            finite_rows.copy_rows,
+            (table.astype(word), table.astype(word), counts, table.astype(word), 1),
+        )
     for targets in (table, table.astype(np.int32)):
         yield weigh, (table[0], targets, np.zeros(2, np.int64), table[0])
 
@@ -105,7 +116,10 @@ def _script_launches(path):
         scope = {"__name__": path.stem, "__file__": str(path)}
         # The script itself would train a model, so only what the routine needs is run.
         exec(compile(ast.Module(_needed(statements, node.name), []), path, "exec"), scope)
-        with mock.patch("keras_gpu_sources.feed.batch.launch") as launch:
+        with (
+            mock.patch("keras_gpu_sources.feed.batch.launch") as launch,
+            mock.patch("keras_gpu_sources.feed.unwritten.require_written"),
+        ):
             kgs.DeviceSource(scope[node.name], batch_size=2, device="cpu").at(0)
         for kernel, args in (call.args for call in launch.call_args_list):
             for name in (name for name, value in scope.items() if value is kernel):

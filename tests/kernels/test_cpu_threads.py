@@ -151,7 +151,7 @@ def test_a_forked_child_has_workers_of_its_own_and_needs_no_keras_or_cupy():
     script = """
 import os, sys
 import numpy as np
-from keras_gpu_sources.kernels import workers
+from keras_gpu_sources.kernels.cpu import workers
 from keras_gpu_sources.kernels.launch import launch
 from tests.kernels.test_cpu_threads import meet
 

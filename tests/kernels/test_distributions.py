@@ -39,7 +39,7 @@ _TAIL = np.array([1e-5, 1e-4, 1e-3, 1e-2])
 LEVELS = np.concatenate([_TAIL, np.linspace(0.025, 0.975, 39), 1 - _TAIL[::-1]])
 
 
-def law_of(name, parameters):
+def distribution_of(name, parameters):
     if name == "categorical":
         weights = np.array(parameters) / sum(parameters)
         return stats.rv_discrete(values=(range(len(weights)), weights))
@@ -67,7 +67,7 @@ def fit(values, law):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "parameters"), each(IN_RANGE), ids=str)
 def test_the_law_holds_far_into_both_tails(name, parameters):
-    values, law = sample(name, parameters, 2000, 1000), law_of(name, parameters)
+    values, law = sample(name, parameters, 2000, 1000), distribution_of(name, parameters)
     assert fit(values, law) > 1e-4
     assert law.support()[0] <= values.min() <= values.max() <= law.support()[1]
 

@@ -9,6 +9,8 @@ from tests.released.signatures import breaks, describe, surface
 
 pytestmark = [pytest.mark.colab, pytest.mark.once]
 
+# Each has its upgrade step in CHANGELOG.md.
+CHANGED = {"cache": ["KEYWORD_ONLY shuffle had the default False"]}
 FILES = sorted(Path(__file__).parent.glob("*/signatures.json"))
 
 
@@ -20,7 +22,11 @@ def test_no_released_name_or_argument_has_changed(file):
         name: breaks(released, now[name]) if name in now else ["is gone"]
         for name, released in frozen.items()
     }
-    assert {name: reasons for name, reasons in found.items() if reasons} == {}
+    assert {
+        name: reasons
+        for name, reasons in found.items()
+        if reasons not in ([], CHANGED.get(name.rpartition(".")[2]))
+    } == {}
 
 
 def released(a, b=1, *, c, d=None, **kwargs):

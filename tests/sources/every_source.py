@@ -1,7 +1,5 @@
 """Every source of the package, found by looking, and one small instance of each."""
 
-import importlib
-import pkgutil
 import tempfile
 from pathlib import Path
 
@@ -10,22 +8,19 @@ import pytest
 from PIL import Image
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources import sources
+from keras_gpu_sources.sources.array_source import CacheableSource
 from keras_gpu_sources.sources.source import Source
 from tests.sources.helpers import host, once
 
 
 def _found():
-    # Not the parts in subfolders, some of which need a library that may be missing.
-    for module in pkgutil.iter_modules(sources.__path__, f"{sources.__name__}."):
-        importlib.import_module(module.name)
     for name in kgs.__all__:
         getattr(kgs, name)
     found, pending = [], [Source]
     while pending:
         classes = pending.pop().__subclasses__()
         ours = [cls for cls in classes if cls.__module__.startswith(f"{kgs.__name__}.")]
-        found += [cls for cls in ours if not cls.__name__.startswith("_")]
+        found += [cls for cls in ours if cls is not CacheableSource]
         pending += ours
     return sorted(found, key=lambda cls: cls.__name__)
 

@@ -31,6 +31,7 @@ def in_a_child(work, *args):
 
 
 def gives(source, expected):
+    source.epoch = source.epoch  # which puts loops back at the current pass
     assert one_pass(source) == expected
 
 

@@ -1,7 +1,5 @@
 """Bad input gets an error that names the cause and the remedy."""
 
-import warnings
-
 import keras
 import numpy as np
 import pytest
@@ -136,20 +134,6 @@ def test_an_endless_source_needs_a_step_count(model):
         len(endless)
     with pytest.raises(ValueError, match="no passes"):
         endless.epoch = 1
-
-
-@pytest.mark.colab
-def test_validating_on_the_training_data_gets_a_warning(model):
-    def fit(validation_seed):
-        source, validation = (on_cpu(stamp, num_batches=1, seed=s) for s in (1, validation_seed))
-        model.fit(source, validation_data=validation, epochs=2, verbose=0)
-
-    with pytest.warns(UserWarning, match="validates on training data") as caught:
-        fit(1)
-    assert sum("validates" in str(warning.message) for warning in caught) == 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        fit(2)
 
 
 @pytest.mark.colab

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.sources.helpers import host, linear, on_cpu, recorder, regression, rows_of, stamp
+from tests.sources.helpers import host, linear, on_cpu, regression, rows_of, stamp
 
 
 @pytest.mark.once
@@ -67,13 +67,6 @@ def test_it_shows_progress(capsys):
     assert "7/7" in shown
     on_cpu(stamp, num_batches=7).cache(verbose=False)
     assert capsys.readouterr().out == ""
-
-
-@pytest.mark.once
-def test_validating_on_a_cache_of_the_training_source_gets_a_warning():
-    source = on_cpu(stamp, num_batches=2)
-    with pytest.warns(UserWarning, match="validates on training data"):
-        recorder().fit(source, validation_data=source.cache(verbose=False), verbose=0)
 
 
 @pytest.mark.once

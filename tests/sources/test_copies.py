@@ -27,9 +27,12 @@ def test_a_duplicate_of_a_source_in_use_is_independent(cls, duplicate):
     source = make(cls, RANDOM)  # with a seed that is drawn
     source.epoch = 2
     second = one_pass(source)
+    source.epoch = 2
     batches = iter(source)
     next(batches)
     other = duplicate(source)
+    assert one_pass(other) == one_pass(source)  # the loops stand alike too
+    other.epoch = 2
     assert (type(other), other.epoch, other.seed) == (cls, 2, source.seed)
     source.epoch = 5
     assert one_pass(other) == second != one_pass(source)
@@ -58,6 +61,6 @@ def test_pickles_in_a_new_process_and_forks(tmp_path):
     sources = [make(cls, RANDOM) for cls in SOURCES]
     for source in sources:
         source.epoch = 1
-    (tmp_path / "sources").write_bytes(pickle.dumps([(s, one_pass(s)) for s in sources]))
+    (tmp_path / "sources").write_bytes(pickle.dumps([(s, one_pass(copy.copy(s))) for s in sources]))
     out = processes.run("-m", "tests.sources.forking", tmp_path / "sources")
     assert out.count("the child was right") == 2 * len(sources) + 2

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
+from keras_gpu_sources.keras_internals import epoch_iterator
 from tests import processes
 from tests.sources.every_source import every_source, first_cells, make
 from tests.sources.helpers import eventually, host, recorder, trained_steps
@@ -53,30 +54,15 @@ def test_no_finaliser_swallows_it(cls, prefetch, taken):
 @pytest.mark.colab
 @every_source
 @pytest.mark.parametrize("prefetch", [0, 2])
-def test_nor_does_the_iterator_that_keras_drops(cls, prefetch):
-    held = []
+def test_nor_does_the_iterator_that_keras_drops(cls, prefetch, monkeypatch):
+    held, stock = [], epoch_iterator._Adapter.get_jax_iterator  # which serves every backend
 
-    def keeping(method):
-        def get(self, *args, **kwargs):
-            batches = getattr(cls, method)(self, *args, **kwargs)
-            if method == "get_jax_iterator":
-                held.append(batches)
-                return batches
-            plain = type(batches).__iter__
+    def keeping(*args, **kwargs):
+        held.append(stock(*args, **kwargs))
+        return held[-1]
 
-            class Kept(type(batches)):
-                def __iter__(self):
-                    held.append(plain(self))
-                    return held[-1]
-
-            batches.__class__ = Kept
-            return batches
-
-        return get
-
-    methods = ("get_tf_dataset", "get_jax_iterator", "get_torch_dataloader")
-    source = make(type("Kept", (cls,), {m: keeping(m) for m in methods}), prefetch=prefetch)
-    recorder().fit(source, verbose=0)
+    monkeypatch.setattr(epoch_iterator._Adapter, "get_jax_iterator", keeping)
+    recorder().fit(make(cls, prefetch=prefetch), verbose=0)
     assert any(iterator.gi_suspended for iterator in held)
     drop_with_ctrl_c_pending(held)
 

@@ -30,12 +30,14 @@ def test_training_on_real_and_simulated_rows_is_training_on_their_concatenation(
 def test_any_source_can_be_mixed_replayed_and_cached(cls, prefetch):
     inner = make(cls, RANDOM, prefetch=prefetch)
     steps = [host(inner.at(step)) for step in range(7)]
-    twice = kgs.MixedSource([inner, inner], num_batches=7, device="cpu")
-    np.testing.assert_array_equal(host(list(twice)), [np.tile(x, (2, 1)) for x in steps])
+    other = make(cls, RANDOM, prefetch=prefetch)
+    both = kgs.MixedSource([inner, other], num_batches=7, device="cpu")
+    joined = [np.concatenate([x, host(other.at(step))]) for step, x in enumerate(steps)]
+    np.testing.assert_array_equal(host(list(both)), joined)
     options = {"capacity": 1, "reuse": 1, "batch_size": 1, "num_batches": 28, "device": "cpu"}
     rows = kgs.ReplaySource(inner, **options, verbose=False)
     np.testing.assert_array_equal(np.concatenate(host(list(rows))), np.concatenate(steps))
-    np.testing.assert_array_equal(host(list(inner.cache(verbose=False))), steps[:3])
+    np.testing.assert_array_equal(host(list(inner.cache(shuffle=False, verbose=False))), steps[:3])
 
 
 @pytest.mark.once

@@ -21,7 +21,6 @@ from tests.sources.helpers import (
     no_prefetch_thread,
     on_cpu,
     only_on,
-    recorder,
     regression,
     stamp,
 )
@@ -133,8 +132,9 @@ def test_a_step_back_makes_only_what_is_missing():
 def test_the_source_is_read_ahead_on_a_thread_of_its_own():
     log = []
     source = replay(numbered(4, log), capacity=8, reuse=8)
-    source.at(0)
-    assert eventually(lambda: log == [0, 1, 2, 3])
+    batches = iter(source)
+    next(batches)
+    assert eventually(lambda: log[:4] == [0, 1, 2, 3])
 
 
 @pytest.mark.once
@@ -199,7 +199,7 @@ def test_an_error_of_the_source_leaves_a_buffer_that_works():
     source = replay(on_cpu(routine), capacity=20, reuse=1, seed=0)
     with pytest.raises(OSError, match="no licence") as caught:
         source.at(0)
-    assert "`source` of a ReplaySource" in " ".join(caught.value.__notes__)
+    assert "`source`, inside another" in " ".join(caught.value.__notes__)
     broken.clear()
     fresh = replay(on_cpu(routine), capacity=20, reuse=1, seed=0)
     assert host(source.at(0)).tolist() == host(fresh.at(0)).tolist()
@@ -221,13 +221,6 @@ def test_ctrl_c_ends_the_filling():
         next(iter(source))
     assert eventually(no_prefetch_thread)
     assert len(log) < 1000
-
-
-@pytest.mark.once
-def test_validating_on_the_same_routine_and_seed_gets_a_warning():
-    training = replay(on_cpu(stamp, seed=1), capacity=8, reuse=2, num_batches=2, seed=5)
-    with pytest.warns(UserWarning, match=r"routine and seed \(1\)"):
-        recorder().fit(training, validation_data=on_cpu(stamp, num_batches=1, seed=1), verbose=0)
 
 
 @pytest.mark.once
@@ -276,9 +269,9 @@ class TestRefusals:
         with pytest.raises(ValueError, match="has changed from 4 to 5"):
             source.at(0)
 
-    def test_hooks_that_would_not_fire_get_a_warning(self):
+    def test_hooks_that_would_not_fire(self):
         inner = type("Hooked", (kgs.DeviceSource,), {"on_epoch_end": lambda self: None})
-        with pytest.warns(UserWarning, match="fire only for the source that `fit` is given"):
+        with pytest.raises(ValueError, match="fires only for the source that `fit` is given"):
             replay(inner(stamp, batch_size=4), capacity=8, reuse=2)
 
     def test_check_looks_into_the_source(self):

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.feed.passes import Passes
 from tests.sources.helpers import host
 from tests.sources.test_sample_source import Again
 
@@ -131,15 +130,10 @@ def test_items_that_no_pass_reaches_may_grow():
 
 
 def test_indexing_shuffles_once_a_pass(monkeypatch):
-    epochs, permutation = [], Passes.permutation
-
-    def counted(passes, seed, epoch):
-        epochs.append(epoch)
-        return permutation(passes, seed, epoch)
-
-    monkeypatch.setattr(Passes, "permutation", counted)
+    shuffled = []
+    monkeypatch.setattr("keras_gpu_sources.feed.passes.require_room", lambda *a: shuffled.append(a))
     source = kgs.SampleSource(lambda item, rng: item, range(12), batch_size=3, shuffle=True, seed=0)
     passes = [np.concatenate([host(source[i]) for i in range(4)]) for source.epoch in (0, 1)]
-    assert epochs == [0, 1]
+    assert len(shuffled) == 2
     assert sorted(passes[0]) == sorted(passes[1]) == list(range(12))
     assert passes[0].tolist() != passes[1].tolist()

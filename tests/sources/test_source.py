@@ -14,7 +14,6 @@ from tests.sources.helpers import eventually, host, identity, on_cpu, recorder, 
 
 # The release took these, and Keras the others, so no working subclass has them for itself.
 TAKEN = {
-    *("_batch_size", "_routine_for", "_batches_for", "_epoch_trained"),
     *("batch_size", "num_batches", "seed", "device", "epoch", "at", "generate"),
     *("on_epoch_begin", "on_epoch_end", "workers", "use_multiprocessing", "builtin_prefetch"),
     *("_workers", "_use_multiprocessing", "_max_queue_size"),

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_gpu_sources.compiled.call import calls
 from keras_gpu_sources.compiled.call.calls import Array, Buffer, Call, Parameter, Result, Value
-from keras_gpu_sources.compiled.call.packing import Packing, Varying, as_numba_takes
+from keras_gpu_sources.compiled.call.packing import Packing, PerStepValue, as_numba_takes
 from keras_gpu_sources.kernels import launch_checks, pitfalls
 from keras_gpu_sources.kernels.c import on_cpu, parameters
 from keras_gpu_sources.kernels.c.headers import Stamps
@@ -133,7 +133,7 @@ class Description:
             )
         return arg
 
-    def _packed(self, value: Any | Varying, convert: Any) -> Value:
+    def _packed(self, value: Any | PerStepValue, convert: Any) -> Value:
         slot = self._packing.add(value, convert)
         return Value(PACKED, slot.dtype, slot.offset)
 

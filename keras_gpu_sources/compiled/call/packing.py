@@ -1,28 +1,19 @@
 """Lays out the numbers and keys of launches in one buffer, so that a new value compiles nothing."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_gpu_sources.kernels.random.keys import KEY_DTYPE, Key
+from keras_gpu_sources.kernels.random.keys import KEY_DTYPE, Key, PerStepValue
 
 _ALIGNMENT = 16  # that of the widest type which a kernel takes by value
-
-
-class Varying(ABC):
-    """A number or a key that is another at each step."""
-
-    @abstractmethod
-    def example(self) -> Any:
-        """One of its values."""
 
 
 class Slot(NamedTuple):
     offset: int
     dtype: np.dtype
-    value: Any  # a NumPy scalar, or a `Varying`
+    value: Any  # a NumPy scalar, or a `PerStepValue`
     convert: Callable[[Any], Any]  # checks a value, and gives it as a NumPy scalar
 
 
@@ -32,7 +23,7 @@ class Packing:
         self.nbytes = 0
 
     def add(self, value: Any, convert: Callable[[Any], Any]) -> Slot:
-        is_varying = isinstance(value, Varying)
+        is_varying = isinstance(value, PerStepValue)
         scalar = convert(value.example() if is_varying else value)
         self.slots.append(Slot(self.nbytes, scalar.dtype, value if is_varying else scalar, convert))
         self.nbytes += -(-scalar.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
@@ -42,7 +33,7 @@ class Packing:
         """The buffer, with zeros for whatever varies."""
         packed = bytearray(self.nbytes)
         for offset, dtype, value, _ in self.slots:
-            if not isinstance(value, Varying):
+            if not isinstance(value, PerStepValue):
                 packed[offset : offset + dtype.itemsize] = value.tobytes()
         return bytes(packed)
 

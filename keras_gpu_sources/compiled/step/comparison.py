@@ -8,8 +8,7 @@ import numpy as np
 from keras_gpu_sources.devices.base import copy_to_host
 from keras_gpu_sources.handover.base import Tensor
 
-# XLA fuses and reorders the arithmetic of `keras.ops`, and atomics add in any order. A last bit can
-# tip a comparison over, so a rare cell may differ by more.
+# Atomics add in any order. A last bit can tip a comparison over, so a rare cell may differ by more.
 _TOLERANCE, _SHARE_OF_OUTLIERS = 1e-4, 1e-3
 
 

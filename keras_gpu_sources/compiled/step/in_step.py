@@ -1,6 +1,6 @@
-"""Traces a routine: each launch becomes an operation, and each number a place in a ticket.
+"""Traces a routine: each launch becomes an operation, and each number one of the step's arguments.
 
-A tensor cannot change, so an array is a cell whose tensor each launch replaces. With no ticket
+A tensor cannot change, so an array is a cell whose tensor each launch replaces. With no `step_args`
 nothing is computed, and what is left is the log, which tells one trace from another.
 """
 
@@ -13,16 +13,16 @@ import numpy.typing as npt
 
 from keras_gpu_sources.compiled.call import calls
 from keras_gpu_sources.compiled.call.describing import Description
-from keras_gpu_sources.compiled.call.packing import Packing, Slot, Varying, as_numba_takes
+from keras_gpu_sources.compiled.call.packing import Packing, PerStepValue, Slot, as_numba_takes
 from keras_gpu_sources.compiled.launching import launcher, tensor_launch
 from keras_gpu_sources.compiled.step import step_numbers, storage
 from keras_gpu_sources.compiled.step.loops import loops
-from keras_gpu_sources.compiled.step.step_numbers import Moment, StepKey, StepNumber
+from keras_gpu_sources.compiled.step.step_numbers import StepId, StepKey, StepNumber
 from keras_gpu_sources.compiled.step.storage import Storage
 from keras_gpu_sources.compiled.step.traced_array import Change, TracedArray
 from keras_gpu_sources.compiled.step.traced_batch import TracedBatch
 from keras_gpu_sources.devices.base import Array, DeviceName
-from keras_gpu_sources.feed import outputs, residents
+from keras_gpu_sources.feed import faults, outputs, residents
 from keras_gpu_sources.feed.batch import ShapeLike, as_dtype, as_shape
 from keras_gpu_sources.handover.base import Tensor, active_handover
 from keras_gpu_sources.kernels.c.headers import Stamps
@@ -58,29 +58,30 @@ def _place_among(index: int, length: int) -> int:
 
 
 class InStep(TracedBatch):
-    """`ticket` and `constants` are tensors. With no `constants`, zeros stand for the residents."""
+    """`step_args` and `constants` are tensors. With no `constants`, the residents are zeros."""
 
     def __init__(
         self,
         rows: int,
         epoch: int | None,
-        moment: Moment,
+        step_id: StepId,
         *,
         is_shared: bool,
         device: DeviceName,
         stamps: Stamps,
-        ticket: Tensor | None = None,
+        step_args: Tensor | None = None,
         constants: Sequence[Tensor] | None = None,
     ) -> None:
         super().__init__(rows, epoch)
         self.log: list[Hashable] = []
         self.packing = Packing()
         self.residents: list[np.ndarray] = []
-        self._moment, self._device, self._stamps = moment, device, stamps
-        self._ticket, self._constants, self._is_shared = ticket, constants, is_shared
+        self._step_id, self._device, self._stamps = step_id, device, stamps
+        self._step_args, self._constants, self._is_shared = step_args, constants, is_shared
         self._resident_arrays: dict[int, TracedArray] = {}
         self._slots: dict[int, Slot] = {}
         self._cell_count = self._keys_given = 0
+        self._counter: TracedArray | None = None
         self.step = self._number("batch.step", step_numbers.STEP)
         self.offset = self._number("batch.offset", step_numbers.OFFSET) if is_shared else 0
 
@@ -113,7 +114,7 @@ class InStep(TracedBatch):
             cell.is_constant = True
             if self._constants is not None and len(self.residents) < len(self._constants):
                 cell.content, cell.is_written = self._constants[len(self.residents)], True
-            elif self._ticket is None:
+            elif self._step_args is None:
                 cell.is_written = True
             else:
                 cell.content, cell.is_written = loops.zeros(*cell.held), True
@@ -163,9 +164,11 @@ class InStep(TracedBatch):
             args, self.size, grid=grid, block=block, shared_memory=shared_memory
         )
         self.log.append((call, tuple(cell.number for cell in buffers)))
-        if self._ticket is not None:
+        if self._step_args is not None:
             operands = [x.content if isinstance(x, _Cell) else x for x in description.operands]
-            results = launcher.run(call, [self._ticket, *operands], [r.shape for r in call.results])
+            results = launcher.run(
+                call, [self._step_args, *operands], [r.shape for r in call.results]
+            )
             for cell, result in zip(written, results, strict=False):
                 cell.content = result
         for cell in written:
@@ -196,14 +199,21 @@ class InStep(TracedBatch):
         cell.content, cell.is_written = loops.convert(tensor), True
         return array
 
+    def _fault_counter(self) -> TracedArray:
+        if self._counter is None:
+            self._counter = self.zeros(2, "int32")
+        return self._counter
+
     def _is_on_gpu(self) -> bool:
         return self._device.kind == "cuda"
 
     def _finish(self, result: Any) -> Any:
+        """The batch, and the counter of faults if anything can write to it."""
         leaves, structure = outputs.flatten(result)
         self.log.append(structure)
         self.returned = leaves, structure
-        return structure.unflatten(map(self._output, leaves))
+        data = structure.unflatten(map(self._output, leaves))
+        return data, None if self._counter is None else self._content(self._counter)
 
     def _output(self, leaf: Any) -> Tensor | None:
         if isinstance(leaf, TracedArray):
@@ -227,13 +237,16 @@ class InStep(TracedBatch):
         target = self.empty(array.shape, dtype)
         if target.size:
             self._launch_threads(storage.convert, (target.ravel(), array.ravel()), target.size)
+        if target.size and dtype.kind in "iu" and dtype.itemsize < array.dtype.itemsize:
+            args = self._fault_counter(), target.ravel(), array.ravel()
+            self._launch_threads(faults.flag_wrapped, args, target.size)
         return target
 
     def _content(self, array: TracedArray) -> Tensor | None:
         """The tensor in which `array` is held, and None if nothing is being computed."""
         cell = self._cell_of(array)
         self.log.append((cell.number, repr(array.changes)))
-        if not cell.is_written and self._ticket is not None:
+        if not cell.is_written and self._step_args is not None:
             cell.content = loops.zeros(*cell.held)
         cell.is_written, content = True, cell.content
         for change in array.changes if content is not None else ():
@@ -257,7 +270,7 @@ class InStep(TracedBatch):
         return cell
 
     def _number(self, name: str, formula: step_numbers.Formula) -> Any:
-        return StepNumber(name, formula, self._moment, self._number_tensor)
+        return StepNumber(name, formula, self._step_id, self._number_tensor)
 
     def _key_tensor(self, key: StepKey) -> Tensor:
         """For `kgs.ops.launch`."""
@@ -272,13 +285,13 @@ class InStep(TracedBatch):
         dtype = number.dtype
         slot = self._slot_of(number, np.float32 if dtype.kind == "f" else _as_int32)
         self.log.append((slot.offset, dtype))
-        if self._ticket is None:
+        if self._step_args is None:
             return None
         return native.cast(
-            loops.bitcast(self._ticket[slot.offset // 4], slot.dtype.name), dtype.name
+            loops.bitcast(self._step_args[slot.offset // 4], slot.dtype.name), dtype.name
         )
 
-    def _slot_of(self, value: Varying, convert: Callable[[Any], Any]) -> Slot:
+    def _slot_of(self, value: PerStepValue, convert: Callable[[Any], Any]) -> Slot:
         """One for each value, however often the framework asks for its tensor."""
         self._require_open()
         if id(value) not in self._slots:
@@ -286,9 +299,9 @@ class InStep(TracedBatch):
         return self._slots[id(value)]
 
     def _require_tensors(self) -> Tensor:
-        if self._ticket is None:
+        if self._step_args is None:
             raise NeedsTensors
-        return self._ticket
+        return self._step_args
 
 
 def _view(array: TracedArray, cell: _Cell) -> calls.View | None:

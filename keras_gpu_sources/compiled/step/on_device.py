@@ -12,25 +12,26 @@ from keras_gpu_sources.compiled.call.calls import map_leaves
 from keras_gpu_sources.compiled.step.step_numbers import StepNumber
 from keras_gpu_sources.compiled.step.traced_array import Change, TracedArray
 from keras_gpu_sources.compiled.step.traced_batch import TracedBatch
-from keras_gpu_sources.devices.base import Array, Device
+from keras_gpu_sources.devices.base import Array
 from keras_gpu_sources.feed.batch import Batch, ShapeLike
+from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Tensor, active_handover
 from keras_gpu_sources.kernels.launch import name_of
 from keras_gpu_sources.kernels.random.keys import Key
 
 
-def run_on_device(routine: Callable[[Batch], Any], batch: Batch, device: Device) -> Any:
-    with active_handover().computing_on(device.name):  # for `keras.ops`
-        return _OnDevice(batch, device).run(routine)
+def run_on_device(routine: Callable[[Batch], Any], batch: Batch, workspace: Workspace) -> Any:
+    with active_handover().computing_on(workspace.device.name):  # for `keras.ops`
+        return _OnDevice(batch, workspace).run(routine)
 
 
 class _OnDevice(TracedBatch):
     """Passes all on to an ordinary batch, whose arrays it wraps so that `keras.ops` takes them."""
 
-    def __init__(self, batch: Batch, device: Device) -> None:
+    def __init__(self, batch: Batch, workspace: Workspace) -> None:
         super().__init__(batch.size, batch.epoch)
         self.step, self.offset = batch.step, batch.offset
-        self._batch, self._device = batch, device
+        self._batch, self._workspace_of_batch, self._device = batch, workspace, workspace.device
 
     @property
     def seed(self) -> int:
@@ -75,6 +76,9 @@ class _OnDevice(TracedBatch):
 
     def row(self, array: TracedArray, index: StepNumber) -> TracedArray:
         raise self._used_too_late()  # here `batch.step` is a plain integer
+
+    def _fault_counter(self) -> TracedArray:
+        return TracedArray(self, self._workspace_of_batch.fault_counter())
 
     def _array_of(self, tensor: Tensor) -> TracedArray:
         return TracedArray(self, self._batch.asarray(tensor))

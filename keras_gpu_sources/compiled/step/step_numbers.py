@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from keras_gpu_sources.compiled.call.packing import Varying
+from keras_gpu_sources.compiled.call.packing import PerStepValue
 from keras_gpu_sources.keras_internals.tensor_like import TensorLike
 from keras_gpu_sources.kernels.random import keys
 from keras_gpu_sources.ops.draws import KeyTensor
 
 
-class Moment(NamedTuple):
+class StepId(NamedTuple):
     """Which part of which step is being made."""
 
     seed: int
@@ -21,7 +21,7 @@ class Moment(NamedTuple):
     offset: int
 
 
-class StepKey(KeyTensor, Varying):
+class StepKey(KeyTensor, PerStepValue):
     """What `batch.new_key()` gives."""
 
     def __init__(self, index: int, to_tensor: Callable[["StepKey"], Any]) -> None:
@@ -39,15 +39,15 @@ class StepKey(KeyTensor, Varying):
 
 
 class Formula(NamedTuple):
-    """A function of numbers and other formulas. With no `inputs` it is one of the moment."""
+    """A function of numbers and other formulas. With no `inputs` it takes the `StepId`."""
 
     function: Callable[..., Any]
     inputs: tuple[Any, ...] = ()
 
-    def at(self, moment: Moment) -> Any:
+    def at(self, step_id: StepId) -> Any:
         if not self.inputs:
-            return self.function(moment)
-        return self.function(*(x.at(moment) if type(x) is Formula else x for x in self.inputs))
+            return self.function(step_id)
+        return self.function(*(x.at(step_id) if type(x) is Formula else x for x in self.inputs))
 
     def identity(self) -> Hashable:
         """Unlike `==` on numbers, this tells 1 from 1.0, and finds NaN equal to itself."""
@@ -57,22 +57,22 @@ class Formula(NamedTuple):
 
 
 STEP, OFFSET = Formula(operator.attrgetter("step")), Formula(operator.attrgetter("offset"))
-SEED = Formula(lambda moment: keys.make_seed(*moment))
+SEED = Formula(lambda step_id: keys.make_seed(*step_id))
 
 
-class StepNumber(TensorLike, Varying):
+class StepNumber(TensorLike, PerStepValue):
     """`batch.step`, `batch.seed` or a replica's `batch.offset`, or arithmetic on them."""
 
     shape, ndim = (), 0
 
     def __init__(
-        self, name: str, formula: Formula, moment: Moment, to_tensor: Callable[["StepNumber"], Any]
+        self, name: str, formula: Formula, step_id: StepId, to_tensor: Callable[["StepNumber"], Any]
     ) -> None:
         self.origin, self.formula = name, formula
-        self._moment, self._to_tensor = moment, to_tensor
+        self._step_id, self._to_tensor = step_id, to_tensor
 
     def example(self) -> Any:
-        return self.formula.at(self._moment)
+        return self.formula.at(self._step_id)
 
     @property
     def dtype(self) -> np.dtype:
@@ -89,7 +89,7 @@ class StepNumber(TensorLike, Varying):
         if not all(isinstance(x, StepNumber | numbers.Number | np.bool_) for x in inputs):
             return NotImplemented
         formula = Formula(function, tuple(getattr(x, "formula", x) for x in inputs))
-        return StepNumber(self.origin, formula, self._moment, self._to_tensor)
+        return StepNumber(self.origin, formula, self._step_id, self._to_tensor)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         is_plain = method == "__call__" and ufunc.nout == 1 and not options
@@ -97,7 +97,7 @@ class StepNumber(TensorLike, Varying):
         return self._refuse() if result is NotImplemented else result
 
     def __repr__(self) -> str:
-        return f"<a number that follows {self.origin}>"
+        return f"<a value computed from {self.origin}>"
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(

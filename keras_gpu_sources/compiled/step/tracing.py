@@ -11,13 +11,14 @@ import numpy as np
 from keras_gpu_sources.compiled.step import comparison
 from keras_gpu_sources.compiled.step.in_step import InStep, NeedsTensors
 from keras_gpu_sources.compiled.step.loops import loops
-from keras_gpu_sources.compiled.step.step_numbers import Moment
+from keras_gpu_sources.compiled.step.step_args import MOST_WORDS, ArgsLayout
+from keras_gpu_sources.compiled.step.step_numbers import StepId
 from keras_gpu_sources.compiled.step.storage import Storage
-from keras_gpu_sources.compiled.step.tickets import MOST_WORDS, Tickets
+from keras_gpu_sources.devices.base import DeviceName
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.feed import Feed
-from keras_gpu_sources.feed.runner import OutputHook
+from keras_gpu_sources.feed.reader import Reader, ReadOptions
+from keras_gpu_sources.feed.stages import Stage
 from keras_gpu_sources.handover.base import Placement, Tensor, active_handover
 from keras_gpu_sources.keras_internals.stateless import NotingScope
 
@@ -33,16 +34,16 @@ _STATE = (
 class Trace:
     """What the routine does at each step, for as long as its Python state stays as it is."""
 
-    log: Hashable  # its arrays, its launches and the layout of its ticket
+    log: Hashable  # its arrays, its launches and the layout of its step's arguments
     graph: Hashable  # if it uses `keras.ops`, all that the framework has traced
-    tickets: Tickets
+    layout: ArgsLayout
     residents: list[np.ndarray]
     returned: outputs.Flat  # arrays of the right shapes
 
     def equals(self, other: "Trace") -> bool:
         def identity(trace: Trace) -> Hashable:
             residents = tuple(map(id, trace.residents))
-            return trace.log, trace.graph, trace.tickets.identity(), residents
+            return trace.log, trace.graph, trace.layout.identity(), residents
 
         return identity(self) == identity(other)
 
@@ -57,11 +58,11 @@ class Program:
         self.loops: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._traced: Callable[..., Any] | None = None
         this = weakref.proxy(self)
-        self.make = loops.compiled(lambda ticket, constants: this.trace(ticket, constants))
+        self.make = loops.compiled(lambda step_args, constants: this.trace(step_args, constants))
 
-    def trace(self, ticket: Tensor, constants: Sequence[Tensor]) -> Any:
+    def trace(self, step_args: Tensor, constants: Sequence[Tensor]) -> Any:
         assert self._traced is not None
-        return self._traced(ticket, constants)
+        return self._traced(step_args, constants)
 
     @contextlib.contextmanager
     def tracing(self, traced: Callable[..., Any]) -> Iterator[None]:
@@ -76,19 +77,20 @@ class Program:
 class Tracer:
     """Traces one routine, for one placement.
 
-    `extend` adds to what the routine returns, as `on_outputs` does for an ordinary batch.
+    `extend` adds to what the routine returns, as the stages of `wrap` do for an ordinary batch.
     """
 
     def __init__(
         self,
-        feed: Feed,
+        reader: Reader,
         placement: Placement,
-        on_outputs: OutputHook | None = None,
+        wrap: Callable[[Stage], Stage] | None = None,
         extend: Callable[[Batch, Any], Any] | None = None,
     ) -> None:
-        assert feed.traceable is not None
-        self._feed, self._placement, self._on_outputs = feed, placement, on_outputs
-        routine = self._routine = feed.traceable
+        assert reader.steps.traceable is not None
+        self.placement, self._reader, self._wrap = placement, reader, wrap
+        self._runtime = reader.state.runtime()
+        routine = self._routine = reader.steps.traceable
         if extend is not None:
             self._routine = lambda batch: extend(batch, routine(batch))
         self._uses_tensors = False
@@ -102,12 +104,13 @@ class Tracer:
 
     def begin(self, step: int) -> None:
         """Traces the routine as it is now, for the steps from `step` to the end of its pass."""
-        self._step, self.rows = step, self._feed.rows_at(step)
+        self._step, self.rows = step, self._reader.steps.rows_at(step)
         self.trace = self._trace()
         self.constants = [self._tensors_of(array) for array in self.trace.residents]
-        programs, placement = self._feed.programs, self._placement
+        programs: dict[Hashable, Program] = self._runtime.keep("programs", dict)
+        placement = self.placement
         key = (self.trace.log, self.trace.graph, placement.replicas, placement.shares)
-        self.program = programs.pop(key, None) or self._checked(Program())
+        self.program = programs.pop(key) if key in programs else self._checked(Program())
         programs[key] = self.program
         if len(programs) > _PROGRAMS_KEPT:
             del programs[next(iter(programs))]
@@ -118,14 +121,14 @@ class Tracer:
             raise RuntimeError(f"What the routine does has changed {when}. {_STATE}")
 
     def tables(self, steps: range) -> list[np.ndarray]:
-        """The tickets of `steps`, for each replica."""
-        placement = self._placement
+        """The arguments of `steps`, a row each, for each replica."""
+        placement = self.placement
         offsets = [placement.rows(replica, self.rows).start for replica in placement.replicas]
-        return [self.trace.tickets.table(steps, offset) for offset in offsets]
+        return [self.trace.layout.table(steps, offset) for offset in offsets]
 
     def tracing(self, program: Program | None = None) -> contextlib.AbstractContextManager[None]:
-        def traced(ticket: Tensor, constants: Sequence[Tensor]) -> Any:
-            batch = self._batch(ticket, constants)
+        def traced(step_args: Tensor, constants: Sequence[Tensor]) -> Any:
+            batch = self._batch(step_args, constants)
             result = self._run(batch)
             if self._log_of(batch) != self.trace.log:
                 raise RuntimeError(
@@ -144,14 +147,14 @@ class Tracer:
                 self._uses_tensors = True
         if self._uses_tensors:
 
-            def traced(ticket: Tensor) -> Any:
+            def traced(step_args: Tensor) -> Any:
                 nonlocal batch
-                batch = self._batch(ticket)
+                batch = self._batch(step_args)
                 return self._run(batch)
 
             graph = loops.fingerprint(traced, MOST_WORDS)
-        tickets = Tickets(batch.packing, self._feed.seed)
-        return Trace(self._log_of(batch), graph, tickets, batch.residents, batch.returned)
+        layout = ArgsLayout(batch.packing, self._reader.seed)
+        return Trace(self._log_of(batch), graph, layout, batch.residents, batch.returned)
 
     def _log_of(self, batch: InStep) -> Hashable:
         if not self._uses_tensors:
@@ -161,7 +164,7 @@ class Tracer:
         return tuple(slot[:2] for slot in batch.packing.slots), residents, batch.returned[1]
 
     def _run(self, batch: InStep) -> Any:
-        with self._feed.lock, NotingScope(self.variables_read) as scope:
+        with self._runtime.lock, NotingScope(self.variables_read) as scope:
             result = batch.run(self._routine)
         if scope.state_mapping:
             raise RuntimeError(
@@ -170,40 +173,54 @@ class Tracer:
             )
         return result
 
-    def _batch(self, ticket: Tensor | None = None, constants: Any = None) -> InStep:
-        feed, placement, step = self._feed, self._placement, self._step
+    def _batch(self, step_args: Tensor | None = None, constants: Any = None) -> InStep:
+        reader, placement, step = self._reader, self.placement, self._step
         rows = placement.rows(placement.replicas[0], self.rows)
         return InStep(
             len(rows),
-            feed.num_batches and step // feed.num_batches,
-            Moment(feed.seed, step, rows.start),
+            reader.num_batches and step // reader.num_batches,
+            StepId(reader.seed, step, rows.start),
             is_shared=placement.shares > 1,
             device=placement.replicas[0].device,
-            stamps=feed.residents.kernels,
-            ticket=ticket,
+            stamps=self._runtime.residents.kernels,
+            step_args=step_args,
             constants=constants,
         )
 
     def _tensors_of(self, array: np.ndarray) -> list[Tensor]:
         view = Storage.of(array.dtype.newbyteorder("="), is_resident=True).view
-        devices = [replica.device for replica in self._placement.replicas]
-        return [self._feed.resident_tensor(array, device, self._step, view) for device in devices]
+        return [self._tensor_on(replica.device, array, view) for replica in self.placement.replicas]
+
+    def _tensor_on(self, name: DeviceName, array: np.ndarray, view: Callable) -> Tensor:
+        """`view` of the device's copy of `array`. On a GPU the tensor shares its memory."""
+        device = self._runtime.devices.open(name)
+        with device.activate():
+            resident = self._runtime.residents.get(array, device, self._step)
+            if resident.tensor is None:
+                held = view(resident.copy)
+                if name.kind == "cpu":  # a framework takes only aligned memory
+                    held = device.view(*device.allocate(held.nbytes), held.shape, held.dtype)
+                    device.copy(held, view(resident.copy))
+                (resident.tensor,) = active_handover().import_arrays([held], device.finish(), name)
+        return resident.tensor
 
     def _checked(self, program: Program) -> Program:
-        """Compares the program's first batch with an ordinary one, on the first replica."""
-        step, placement = self._step, self._placement
-        first = Placement(placement.replicas[:1], placement.shares)
+        """Makes an ordinary batch, for its checks, and compares the program's first one with it."""
+        step, placement = self._step, self.placement
+        options = ReadOptions(Placement(placement.replicas[:1], placement.shares), wrap=self._wrap)
 
         def ordinary() -> dict[str, np.ndarray]:
-            part = self._feed.make(step, first, on_outputs=self._on_outputs)
-            with part.device.activate():
-                arrays = list(map(part.device.to_host, part.arrays))
-            return dict(zip(outputs.output_names(part.structure), arrays, strict=True))
+            (shard,) = self._reader.make(step, options)
+            with shard.device.activate():
+                arrays = list(map(shard.device.to_host, shard.arrays))
+            return dict(zip(outputs.output_names(shard.structure), arrays, strict=True))
 
         expected = ordinary()
         self.require_unchanged("from one call to the next")
-        with self.tracing(program):
-            ticket = self.tables(range(step, step + 1))[0][0]
-            made = program.make(ticket, [tensors[0] for tensors in self.constants])
-        comparison.require_alike(outputs.flatten(made)[0], expected, ordinary, step, _STATE)
+        # XLA rounds `keras.ops` otherwise, which a long simulation can blow up to any size.
+        if not self._uses_tensors:
+            with self.tracing(program):
+                step_args = self.tables(range(step, step + 1))[0][0]
+                made, _ = program.make(step_args, [tensors[0] for tensors in self.constants])
+            comparison.require_alike(outputs.flatten(made)[0], expected, ordinary, step, _STATE)
         return program

@@ -16,7 +16,6 @@ from keras_gpu_sources.kernels.c import parameters
 from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.c.source import require_source
 from keras_gpu_sources.kernels.cpu import workers
-from keras_gpu_sources.kernels.launch import is_numba_kernel
 from keras_gpu_sources.kernels.numba import optional_cuda, signatures
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 
@@ -56,7 +55,7 @@ def compile_for_gpu(kernel: Any, args: tuple[Any, ...], cc: tuple[int, int] = (7
     """
     if not available():
         raise RuntimeError("Compiling for a GPU needs this package's cu12 or cu13 extra.")
-    if is_numba_kernel(kernel):
+    if hasattr(kernel, "py_func"):
         name = kernel.py_func.__name__
         launch_checks.check_numba_count(kernel, args)
         given = tuple(signatures.as_on_gpu(numba.typeof(arg)) for arg in args)

@@ -2,7 +2,8 @@
 
 import hashlib
 import struct
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,3 +49,11 @@ def _digest(purpose: bytes, *numbers: int) -> int:
         ) from None
     digest = hashlib.blake2b(message, digest_size=8, person=purpose).digest()
     return int.from_bytes(digest, "little")
+
+
+class PerStepValue(ABC):
+    """A number or a key that is another at each step."""
+
+    @abstractmethod
+    def example(self) -> Any:
+        """One of its values."""

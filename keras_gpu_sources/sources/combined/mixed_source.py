@@ -1,25 +1,28 @@
 """A source that joins the batches of several."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.devices.base import Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.feed import ReadOptions
+from keras_gpu_sources.feed.inner_reader import InnerReader, borrowed
 from keras_gpu_sources.feed.passes import Passes
-from keras_gpu_sources.feed.runner import Part
-from keras_gpu_sources.feed.tallies import Tally
-from keras_gpu_sources.feed.tap import Tap, borrowed
-from keras_gpu_sources.sources.inner import Inner
-from keras_gpu_sources.sources.row_layout import RowLayout
+from keras_gpu_sources.feed.runtime import Runtime
+from keras_gpu_sources.feed.stages import Shard
+from keras_gpu_sources.feed.steps import Request, Routine
+from keras_gpu_sources.feed.workspace import Workspace
+from keras_gpu_sources.fitting import refusals
+from keras_gpu_sources.sources.array_source import CacheableSource
+from keras_gpu_sources.sources.combined.inner import CombinedSteps
 from keras_gpu_sources.sources.source import Source, reader_of
+from keras_gpu_sources.sources.stored_rows import RowLayout
 
 _ALIKE = "Have all the sources give the same structure, dtypes and row shapes."
 
 
-class MixedSource(Source):
+class MixedSource(CacheableSource):
     """Joins one batch from each of several sources, so their batch sizes are the shares.
 
     Step `n` is step `n` of each, in their order. A shorter source runs on into its next pass.
@@ -50,77 +53,67 @@ class MixedSource(Source):
             arguments.refuse("sources", "a list of sources", sources, TypeError)
         if not sources:
             arguments.refuse("sources", "a list of at least one source", sources)
-        inner = self.__inner = Inner({f"sources[{n}]": each for n, each in enumerate(sources)})
+        steps = _MixedSteps(sources, num_batches)
         super().__init__(
-            Passes(sum(inner.batch_sizes), num_batches),
-            reader_of(sources[0]).seed,  # it draws nothing itself
+            steps,
+            sources[0].seed,  # it draws nothing itself
             device,
-            inner.prefetch if prefetch is None else prefetch,
+            steps.least_prefetch if prefetch is None else prefetch,
             isolated_stream=True,  # only this package's own copies run on the stream
         )
-
-    def __kgs_inner__(self) -> tuple[Source, ...]:
-        return self.__inner.sources
-
-    def __kgs_given__(self) -> tuple[Any, ...]:
-        return self.__inner.sources
-
-    def __kgs_rows_at__(self, step: int) -> int:
-        return sum(source.__kgs_rows_at__(step) for source in self.__inner.sources)
-
-    def __kgs_rows_before__(self, step: int) -> int:
-        return sum(source.__kgs_rows_before__(step) for source in self.__inner.sources)
-
-    def _routine_for(self, steps: range, options: ReadOptions) -> "_Joining":
-        taps = {}
-        for name, feed in zip(self.__inner.names, self.__inner.feeds(), strict=True):
-            prefetch = feed.prefetch if options.prefetch else 0
-            try:
-                taps[name] = Tap(feed, options.placement, prefetch, steps.stop)
-            except ValueError as error:
-                raise ValueError(f"The replicas cannot share `{name}`. {error}") from None
-        return _Joining(taps, steps.start)
+        for (a, first), (b, second) in itertools.combinations(
+            reader_of(self).steps.inner.items(), 2
+        ):
+            refusals.require_same_classes(first, second, f"`{a}`", f"`{b}`")
 
 
-class _Joining:
-    """One reader's routine. Each replica joins its own share of each source."""
+class _MixedSteps(CombinedSteps):
+    def __init__(self, sources: Sequence[Source], num_batches: int | None) -> None:
+        super().__init__({f"sources[{n}]": each for n, each in enumerate(sources)})
+        self.passes = Passes(sum(self.batch_sizes), num_batches)
 
-    def __init__(self, taps: dict[str, Tap], step: int) -> None:
-        self.tallies: list[Tally] = []
-        self._taps, self._step = taps, step
-        self._replicas: list[tuple[Part, ...]] = []  # of this step, that are yet to come
+    def rows_at(self, step: int) -> int:
+        return sum(reader.steps.rows_at(step) for reader in self.inner.values())
 
-    def __enter__(self) -> Self:
-        return self
+    def rows_before(self, step: int) -> int:
+        return sum(reader.steps.rows_before(step) for reader in self.inner.values())
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        for tap in self._taps.values():
-            tap.close(error)
+    def open(self, request: Request, runtime: Runtime) -> Routine:
+        if "distinct" not in runtime.done:
+            for (a, first), (b, second) in itertools.combinations(self.inner.items(), 2):
+                refusals.require_other_data(first, second, None, f"`{a}`", f"`{b}`")
+            runtime.done.add("distinct")
+        return _Joining({name: InnerReader(name, r, request) for name, r in self.inner.items()})
 
-    def prepare(self) -> None:
-        made = []
-        for name, tap in self._taps.items():
-            try:
-                made.append(tap.take(self._step))
-            except Exception as error:
-                error.add_note(f"Raised by `{name}` of a MixedSource.")
-                raise
+
+class _Joining(Routine):
+    """Each replica joins its own share of each source."""
+
+    def __init__(self, readers: dict[str, InnerReader]) -> None:
+        self._readers = readers
+        self._replicas: list[tuple[Shard, ...]] = []  # of this step, that are yet to come
+
+    def prepare(self, step: int) -> None:
+        made = [reader.take(step) for reader in self._readers.values()]
         self._replicas = list(zip(*made, strict=True))
-        self._step += 1
 
-    def __call__(self, batch: Batch, device: Device) -> Any:
-        parts = self._replicas.pop(0)
-        first, *others = map(RowLayout.of, parts, (f"`{name}`" for name in self._taps))
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+        shards, device = self._replicas.pop(0), workspace.device
+        first, *others = map(RowLayout.of, shards, (f"`{name}`" for name in self._readers))
         for other in others:
             first.require_same(other, _ALIKE)
         why = "A MixedSource joins whole rows"
-        counts = [outputs.common_rows(part.arrays, part.structure, why) for part in parts]
+        counts = [outputs.common_rows(shard.arrays, shard.structure, why) for shard in shards]
         joined = [batch.empty((sum(counts), *shape), dtype) for shape, dtype in first.kinds]
-        with borrowed(list(parts), device):
+        with borrowed(list(shards), device):
             start = 0
-            for part, count in zip(parts, counts, strict=True):
-                for target, rows in zip(joined, part.arrays, strict=True):
+            for shard, count in zip(shards, counts, strict=True):
+                for target, rows in zip(joined, shard.arrays, strict=True):
                     device.receive(target[start : start + count], rows)
                 start += count
-                self.tallies += part.tallies
+                workspace.fault_counts += shard.fault_counts
         return first.structure.unflatten(joined)
+
+    def close(self, error: BaseException | None) -> None:
+        for reader in self._readers.values():
+            reader.close(error)

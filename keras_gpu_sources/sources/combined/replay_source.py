@@ -1,27 +1,31 @@
 """A source that trains more than once on each row of another."""
 
+import dataclasses
 import fractions
 import math
-from collections.abc import Callable
-from typing import Any, Self
+from concurrent.futures import CancelledError
+from typing import Any
 
 import numpy as np
 
-from keras_gpu_sources import arguments, random
-from keras_gpu_sources.devices.base import Array, Device
-from keras_gpu_sources.feed import limits
+from keras_gpu_sources import arguments
+from keras_gpu_sources.devices.base import Array
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.feed import Feed, ReadOptions
+from keras_gpu_sources.feed.inner_reader import InnerReader
 from keras_gpu_sources.feed.passes import Passes
-from keras_gpu_sources.feed.state import Unshared
-from keras_gpu_sources.feed.tallies import Tally
+from keras_gpu_sources.feed.runtime import Runtime
+from keras_gpu_sources.feed.stages import Shard
+from keras_gpu_sources.feed.steps import Request, Routine
+from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.launch import launch
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
+from keras_gpu_sources.kernels.random import samplers
 from keras_gpu_sources.kernels.random.keys import Key, make_key
+from keras_gpu_sources.sources.array_source import CacheableSource
+from keras_gpu_sources.sources.combined.inner import CombinedSteps
 from keras_gpu_sources.sources.combined.replay_buffer import ReplayBuffer
-from keras_gpu_sources.sources.inner import Inner
-from keras_gpu_sources.sources.source import Source, reader_of
+from keras_gpu_sources.sources.source import Source
 
 # No routine asks for so many keys, so the draws are independent of a source with the same seed.
 _KEY_INDEX = 2**63
@@ -35,11 +39,11 @@ def draw_places(places: Array, key: Key, start: int, capacity: int, length: int)
     """Uniform places among the `capacity` from `start` on, in a ring of `length`."""
     row = cuda.grid(1)
     if row < places.shape[0]:
-        low, high, _, _ = random.bits4(key, row, 0)
+        low, high, _, _ = samplers.bits4(key, row, 0)
         places[row] = (start + (np.int64(high) << 31 | np.int64(low) >> 1) % capacity) % length
 
 
-class ReplaySource(Source):
+class ReplaySource(CacheableSource):
     """Draws each batch from the latest rows of a source that is slower than the training step.
 
     Step `n` draws uniformly, with replacement, from the `capacity` rows of `source` that begin at
@@ -77,96 +81,71 @@ class ReplaySource(Source):
         prefetch: int | None = None,
         verbose: bool = True,
     ) -> None:
-        inner = self.__inner = Inner({"source": source})
-        passes = Passes(inner.batch_sizes[0] if batch_size is None else batch_size, num_batches)
-        capacity = limits.size("capacity", capacity, _MOST_ROWS, "each row takes memory")
-        if capacity < passes.batch_size:
-            expected = (
-                f"at least the {passes.batch_size} rows of a batch, or rows must repeat in it"
-            )
-            arguments.refuse("capacity", expected, capacity)
-        # From its digits, so that reuse=1.1 advances by exactly 10 rows for 11.
-        pace = passes.batch_size / fractions.Fraction(repr(arguments.number("reuse", reuse, 1)))
-        self.__window = _Window(capacity, pace, arguments.flag("verbose", verbose))
+        steps = _ReplaySteps(source, capacity, reuse, batch_size, num_batches, verbose)
         super().__init__(
-            passes,
-            reader_of(source).seed if seed is None else seed,
+            steps,
+            source.seed if seed is None else seed,
             device,
-            inner.prefetch if prefetch is None else prefetch,
+            steps.least_prefetch if prefetch is None else prefetch,
             isolated_stream=True,  # only this package's own work runs on the stream
         )
 
-    def __kgs_inner__(self) -> tuple[Source, ...]:
-        return self.__inner.sources
 
-    def __kgs_given__(self) -> tuple[Any, ...]:
-        return self.__inner.sources
-
-    def _routine_for(self, steps: range, options: ReadOptions) -> "_Drawing":
-        feed, placement = reader_of(self), options.placement
-        if placement.spans_processes and feed.latest_placement().shares == placement.shares:
-            # To build the model TensorFlow reads one replica, which must not cost a second filling.
-            placement = feed.latest_placement()
-        devices = [
-            feed.device(name) for name in dict.fromkeys(r.device for r in placement.replicas)
-        ]
-        (inner,) = self.__inner.feeds()
-        buffer = self.__window.buffer(inner, devices, inner.prefetch if feed.prefetch else 0)
-        return _Drawing(self.__window, buffer, feed.seed)
-
-
-class _Window(Unshared):
-    """Which rows a step draws from, and the buffer that all readers of a source share."""
-
-    _started = ("_buffer", "_latest")
-
-    def __init__(self, capacity: int, pace: fractions.Fraction, verbose: bool) -> None:
-        self.capacity, self._pace, self._verbose = capacity, pace, verbose
-        self._start()
-
-    def _start(self) -> None:
-        self._buffer: ReplayBuffer | None = None
-        self._latest: int | None = None  # the step that it was last moved to
+class _ReplaySteps(CombinedSteps):
+    def __init__(
+        self,
+        source: Source,
+        capacity: int,
+        reuse: float,
+        batch_size: int | None,
+        num_batches: int | None,
+        verbose: bool,
+    ) -> None:
+        super().__init__({"source": source})
+        self.passes = Passes(self.batch_sizes[0] if batch_size is None else batch_size, num_batches)
+        rows, self.verbose = self.passes.batch_size, arguments.flag("verbose", verbose)
+        self.capacity = arguments.size("capacity", capacity, _MOST_ROWS, "each row takes memory")
+        if self.capacity < rows:
+            expected = f"at least the {rows} rows of a batch, or rows must repeat in it"
+            arguments.refuse("capacity", expected, capacity)
+        # From its digits, so that reuse=1.1 advances by exactly 10 rows for 11.
+        self.pace = rows / fractions.Fraction(repr(arguments.number("reuse", reuse, 1)))
 
     def first_row(self, step: int) -> int:
-        return math.floor(step * self._pace)
+        return math.floor(step * self.pace)
 
-    def move(self, buffer: ReplayBuffer, step: int, is_closed: Callable[[], bool]) -> list[Tally]:
-        is_jump = self._latest is None or abs(step - self._latest) > _QUIET_STEPS
-        tallies = buffer.hold(self.first_row(step), is_closed, self._verbose and is_jump)
-        self._latest = step
-        return tallies
+    def open(self, request: Request, runtime: Runtime) -> Routine:
+        placement, latest, source = request.placement, runtime.devices.latest, self.inner["source"]
+        if placement.spans_processes and latest and latest.shares == placement.shares:
+            # To build the model TensorFlow reads one replica, which must not cost a second filling.
+            placement = latest
+        names = dict.fromkeys(replica.device for replica in placement.replicas)
+        devices = list(map(runtime.devices.open, names))
+        # All readings share the buffer, unless the distribution has changed.
+        buffer = runtime.keep(
+            "buffer", lambda: ReplayBuffer(source, devices, self.capacity), devices
+        )
+        stop = buffer.steps_before(self.first_row(request.steps.stop - 1) + self.capacity)
+        own = Request(range(stop), buffer.placement, request.prefetch, may_substitute=True)
+        return _Drawing(self, buffer, InnerReader("source", source, own), runtime.seed)
 
-    def buffer(self, inner: Feed, devices: list[Device], prefetch: int) -> ReplayBuffer:
-        # The devices are others under another distribution, and after a fork.
-        if self._buffer is None or self._buffer.devices != devices:
-            self._buffer = ReplayBuffer(inner, devices, self.capacity, prefetch)
-            self._latest = None
-        return self._buffer
 
+@dataclasses.dataclass
+class _Drawing(Routine):
+    steps: _ReplaySteps
+    buffer: ReplayBuffer
+    source: InnerReader
+    seed: int
+    is_closed: bool = False
 
-class _Drawing:
-    """One reader's routine."""
-
-    def __init__(self, window: _Window, buffer: ReplayBuffer, seed: int) -> None:
-        self.tallies: list[Tally] = []
-        self._window, self._buffer, self._seed = window, buffer, seed
-        self._is_closed = False
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._is_closed = True
-        if isinstance(error, KeyboardInterrupt | SystemExit):
-            self._buffer.interrupt(error)
-
-    def __call__(self, batch: Batch, device: Device) -> Any:
-        buffer, first = self._buffer, self._window.first_row(batch.step)
-        self.tallies += self._window.move(buffer, batch.step, lambda: self._is_closed)
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+        buffer, device, first = self.buffer, workspace.device, self.steps.first_row(batch.step)
+        is_jump = buffer.latest is None or abs(batch.step - buffer.latest) > _QUIET_STEPS
+        workspace.fault_counts += buffer.hold(first, self._take, self.steps.verbose and is_jump)
+        buffer.latest = batch.step
         places = batch.empty(batch.size, np.int64)
-        key = make_key(self._seed, batch.step, _KEY_INDEX, batch.offset)
-        args = places, key, first % buffer.length, self._window.capacity, buffer.length
+        key = make_key(self.seed, batch.step, _KEY_INDEX, batch.offset)
+        args = places, key, first % buffer.length, self.steps.capacity, buffer.length
         launch(draw_places, args, rows=batch.size, stream=device.stream)
         drawn = []
         for ring in buffer.rings[device]:
@@ -174,3 +153,12 @@ class _Drawing:
             device.gather(drawn[-1], ring, places)
         assert buffer.layout is not None
         return buffer.layout.structure.unflatten(drawn)
+
+    def close(self, error: BaseException | None) -> None:
+        self.is_closed = True
+        self.source.close(error)
+
+    def _take(self, step: int) -> list[Shard]:
+        if self.is_closed:
+            raise CancelledError  # which ends the prefetch thread, and which nobody reads
+        return self.source.take(step)

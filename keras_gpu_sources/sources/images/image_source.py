@@ -5,27 +5,23 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-import loky
-
 from keras_gpu_sources import arguments
-from keras_gpu_sources.feed import limits
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.feed.passes import Passes
 from keras_gpu_sources.layers import RandomResizedCrop
+from keras_gpu_sources.sources.array_source import CacheableSource
 from keras_gpu_sources.sources.images import listing
-from keras_gpu_sources.sources.images.crew import Crew
-from keras_gpu_sources.sources.images.loading import Decoder, Loader, Reading
+from keras_gpu_sources.sources.images.loading import Decoder, ImageSteps
 from keras_gpu_sources.sources.images.rows import Options
 from keras_gpu_sources.sources.images.windows import Cropping
-from keras_gpu_sources.sources.source import Source
+from keras_gpu_sources.sources.thread_pool import MOST_THREADS, worker_count
 
 _CHANNELS = {"grayscale": 1, "rgb": 3, "rgba": 4}
-_MOST_PIXELS, _MOST_THREADS = 2**30, 1024
+_MOST_PIXELS = 2**30
 _EXTRAS = {"opencv": "`[images]`", "nvimgcodec": "`[nvimgcodec-cu12]` or `[nvimgcodec-cu13]`"}
 
 
-class ImageSource(Source):
+class ImageSource(CacheableSource):
     """Reads image files into uint8 batches, which are resized with antialiasing.
 
     It takes the place of `keras.utils.image_dataset_from_directory`.
@@ -104,16 +100,13 @@ class ImageSource(Source):
         cropping = Cropping.of(image_size, crop, interpolation, subset == "validation")
         channels = _CHANNELS[arguments.choice("color_mode", color_mode, _CHANNELS)]
         is_channels_first = arguments.data_format(data_format) == "channels_first"
-        max_pixels = limits.size("max_pixels", max_pixels, _MOST_PIXELS, "OpenCV stops there")
+        max_pixels = arguments.size("max_pixels", max_pixels, _MOST_PIXELS, "OpenCV stops there")
         skips = arguments.choice("on_error", on_error, ("raise", "skip")) == "skip"
         follow_links = arguments.flag("follow_links", follow_links)
         if transform is not None:
             arguments.function("transform", transform, "transform(batch, rows)")
-        count = loky.cpu_count()
-        if workers is not None:
-            most = max(_MOST_THREADS, count)
-            count = limits.size("workers", workers, most, "each one takes memory")
-        self.__crew, self.__decoder = Crew(count), _decoder(decoder, count)
+        count = worker_count(workers, MOST_THREADS)
+        make_decoder = _decoder(decoder, count)
 
         found = listing.list_files(
             directory, labels, label_mode, class_names, follow_links, verbose
@@ -122,8 +115,6 @@ class ImageSource(Source):
         if verbose:
             print(found.summary() + (f" Using {len(used.paths)} for {subset}." if share else ""))
         passes = batches.over(len(used.paths), drop_remainder)
-        # With no transform, only this package's own work runs on the stream.
-        super().__init__(passes, seed, device, prefetch, isolated_stream=transform is None)
         options = Options(
             paths=used.paths,
             working_folder=os.getcwd(),
@@ -132,10 +123,11 @@ class ImageSource(Source):
             is_channels_first=is_channels_first,
             max_pixels=max_pixels,
             skips=skips,
-            seed=self.seed,
         )
-        self.__loader = Loader(options, used.labels, passes, transform)
-        self.__transform, self.workers = transform, count
+        steps = ImageSteps(passes, options, used.labels, transform, make_decoder, count)
+        # With no transform, only this package's own work runs on the stream.
+        super().__init__(steps, seed, device, prefetch, isolated_stream=transform is None)
+        self.workers = count
         # Copies, so that sorting one of them changes no batch.
         names = used.labels and used.labels.class_names
         self.__file_paths, self.__class_names = list(used.paths), list(names) if names else None
@@ -161,28 +153,22 @@ class ImageSource(Source):
         """This subset's files, in the order in which `shuffle=False` gives them."""
         return self.__file_paths
 
-    def __kgs_given__(self) -> tuple[Any, ...]:
-        return self.__transform, open  # which stands for the files
-
-    def _routine_for(self, steps: range, options: ReadOptions) -> Reading:
-        return Reading(self.__loader, self.__decoder, self.__crew)
-
 
 def _reusable(argument: Any) -> Any:
     """Both subsets read the arguments, and `Path.glob` gives its paths only once."""
     return list(argument) if isinstance(argument, Iterator) else argument
 
 
-def _decoder(name: str, threads: int) -> Decoder:
+def _decoder(name: str, threads: int) -> Callable[[], Decoder]:
     arguments.choice("decoder", name, _EXTRAS)
     try:
         if name == "opencv":
             from keras_gpu_sources.sources.images.with_opencv import OpenCV
 
-            return OpenCV()
+            return OpenCV
         from keras_gpu_sources.sources.images.with_nvimgcodec import NvImageCodec
 
-        return NvImageCodec(threads)
+        return functools.partial(NvImageCodec, threads)
     except ImportError as error:
         raise ImportError(
             f"ImageSource's decoder could not be imported ({error}). Install this package with "

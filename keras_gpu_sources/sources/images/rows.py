@@ -28,7 +28,7 @@ class Options(NamedTuple):
     is_channels_first: bool
     max_pixels: int
     skips: bool
-    seed: int
+    seed: int = 0  # the source's, once it is read
 
 
 class Rows:
@@ -63,7 +63,7 @@ class Rows:
         if not options.skips:
             raise ValueError(
                 f"An image cannot be used: {reason}. Mend or remove the file, or pass "
-                f'on_error="skip". Received: {path!r}'
+                f'on_error="skip", which `predict` does not heed. Received: {path!r}'
             ) from reason.__cause__
         if self._replacements[row] == _MOST_REPLACEMENTS:
             raise ValueError(

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.feed import limits
 from keras_gpu_sources.layers import RandomResizedCrop
 
 DRAWS = 5  # for each image
@@ -104,7 +103,7 @@ def _checked_size(value: Any) -> tuple[int, int]:
     if not arguments.is_pair(both):
         arguments.refuse("image_size", "an integer, or `(height, width)`", value)
     height, width = (
-        limits.size("image_size", side, _LONGEST_SIDE, "a batch has to fit in memory")
+        arguments.size("image_size", side, _LONGEST_SIDE, "a batch has to fit in memory")
         for side in both
     )
     return height, width

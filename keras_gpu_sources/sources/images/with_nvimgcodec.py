@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 from nvidia import nvimgcodec
 
-from keras_gpu_sources.devices import forks
 from keras_gpu_sources.devices.base import Array, Device, DeviceName
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.state import Unshared
 from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.sources.images import with_pillow
 from keras_gpu_sources.sources.images.files import BadFile, ImageFile
@@ -34,25 +32,16 @@ _JOB = np.dtype(
 
 Loaded = dict[int, tuple[ImageFile, Window]]  # by row
 
-# Dropping a decoder joins its threads, which in a forked child do not exist.
-_of_parents: list[Any] = []
-
 
 @functools.cache
 def _kernel() -> CudaKernel:
     return CudaKernel(Path(__file__).with_name("crop_resize.cu").read_text(), "crop_resize")
 
 
-class NvImageCodec(Unshared):
-    _started = ("_decoders", "_forks")
-
+class NvImageCodec:
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._start()
-
-    def _start(self) -> None:
         self._decoders: dict[DeviceName, Any] = {}
-        self._forks = forks.depth
 
     def fill(self, images: Array, rows: Rows, batch: Batch, device: Device) -> None:
         loaded: Loaded = {}
@@ -118,9 +107,6 @@ class NvImageCodec(Unshared):
         }
 
     def _decoder_on(self, device: Device) -> Any:
-        if self._forks != forks.depth:
-            _of_parents.append(self._decoders)
-            self._start()
         if device.name not in self._decoders:
             cpu = [nvimgcodec.Backend(nvimgcodec.BackendKind.CPU_ONLY)]
             is_gpu = device.name.kind == "cuda"

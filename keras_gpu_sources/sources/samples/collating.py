@@ -5,13 +5,16 @@ import functools
 import warnings
 from collections.abc import Iterator
 from concurrent import futures
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from keras_gpu_sources.devices.base import Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.runtime import Runtime
+from keras_gpu_sources.feed.stages import upload_dtype
+from keras_gpu_sources.feed.steps import Routine
+from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.sources.samples.making import Sample, Task
 from keras_gpu_sources.sources.samples.padding import Padding
 from keras_gpu_sources.sources.samples.substitutes import StepTasks
@@ -20,32 +23,23 @@ from keras_gpu_sources.sources.samples.workers import Pool
 Chunks = list[tuple[list[Task], futures.Future[Any]]]
 
 
-class Assembly:
+class Collator(Routine):
     """The routine of a `SampleSource`: it keeps the workers busy, and stacks what they make."""
 
     def __init__(
-        self,
-        pool: Pool,
-        seed: int,
-        tasks: Iterator[StepTasks],
-        ahead: int,
-        padding: Padding | None = None,
+        self, pool: Pool, runtime: Runtime, tasks: Iterator[StepTasks], ahead: int, padding: Padding
     ) -> None:
-        self._padding = padding if padding and padding.is_on else None
-        self._pool = pool
-        self._seed = seed
+        self._padding = padding if padding.is_on else None
+        self._pool, self._runtime = pool, runtime
         self._tasks = tasks
         self._ahead = ahead
         self._submitted: collections.deque[tuple[StepTasks, Chunks]] = collections.deque()
         self._awaited: list[Task] = []
         self._samples: list[Sample] = []  # of this step, for the replicas that are yet to come
         self._closed: futures.Future[None] = futures.Future()  # so that one wait can cover both
+        pool.readers.add(id(self))
 
-    def __enter__(self) -> Self:
-        self._pool.readers.add(id(self))
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def close(self, error: BaseException | None) -> None:
         self._closed.set_result(None)
         self._pool.readers.discard(id(self))
         if isinstance(error, KeyboardInterrupt | SystemExit):
@@ -54,8 +48,7 @@ class Assembly:
             for _, future in chunks:
                 future.cancel()
 
-    def prepare(self) -> None:
-        """Waits for the next step's samples. A stalled one holds up no other reader meanwhile."""
+    def prepare(self, step: int) -> None:
         try:
             self._submit()
             tasks, chunks = self._submitted[0]
@@ -99,7 +92,7 @@ class Assembly:
             for row, sample in zip(rows, made, strict=True):
                 samples[row] = sample
 
-    def __call__(self, batch: Batch, device: Device) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
         samples, self._samples = self._samples[: batch.size], self._samples[batch.size :]
         first = samples[0]
         for sample in samples:
@@ -109,9 +102,10 @@ class Assembly:
             zip(outputs.output_names(first.structure), first.arrays, strict=True)
         ):
             outputs.require_numeric(name, like.dtype)
-            rows = batch.empty((batch.size, *like.shape), like.dtype.newbyteorder("="))
             arrays = [sample.arrays[index] for sample in samples]
-            device.write(rows, functools.partial(np.stack, arrays, 0))
+            dtype = upload_dtype(arrays, self._runtime, workspace.device)
+            rows = batch.empty((batch.size, *like.shape), dtype)
+            workspace.device.write(rows, functools.partial(np.stack, arrays, 0, casting="unsafe"))
             stacked.append(rows)
         return first.structure.unflatten(stacked)
 
@@ -125,7 +119,7 @@ class Assembly:
             tasks = [task._replace(is_padded=True) for task in tasks]
         size = -(-len(tasks) // (2 * self._pool.count))
         chunks = [tasks[start : start + size] for start in range(0, len(tasks), size)]
-        return [(c, self._pool.submit(self._seed, c, self._closed.done)) for c in chunks]
+        return [(c, self._pool.submit(self._runtime.seed, c, self._closed.done)) for c in chunks]
 
     def _require_open(self) -> None:
         if self._closed.done():

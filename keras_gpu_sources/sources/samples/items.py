@@ -8,11 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
-import numpy as np
-
-from keras_gpu_sources.devices import forks
 from keras_gpu_sources.feed.passes import Passes
-from keras_gpu_sources.feed.state import Unshared
+from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.handover.base import Placement
 from keras_gpu_sources.sources.samples.snapshots import Snapshots
 from keras_gpu_sources.sources.samples.substitutes import MOST_ATTEMPTS, StepTasks, task_for
@@ -55,10 +52,8 @@ def _item_at(items: list[Any], first: int, may_recur: bool, position: int) -> An
     return Snapshots().take(item) if may_recur else item
 
 
-class Items(Unshared):
+class Items:
     """A sequence, something that can be iterated again, or None for the sample numbers."""
-
-    _started = ("_order", "_lock", "_forks")
 
     def __init__(self, items: Any, passes: Passes, drop_remainder: bool) -> None:
         # A table's groups have a length and an index, but that takes a column or a key.
@@ -74,12 +69,6 @@ class Items(Unshared):
             )
         self.passes = passes if items is None else passes.over(self._count(passes), drop_remainder)
         _require_batch_within_limit(passes.batch_size, self.passes.rows_at(0))
-        self._start()
-
-    def _start(self) -> None:
-        self._order: tuple[int, np.ndarray] | None = None  # of the latest shuffled pass
-        # Items that share a file or a buffer must not be read by two readers at once.
-        self._lock, self._forks = threading.RLock(), forks.depth
 
     def _count(self, passes: Passes) -> int:
         items = self._given
@@ -109,11 +98,11 @@ class Items(Unshared):
             return _count_through(_iterate(items))
 
     def tasks(
-        self, steps: range, seed: int, placement: Placement, *, skips: bool = False
+        self, steps: range, runtime: Runtime, placement: Placement, *, skips: bool = False
     ) -> Iterator[StepTasks]:
         """For each of `steps`, which lie in one pass, the tasks for this process's rows."""
-        if self._forks != forks.depth:
-            self._start()
+        # Items that share a file or a buffer must not be read by two readings at once.
+        lock, seed = runtime.keep("items", threading.RLock), runtime.seed
 
         def rows(total: int) -> list[int]:
             return [row for part in placement.replicas for row in placement.rows(part, total)]
@@ -126,20 +115,20 @@ class Items(Unshared):
                 yield StepTasks(tasks, seed, range(max(places.stop, MOST_ATTEMPTS)), int)
             return
         epoch = steps.start // passes.num_batches
-        order = self._permutation(seed, epoch) if passes.shuffle else range(passes.count)
+        order = passes.order(runtime, epoch)
         by_position = getattr(self._given, "iloc", self._given)  # pandas indexes by label
         # These hold their items. Anything else may hand out one buffer again and again.
         holds_items = type(self._given) in (list, tuple, range) or hasattr(self._given, "__array__")
         snapshot = (lambda item: item) if holds_items and self._is_sequence else Snapshots().take
 
         def from_sequence(position: int) -> Any:
-            with self._lock:
+            with lock:
                 return snapshot(by_position[position])
 
         streamed = None if self._is_sequence else self._windows(steps, snapshot, skips)
         for step in steps:
             places, first = passes.places(step), epoch * passes.count
-            with self._lock:
+            with lock:
                 if streamed:
                     spares, fetch = next(streamed)
                 else:
@@ -168,12 +157,6 @@ class Items(Unshared):
             if step in steps:
                 yield window, functools.partial(_item_at, earlier + items, window.start, skips)
             earlier = items if skips else []
-
-    def _permutation(self, seed: int, epoch: int) -> np.ndarray:
-        order = self._order
-        if order is None or order[0] != epoch:
-            order = self._order = (epoch, self.passes.permutation(seed, epoch))
-        return order[1]
 
     def _stream(self, steps: range, snapshot: Callable[[Any], Any]) -> Iterator[list[Any]]:
         passes, count = self.passes, self.passes.count or 0

@@ -11,7 +11,12 @@ import numpy as np
 import optree
 
 from keras_gpu_sources import current_sample
-from keras_gpu_sources.devices.base import copy_to_host, is_array, require_dense
+from keras_gpu_sources.devices.base import (
+    copy_to_host,
+    from_python_numbers,
+    is_array,
+    require_dense,
+)
 
 SampleFunction = Callable[[Any, np.random.Generator], Any]
 
@@ -54,9 +59,7 @@ def _as_array(leaf: Any) -> np.ndarray:
             "A sample must be made of arrays and numbers, as `x`, `(x, y)` or "
             f"`(x, y, sample_weight)`. Received: {type(leaf).__name__}"
         )
-    # Python's numbers have no dtype, and 32 bits is what Keras computes in.
-    kind = np.asarray(leaf).dtype.kind
-    return np.asarray(leaf, {"f": np.float32, "i": np.int32, "u": np.int32}.get(kind))
+    return from_python_numbers(leaf)
 
 
 def failure_of(error: Exception, position: int, shown: str = "") -> str:

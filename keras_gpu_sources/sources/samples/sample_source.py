@@ -2,23 +2,22 @@
 
 from typing import Any
 
-import loky
-
 from keras_gpu_sources import arguments
-from keras_gpu_sources.feed import limits
-from keras_gpu_sources.feed.feed import ReadOptions
 from keras_gpu_sources.feed.passes import Passes
-from keras_gpu_sources.sources.samples.collating import Assembly
+from keras_gpu_sources.feed.runtime import Runtime
+from keras_gpu_sources.feed.steps import Request, Routine, Steps
+from keras_gpu_sources.sources.array_source import CacheableSource
+from keras_gpu_sources.sources.samples.collating import Collator
 from keras_gpu_sources.sources.samples.items import Items
 from keras_gpu_sources.sources.samples.making import SampleFunction
 from keras_gpu_sources.sources.samples.padding import Padding
 from keras_gpu_sources.sources.samples.workers import Workers
-from keras_gpu_sources.sources.source import Source
+from keras_gpu_sources.sources.thread_pool import MOST_THREADS, worker_count
 
-_MOST_THREADS, _MOST_PROCESSES = 1024, 256
+_MOST_PROCESSES = 256
 
 
-class SampleSource(Source):
+class SampleSource(CacheableSource):
     """Runs a CPU function for each sample, on several workers, while the model trains.
 
     The batches do not depend on the number of workers, nor on their being threads or processes.
@@ -74,35 +73,33 @@ class SampleSource(Source):
         drop_nonfinite: bool = False,
     ) -> None:
         arguments.function("function", function, "function(item, rng)")
-        self.__skips = arguments.choice("on_error", on_error, ("raise", "skip")) == "skip"
-        self.__padding = Padding(pad_to, pad_value)
+        skips = arguments.choice("on_error", on_error, ("raise", "skip")) == "skip"
+        padding = Padding(pad_to, pad_value)
         use_processes = arguments.flag("use_multiprocessing", use_multiprocessing)
-        count = loky.cpu_count()
-        if workers is not None:
-            most = max(_MOST_PROCESSES if use_processes else _MOST_THREADS, count)
-            count = limits.size("workers", workers, most, "each one takes memory")
-        self.__workers = Workers(function, count, use_processes)
-        batches = Passes(batch_size, num_batches, shuffle=shuffle)
-        self.__items = Items(items, batches, drop_remainder)
-        self.__given = function, items
+        count = worker_count(workers, _MOST_PROCESSES if use_processes else MOST_THREADS)
+        pool = Workers(function, count, use_processes)
+        given = Items(items, Passes(batch_size, num_batches, shuffle=shuffle), drop_remainder)
         super().__init__(
-            self.__items.passes,
+            _SampleSteps(given, pool, padding, skips),
             seed,
             device,
             prefetch,
             isolated_stream=True,  # only this package's own uploads run on the stream
-            origin=(SampleSource, function, id(items)),
             drop_nonfinite=drop_nonfinite,
         )
         self.workers, self.use_multiprocessing = count, use_processes
 
-    def __kgs_given__(self) -> tuple[Any, ...]:
-        return self.__given
 
-    def _routine_for(self, steps: range, options: ReadOptions) -> Assembly:
-        if options.placement.spans_processes:
-            self.__padding.require_fixed_lengths()
-        tasks = self.__items.tasks(steps, self.seed, options.placement, skips=self.__skips)
+class _SampleSteps(Steps):
+    def __init__(self, items: Items, workers: Workers, padding: Padding, skips: bool) -> None:
+        self.passes, self.rows_are_items = items.passes, items.passes.count is not None
+        self._items, self._workers, self._padding, self._skips = items, workers, padding, skips
+
+    def open(self, request: Request, runtime: Runtime) -> Routine:
+        if request.placement.spans_processes:
+            self._padding.require_fixed_lengths()
+        skips = self._skips and (request.may_substitute or not self.rows_are_items)
+        tasks = self._items.tasks(request.steps, runtime, request.placement, skips=skips)
         # Far enough ahead that no worker idles while a batch waits for its slowest sample.
-        ahead = -(-self.__workers.count // self._batch_size) if options.prefetch else 0
-        return Assembly(self.__workers.pool(), self.seed, tasks, ahead, self.__padding)
+        ahead = -(-self._workers.count // self.passes.batch_size) if request.prefetch else 0
+        return Collator(self._workers.pool(runtime), runtime, tasks, ahead, self._padding)

@@ -12,13 +12,12 @@ from typing import Any
 import cloudpickle
 import loky
 
-from keras_gpu_sources.devices import forks
 from keras_gpu_sources.devices.finalisers import after_release
-from keras_gpu_sources.feed.state import Unshared
-from keras_gpu_sources.feed.threads import Threads
+from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.sources import WORKER_FLAG
-from keras_gpu_sources.sources.samples import process as sample_process
+from keras_gpu_sources.sources.samples import process
 from keras_gpu_sources.sources.samples.making import Sample, SampleFunction, Task, make_samples
+from keras_gpu_sources.sources.thread_pool import ThreadPool
 
 
 def _pickle(name: str, value: Any) -> bytes:
@@ -32,21 +31,15 @@ def _pickle(name: str, value: Any) -> bytes:
 
 
 class Pool(ABC):
-    """One set of workers. They end once neither the source nor a reader holds it."""
+    """One set of workers. They end once neither the source nor a reading holds it."""
 
-    def __init__(self, count: int, shutdown: Callable[[], object]) -> None:
+    def __init__(self, count: int) -> None:
         self.count = count
         self.readers: set[int] = set()
-        self._is_given_up, self._forks = False, forks.depth
-        self._at_the_end = after_release(shutdown)
 
-    @property
-    def is_usable(self) -> bool:
-        return not self._is_given_up and self._forks == forks.depth
-
+    @abstractmethod
     def give_up(self) -> None:
-        """Has the next reader start other workers, since these may be stalled or dead."""
-        self._is_given_up = True
+        """Has the next reading start other workers, since these may be stalled or dead."""
 
     @abstractmethod
     def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
@@ -56,14 +49,13 @@ class Pool(ABC):
         return future.result()
 
 
-class _ThreadPool(Pool):
-    def __init__(self, function: SampleFunction, count: int) -> None:
-        self._function, self._threads = function, Threads(count)
-        super().__init__(count, self._threads.shutdown)
+class _Threads(Pool):
+    def __init__(self, function: SampleFunction, threads: ThreadPool) -> None:
+        super().__init__(threads.count)
+        self._function, self._threads = function, threads
 
     def give_up(self) -> None:
-        super().give_up()
-        self._threads.is_given_up = True
+        self._threads.is_given_up.set()
 
     def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
         wanted = itertools.takewhile(lambda task: not is_closed(), tasks)
@@ -78,62 +70,52 @@ class _CancellableFuture(loky.Future):
             super().set_exception(exception)
 
 
-class _ProcessPool(Pool):
+class _Processes(Pool):
     def __init__(self, pickled_function: bytes, count: int) -> None:
         self._executor = loky.ProcessPoolExecutor(
             count,
             # A fresh interpreter: the fork of a process that holds CUDA is broken.
             context=loky.backend.get_context("loky"),
-            initializer=sample_process.start,
+            initializer=process.start,
             initargs=(pickled_function, os.getpid()),
             # A framework that the function imports must not take the GPU's memory.
             env={WORKER_FLAG: "1", "CUDA_VISIBLE_DEVICES": ""},
         )
-        super().__init__(count, functools.partial(self._executor.shutdown, wait=False))
+        super().__init__(count)
+        self.is_given_up = False
+        self._at_the_end = after_release(functools.partial(self._executor.shutdown, wait=False))
 
     def give_up(self) -> None:
-        super().give_up()
+        self.is_given_up = True
         if not self.readers:
             self._at_the_end.cancel()
             self._executor.shutdown(wait=False, kill_workers=True)
 
     def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
-        future = self._executor.submit(sample_process.make, seed, _pickle("An item", tasks))
+        future = self._executor.submit(process.make, seed, _pickle("An item", tasks))
         future.__class__ = _CancellableFuture
         return future
 
     def samples_of(self, future: Future[Any]) -> list[Sample]:
-        if isinstance(result := future.result(), sample_process.Failure):
+        if isinstance(result := future.result(), process.Failure):
             raise result.as_error()
         return result
 
 
-class Workers(Unshared):
-    """A source's pool, which is started when first needed, and again when it has to be."""
-
-    _started = ("_pool", "_pickled")
+class Workers:
+    """Finds a source's pool, which is started when first needed, and again when it has to be."""
 
     def __init__(self, function: SampleFunction, count: int, use_processes: bool) -> None:
-        self.count = count
-        self._function = function
-        self._use_processes = use_processes
-        self._pickle_function()  # now, rather than at the first batch
-        self._start()
+        self.count, self._function, self._use_processes = count, function, use_processes
+        if use_processes:
+            _pickle("`function`", function)  # now, rather than at the first batch
 
-    def _start(self) -> None:
-        self._pool: Pool | None = None
-        self._pickled = b""
-
-    def _pickle_function(self) -> bytes:
-        return _pickle("`function`", self._function) if self._use_processes else b""
-
-    def pool(self) -> Pool:
+    def pool(self, runtime: Runtime) -> Pool:
         """Processes are replaced if the function's state has changed since they got their copy."""
-        pool, pickled = self._pool, self._pickle_function()
-        if pool is None or not pool.is_usable or pickled != self._pickled:
-            if self._use_processes:
-                pool = _ProcessPool(pickled, self.count)
-            else:
-                pool = _ThreadPool(self._function, self.count)
-            self._pool, self._pickled = pool, pickled
-        return pool
+        if not self._use_processes:
+            return _Threads(self._function, ThreadPool.of(runtime, self.count))
+        pickled = _pickle("`function`", self._function)
+        start = functools.partial(_Processes, pickled, self.count)
+        if runtime.keep("processes", start, pickled).is_given_up:
+            runtime.drop("processes")
+        return runtime.keep("processes", start, pickled)

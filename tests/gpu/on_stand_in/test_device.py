@@ -46,6 +46,7 @@ def test_a_source_goes_on_after_its_routine_has_failed(model):
     source = source_of(routine, isolated_stream=True)
     with pytest.raises(KeyError):
         model.read_twice(source)
+    source.epoch = 0
     assert wrong_steps(model, source) == []
 
 

@@ -82,7 +82,11 @@ def test_a_source_of_sources_adds_no_wait_and_stays_on_the_device(framework, nam
     elif name == "replay":
         batches = iter(kgs.ReplaySource(inner, capacity=100, reuse=3, verbose=False))
     else:
-        batches = iter(kgs.MixedSource([inner, inner]) if name == "mix" else inner)
+        batches = iter(
+            kgs.MixedSource([inner, SOURCES["pooled"](prefetch=0, seed=7)])
+            if name == "mix"
+            else inner
+        )
     calls, log = calls_when_warm(framework, batches, downloads=STEPS * (name == "drop_nonfinite"))
     assert {call.nbytes for call in log if call.kind == "download"} <= {8}  # a count
     assert (calls["allocation"], calls["upload"]) == (0, 0)
@@ -102,8 +106,8 @@ def test_filling_a_replay_buffer_takes_no_wait_and_a_cache_one(framework):
         ]
 
     def replay(source):
-        feed = reader_of(kgs.ReplaySource(source, capacity=routines.STEPS * ROWS, reuse=2))
-        return feed, feed.make(0)
+        reader = reader_of(kgs.ReplaySource(source, capacity=routines.STEPS * ROWS, reuse=2))
+        return reader, reader.make(0)
 
     replay(source_of(routines.pooled(1), prefetch=0))
     for fill, expected in ((replay, 0), (kgs.DeviceSource.cache, 1)):
@@ -131,7 +135,7 @@ def test_the_same_with_a_prefetch_thread(framework):
 def test_sizes_that_vary_take_no_allocation_and_no_free(framework):
     def routine(batch):
         mebibytes = 10 * (1 + np.random.default_rng(batch.step).integers(4))
-        return batch.empty(mebibytes << 18)
+        return (batch.empty if batch.step else batch.zeros)(mebibytes << 18)
 
     source, log = source_of(routine, num_batches=100, prefetch=0), []
     for source.epoch in range(5):

@@ -74,6 +74,12 @@ HOLDS = {
 }
 
 
+def goes_wrong(framework, source):
+    """Lets no check of the first step refuse the source, which would hide what the model sees."""
+    reader_of(source).state.runtime().done.add(("written", DeviceName("cuda")))
+    return wrong_steps(framework, source) != []
+
+
 def test_every_wait_in_the_product_is_listed():
     assert sorted(mutation.waits_in_product()) == sorted(WAITS)
 
@@ -93,18 +99,18 @@ def test_without_it_the_model_sees_wrong_data(framework, monkeypatch, site, make
     assert wrong_steps(framework, make_source()) == []
     mutation.remove(monkeypatch, site)
     free_old_sources()
-    assert wrong_steps(framework, make_source()) != []
+    assert goes_wrong(framework, make_source())
 
 
 def test_a_source_has_to_wait_until_another_has_copied_its_batch(framework, monkeypatch):
     def wrong():
         free_old_sources()
         inner = source_of(routines.pooled(1), isolated_stream=True, prefetch=0)
-        device = reader_of(inner).device(DeviceName("cuda"))
+        device = reader_of(inner).state.runtime().devices.open(DeviceName("cuda"))
         if is_removed:
             monkeypatch.setattr(device, "continue_after", lambda ready: None)
         source = kgs.MixedSource([inner], num_batches=4)
-        batches = [reader_of(source).make(step) for step in range(4)]
+        batches = [reader_of(source).make(step)[0] for step in range(4)]
         device.stream.synchronize()  # so the inner source runs as far ahead as it may
         return [
             n
@@ -133,4 +139,4 @@ def test_without_the_wait_or_the_fence_the_self_test_fails(framework, monkeypatc
 def test_the_routines_stream_has_to_take_turns_with_the_default_one(framework, make_routine):
     assert wrong_steps(framework, source_of(make_routine(1))) == []
     free_old_sources()
-    assert wrong_steps(framework, source_of(make_routine(1), isolated_stream=True)) != []
+    assert goes_wrong(framework, source_of(make_routine(1), isolated_stream=True))

@@ -7,10 +7,11 @@ import numpy as np
 
 from keras_gpu_sources.handover.base import Placement, Tensor
 
-# (ticket, a tensor for each resident) to one replica's part of a batch.
+# From a step's arguments and a tensor for each resident, to one replica's part of a batch and its
+# counter of faults or None.
 Make = Callable[[Any, list[Tensor]], Any]
-# (JAX's state, a table of tickets for each replica, each resident on each replica) to the logs of
-# the last step. It changes the lists of the state in place.
+# From JAX's state, each replica's table of arguments and each resident on each replica, to the last
+# step's logs and a list of tensors that hold the code of any fault. It changes the state in place.
 Loop = Callable[[Any, list[np.ndarray], list[list[Tensor]]], Any]
 
 
@@ -26,7 +27,7 @@ class Loops(Protocol):
         """`make` under XLA."""
 
     def fingerprint(self, make: Callable[[Tensor], Any], words: int) -> Hashable:
-        """Traces `make` on a ticket. Equal results mean equal operations and equal constants."""
+        """Traces `make`. Equal results mean equal operations and equal constants."""
 
     def loop(self, model: Any, step: Callable[..., Any], make: Make, placement: Placement) -> Loop:
-        """Runs the model's `step` on the batch of each ticket. It must not keep `model` alive."""
+        """Runs the model's `step` on the batch of each row. It must not keep `model` alive."""

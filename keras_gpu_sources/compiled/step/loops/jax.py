@@ -28,14 +28,15 @@ def loop(model: Any, step: Callable[..., Any], make: Make, placement: Placement)
     distribution = keras.distribution.distribution()
     replicas = distribution and _Replicas(distribution, placement)
     steps = scan(step, replicas.sharded(make) if replicas else make)
-    jitted = None
+    # On the CPU a kernel can fail and the process go on, so the state has to outlast the execution.
+    on_cpu, jitted = placement.replicas[0].device.kind == "cpu", None
 
     def run(state: Any, tables: list[np.ndarray], constants: list[list[Tensor]]) -> Any:
         nonlocal jitted
         if jitted is None:
             # As Keras does, so that each variable keeps its layout.
             layouts = (None, jax.tree.map(lambda x: x.sharding, state)) if replicas else None
-            jitted = jax.jit(steps, donate_argnums=0, out_shardings=layouts)
+            jitted = jax.jit(steps, donate_argnums=() if on_cpu else 0, out_shardings=layouts)
         tables = [~table for table in tables]
         if replicas:
             logs, after = jitted(
@@ -43,29 +44,34 @@ def loop(model: Any, step: Callable[..., Any], make: Make, placement: Placement)
             )
         else:
             logs, after = jitted(state, tables[0], [tensors[0] for tensors in constants])
+        if on_cpu:
+            jax.block_until_ready(logs)  # which raises
         for values, new in zip(state, after, strict=True):
             values[:] = new
-        return logs
+        logs, codes = logs
+        return logs, [shard.data for each in codes for shard in each.addressable_shards]
 
     return run
 
 
 def scan(step: Callable[..., Any], make: Make) -> Callable[..., Any]:
-    """A function from `(state, ~table, constants)` to the last logs and the state.
+    """A function from `(state, ~table, constants)` to `(the last logs, fault codes), state`.
 
     XLA would take a plain row of the table with a copy that no CUDA graph of the whole loop can
     hold. Undoing the complement makes it a kernel.
     """
 
     def steps(state: Any, table: Tensor, constants: list[Tensor]) -> Any:
-        def one(state: Any, ticket: Tensor) -> Any:
-            logs, state = step(state, make(~ticket, constants))
-            return tuple(map(list, state)), logs  # a scan's carry has to keep its structure
+        def one(state: Any, step_args: Tensor) -> Any:
+            batch, counter = make(~step_args, constants)
+            logs, state = step(state, batch)
+            codes = [] if counter is None else [counter]  # each replica's own, with no collective
+            return tuple(map(list, state)), (logs, codes)  # a scan's carry keeps its structure
 
         if len(table) == 1:
             return one(state, table[0])[::-1]
-        state, logs = jax.lax.scan(one, state, table)
-        return jax.tree.map(lambda values: values[-1], logs), state
+        state, (logs, codes) = jax.lax.scan(one, state, table)
+        return (jax.tree.map(lambda values: values[-1], logs), [each.max(0) for each in codes]), state
 
     return steps
 
@@ -79,7 +85,7 @@ class _Replicas:
     def sharded(self, make: Make) -> Make:
         """Each device makes its own rows. XLA cannot split a kernel, and would repeat it."""
         return jax.shard_map(
-            lambda tickets, constants: make(tickets[0], constants),
+            lambda rows, constants: make(rows[0], constants),
             mesh=self._mesh,
             in_specs=(self._rows, PartitionSpec()),
             out_specs=self._rows,

@@ -19,7 +19,7 @@ convert = tf.convert_to_tensor
 def compiled(make: Make) -> Make:
     function = tf.function(make, jit_compile=True, autograph=False)
     # A NumPy array would be a constant of the trace.
-    return lambda ticket, constants: function(tf.convert_to_tensor(ticket), constants)
+    return lambda step_args, constants: function(tf.convert_to_tensor(step_args), constants)
 
 
 def fingerprint(make: Callable[[Tensor], Any], words: int) -> Hashable:
@@ -51,10 +51,17 @@ def loop(model: Any, step: Callable[..., Any], make: Make, placement: Placement)
     strategy, uses_xla = model.distribute_strategy, bool(model.jit_compile)
     is_distributed = placement.combine is not None
 
-    # The place in the table is a tensor of the device, so that no step waits for the host.
+    can_fail = False
+
+    # `place` is the row of the table, and the code of any fault so far. It is a tensor of the
+    # device, so that no step waits for the host.
     @tf.function(jit_compile=True, autograph=False)
     def take(table: Tensor, place: Tensor, constants: list[Tensor]) -> Any:
-        return make(tf.gather(table, place), constants), place + 1
+        nonlocal can_fail
+        batch, counter = make(tf.gather(table, place[0]), constants)
+        can_fail = counter is not None
+        code = tf.maximum(place[1], tf.cast(counter[0], tf.int64)) if can_fail else place[1]
+        return batch, tf.stack([place[0] + 1, code])
 
     def on_replica(table: Tensor, place: Tensor, constants: list[Tensor]) -> Any:
         batch, place = take(table, place, constants)
@@ -67,9 +74,13 @@ def loop(model: Any, step: Callable[..., Any], make: Make, placement: Placement)
 
     @tf.function(jit_compile=uses_xla and not is_distributed, autograph=False)
     def many(table: Any, constants: list[Any], count: int) -> Any:
-        first = strategy.run(lambda: tf.zeros((), tf.int64))
+        def with_codes(logs: Any, place: Any) -> Any:
+            places = strategy.experimental_local_results(place) if can_fail else ()
+            return logs, [each[1] for each in places]
+
+        first = strategy.run(lambda: tf.zeros(2, tf.int64))
         if count == 1:
-            return one(table, first, constants)[0]
+            return with_codes(*one(table, first, constants))
         returned = one.get_concrete_function(table, first, constants).structured_outputs[0]
         kinds = [x for x in tf.nest.flatten(returned) if x is not None]
 
@@ -78,11 +89,12 @@ def loop(model: Any, step: Callable[..., Any], make: Make, placement: Placement)
             return done + 1, place, [x for x in tf.nest.flatten(logs) if x is not None]
 
         blank = [tf.zeros([length or 0 for length in x.shape], x.dtype) for x in kinds]
-        *_, last = tf.while_loop(
+        _, place, last = tf.while_loop(
             lambda done, *_: done < count, body, (0, first, blank), parallel_iterations=1
         )
         values = iter(last)
-        return tf.nest.map_structure(lambda x: x if x is None else next(values), returned)
+        logs = tf.nest.map_structure(lambda x: x if x is None else next(values), returned)
+        return with_codes(logs, place)
 
     def spread(parts: list[Any]) -> Any:
         if placement.combine is None:

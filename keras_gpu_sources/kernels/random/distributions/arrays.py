@@ -11,7 +11,7 @@ from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 from keras_gpu_sources.kernels.random.distributions import choices, continuous, counts, streams
 from keras_gpu_sources.kernels.random.distributions.operations import exact, real, whole
 from keras_gpu_sources.kernels.random.distributions.ranges import refuser
-from keras_gpu_sources.kernels.random.distributions.streams import Law, Stream
+from keras_gpu_sources.kernels.random.distributions.streams import Distribution, Stream
 from keras_gpu_sources.kernels.random.keys import Key
 
 # For each run of axes along which a parameter varies: the cells to one step along it, its length,
@@ -26,34 +26,51 @@ _ONE_VALUE: Strides = ((1, 1, 0),)
 _UNUSED: Spread = ((0.0,), _ONE_VALUE)
 
 _SAMPLERS = {
-    Law.UNIFORM64: lambda stream, a, b: streams.to_uniform(streams.words(stream, 0)[0]),
-    Law.NORMAL64: lambda stream, a, b: continuous.to_normal(streams.words(stream, 0)[0]),
-    Law.EXPONENTIAL: lambda stream, a, b: streams.to_exponential(streams.words(stream, 0)[0]),
-    Law.INTEGERS: lambda stream, a, b: choices.integers(stream, whole(a), whole(b)),
-    Law.CATEGORICAL: lambda stream, a, b: choices.categorical(stream, a),
-    Law.POISSON: lambda stream, a, b: counts.poisson(stream, real(a)),
-    Law.BINOMIAL: lambda stream, a, b: counts.binomial(stream, real(a), real(b)),
-    Law.GAMMA: lambda stream, a, b: continuous.gamma(stream, real(a)),
-    Law.BETA: lambda stream, a, b: continuous.beta(stream, real(a), real(b)),
+    Distribution.UNIFORM64: lambda stream, a, b: streams.to_uniform(streams.words(stream, 0)[0]),
+    Distribution.NORMAL64: lambda stream, a, b: continuous.to_normal(streams.words(stream, 0)[0]),
+    Distribution.EXPONENTIAL: lambda stream, a, b: streams.to_exponential(
+        streams.words(stream, 0)[0]
+    ),
+    Distribution.INTEGERS: lambda stream, a, b: choices.integers(stream, whole(a), whole(b)),
+    Distribution.CATEGORICAL: lambda stream, a, b: choices.categorical(stream, a),
+    Distribution.POISSON: lambda stream, a, b: counts.poisson(stream, real(a)),
+    Distribution.BINOMIAL: lambda stream, a, b: counts.binomial(stream, real(a), real(b)),
+    Distribution.GAMMA: lambda stream, a, b: continuous.gamma(stream, real(a)),
+    Distribution.BETA: lambda stream, a, b: continuous.beta(stream, real(a), real(b)),
 }
-_OF_INTEGERS = (Law.INTEGERS, Law.CATEGORICAL, Law.POISSON, Law.BINOMIAL)
+_OF_INTEGERS = (
+    Distribution.INTEGERS,
+    Distribution.CATEGORICAL,
+    Distribution.POISSON,
+    Distribution.BINOMIAL,
+)
+# Any other distribution fails with NaN.
+_FAILURES = dict.fromkeys(_OF_INTEGERS, lambda k, a, b, least, most: not 0 <= k <= most) | {
+    Distribution.INTEGERS: lambda k, a, b, least, most: (
+        whole(a) >= whole(b) or not least <= k <= most
+    )
+}
 
 
 def fill(
-    law: Law,
+    distribution: Distribution,
     out: Any,
     key: Key,
     parameters: Sequence[Spread],
+    faults: Any,
     launch: Callable[..., None],
     is_on_gpu: bool,
 ) -> None:
-    """Sets cell `d` of each row of the C-contiguous `out` to draw `d` of that row."""
+    """Sets cell `d` of each row of the C-contiguous `out` to draw `d` of that row.
+
+    If a draw fails, `faults[0]` becomes `distribution + 1`.
+    """
     if out.size:
         first, second = (*parameters, _UNUSED, _UNUSED)[:2]
         cells, draws = out.reshape(-1), out.size // out.shape[0]
         each = _CELLS_ON_GPU if is_on_gpu else _CELLS_ON_CPU
-        args = (cells, key, draws, each, *first, *second, *_ends(law, out.dtype))
-        launch(KERNELS[law], args, rows=out.shape[0] * -(-draws // each))
+        args = (cells, faults, key, draws, each, *first, *second, *_ends(distribution, out.dtype))
+        launch(KERNELS[distribution], args, rows=out.shape[0] * -(-draws // each))
 
 
 def strides(own: Sequence[int], shape: Sequence[int]) -> Strides:
@@ -69,18 +86,20 @@ def strides(own: Sequence[int], shape: Sequence[int]) -> Strides:
     return tuple(runs) or _ONE_VALUE
 
 
-def law_of(kernel: Any) -> Law | None:
+def distribution_of(kernel: Any) -> Distribution | None:
     """The distribution, if `kernel` is one of this module's."""
-    return next((law for law, own in KERNELS.items() if own is kernel), None)
+    return next((distribution for distribution, own in KERNELS.items() if own is kernel), None)
 
 
-def _ends(law: Law, dtype: np.dtype) -> tuple[Any, Any]:
+def _ends(distribution: Distribution, dtype: np.dtype) -> tuple[Any, Any]:
     """The least and the greatest result. Rounding to float32 must not reach 0 or 1."""
-    if law in _OF_INTEGERS:
+    if distribution in _OF_INTEGERS:
         return np.int64(np.iinfo(dtype).min), np.int64(np.iinfo(dtype).max)
     limits = np.finfo(dtype)
-    least = float(limits.tiny) if law in (Law.GAMMA, Law.BETA) else -math.inf
-    return least, 1 - float(limits.epsneg) if law == Law.BETA else math.inf
+    least = (
+        float(limits.tiny) if distribution in (Distribution.GAMMA, Distribution.BETA) else -math.inf
+    )
+    return least, 1 - float(limits.epsneg) if distribution == Distribution.BETA else math.inf
 
 
 @exact
@@ -94,9 +113,9 @@ def _place(cell: int, count: int, runs: Strides) -> Any:
     return place
 
 
-def _make_kernel(law: Law) -> Any:
-    sample, open_stream = exact(_SAMPLERS[law]), streams.opener(law)
-    refuse = refuser(law, is_too_large=True)
+def _make_kernel(distribution: Distribution) -> Any:
+    sample, open_stream = exact(_SAMPLERS[distribution]), streams.opener(distribution)
+    refuse = refuser(distribution, is_too_large=True)
 
     def clamped(stream: Stream, x: float, least: float, most: float) -> float:
         return least if x < least else most if x > most else x
@@ -107,12 +126,17 @@ def _make_kernel(law: Law) -> Any:
         refuse(stream, k, 0.0)
         return -1
 
-    finish = exact(fitted if law in _OF_INTEGERS else clamped)
+    finish = exact(fitted if distribution in _OF_INTEGERS else clamped)
+    has_failed, code = (
+        exact(_FAILURES.get(distribution, lambda x, a, b, least, most: x != x)),
+        distribution + 1,
+    )
 
     @cached
     @cuda.jit
     def fill_distribution(
         out: Any,
+        faults: Any,
         key: Key,
         draws: int,
         each: int,
@@ -135,9 +159,12 @@ def _make_kernel(law: Law) -> Any:
             for n in range(own.shape[0]):
                 cell, stream = start + n, open_stream(key, row, first + n, 0)
                 a_place, b_place = _place(cell, len(a), a_runs), _place(cell, len(b), b_runs)
-                own[n] = finish(stream, sample(stream, a[a_place], b[b_place]), least, most)
+                drawn = sample(stream, a[a_place], b[b_place])
+                own[n] = finish(stream, drawn, least, most)
+                if has_failed(drawn, a[a_place], b[b_place], least, most):
+                    faults[0] = code
 
     return fill_distribution
 
 
-KERNELS = {law: _make_kernel(law) for law in Law}
+KERNELS = {distribution: _make_kernel(distribution) for distribution in Distribution}

@@ -7,9 +7,17 @@ import numpy as np
 
 from keras_gpu_sources.kernels.random.distributions.operations import exact, real, upper_product
 from keras_gpu_sources.kernels.random.distributions.ranges import refuser
-from keras_gpu_sources.kernels.random.distributions.streams import Law, Stream, to_uniform, words
+from keras_gpu_sources.kernels.random.distributions.streams import (
+    Distribution,
+    Stream,
+    to_uniform,
+    words,
+)
 
-_refuse_integers, _refuse_categorical = refuser(Law.INTEGERS), refuser(Law.CATEGORICAL)
+_refuse_integers, _refuse_categorical = (
+    refuser(Distribution.INTEGERS),
+    refuser(Distribution.CATEGORICAL),
+)
 
 
 @exact

@@ -14,7 +14,12 @@ from keras_gpu_sources.kernels.random.distributions.ranges import (
     SMALLEST_SHAPE,
     refuser,
 )
-from keras_gpu_sources.kernels.random.distributions.streams import Law, Stream, to_uniform, words
+from keras_gpu_sources.kernels.random.distributions.streams import (
+    Distribution,
+    Stream,
+    to_uniform,
+    words,
+)
 
 _SMALLEST, _BELOW_ONE = 2.0**-1022, 1 - 2.0**-53
 _TAIL_AREA = 1.2130613194252668  # exp(-knee) / knee
@@ -45,7 +50,7 @@ _far_below = polynomial(
     0.014875361290850615, 0.1369298809227358, 0.599832206555888, 1.0,
 )  # fmt: skip
 
-_refuse_gamma, _refuse_beta = refuser(Law.GAMMA), refuser(Law.BETA)
+_refuse_gamma, _refuse_beta = refuser(Distribution.GAMMA), refuser(Distribution.BETA)
 
 
 @exact

@@ -10,13 +10,18 @@ import math
 from keras_gpu_sources.kernels.random.distributions.functions import exp, log, poisson_mass
 from keras_gpu_sources.kernels.random.distributions.operations import exact, fma, product
 from keras_gpu_sources.kernels.random.distributions.ranges import LARGEST_COUNT, refuser
-from keras_gpu_sources.kernels.random.distributions.streams import Law, Stream, to_uniform, words
+from keras_gpu_sources.kernels.random.distributions.streams import (
+    Distribution,
+    Stream,
+    to_uniform,
+    words,
+)
 
 _SMALL_MEAN = 10.0
 _LONGEST_SEARCH = 80.0  # beyond which such a mean has less than 1e-40 of its mass
 _NEAR_MODE = 16.0  # as many factors of 1e15 as a float64 safely holds
 
-_refuse_poisson, _refuse_binomial = refuser(Law.POISSON), refuser(Law.BINOMIAL)
+_refuse_poisson, _refuse_binomial = refuser(Distribution.POISSON), refuser(Distribution.BINOMIAL)
 
 
 @exact

@@ -16,7 +16,7 @@ _STREAM = types.UniTuple(types.int64, 4)
 Stream = tuple[int, int, int, int]  # the generator's key, the row with its offset, draw and lane
 
 
-class Law(enum.IntEnum):
+class Distribution(enum.IntEnum):
     """Goes into the generator's key, since the counter has no bits left."""
 
     UNIFORM64 = 0
@@ -30,13 +30,13 @@ class Law(enum.IntEnum):
     BETA = 8
 
 
-def opener(law: Law) -> Any:
+def opener(distribution: Distribution) -> Any:
     """Returns an intrinsic `(key, row, draw, lane)` that gives the stream of that call."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         key, row, draw, lane = args
         bits, offset = cgutils.unpack_tuple(builder, key, 2)
-        own_bits = builder.xor(bits, _I64(law << 32))
+        own_bits = builder.xor(bits, _I64(distribution << 32))
         return cgutils.pack_array(builder, [own_bits, builder.add(offset, row), draw, lane])
 
     @intrinsic

@@ -1,4 +1,4 @@
-"""A ticket holds all that one step of a traced routine is told: its keys and its numbers."""
+"""A step's arguments: the keys and numbers that a traced routine is told, as a row of words."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from keras_gpu_sources.compiled.call.packing import Packing, Slot
-from keras_gpu_sources.compiled.step.step_numbers import Moment, StepKey, StepNumber
+from keras_gpu_sources.compiled.step.step_numbers import StepId, StepKey, StepNumber
 from keras_gpu_sources.kernels.random import keys
 
 MOST_WORDS = 2**18
 
 
-class Tickets:
+class ArgsLayout:
     """Fills in the places that one trace has laid out."""
 
     def __init__(self, packing: Packing, seed: int) -> None:
@@ -43,7 +43,7 @@ class Tickets:
             words = table.view(np.uint64)[:, place // 8 :]
             words[:, 0], words[:, 1] = keys.bits_of(self._seed, steps, index), offset
         for slot in self._numbers:
-            values = [slot.value.at(Moment(self._seed, step, offset)) for step in steps]
+            values = [slot.value.at(StepId(self._seed, step, offset)) for step in steps]
             column = _converted(slot, values).view(np.uint8).reshape(len(steps), -1)
             table[:, slot.offset : slot.offset + slot.dtype.itemsize] = column
         return table.view(np.uint32)
@@ -57,7 +57,7 @@ def _converted(slot: Slot, values: list[Any]) -> np.ndarray:
     for value in samples:
         if (dtype := slot.convert(value).dtype) != slot.dtype:
             raise TypeError(
-                f"A number that follows the step was {slot.dtype} when the routine was traced, and "
-                f"now is {dtype}. Keep it one type, as in `2.0 ** -batch.step`. Received: {value!r}"
+                f"A value computed from `batch.step` changed its dtype from {slot.dtype} to "
+                f"{dtype}. Keep it one type, as in `2.0 ** -batch.step`. Received: {value!r}"
             )
     return np.array(values, slot.dtype)

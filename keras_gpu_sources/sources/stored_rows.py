@@ -1,14 +1,16 @@
-"""What the batches of other sources must have in common for their rows to lie in one array."""
+"""Keeping the rows of other sources in one array: what they must share, and the progress."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
+import keras
 import numpy as np
 
 from keras_gpu_sources.devices.base import Array, Device, Shape, format_bytes
 from keras_gpu_sources.devices.cpu import require_room
 from keras_gpu_sources.feed import outputs
-from keras_gpu_sources.feed.runner import Part
+from keras_gpu_sources.feed.stages import Shard
 
 
 class RowLayout(NamedTuple):
@@ -17,8 +19,8 @@ class RowLayout(NamedTuple):
     whose: str  # such as "step 3" or "`sources[1]`"
 
     @classmethod
-    def of(cls, part: Part, whose: str) -> Self:
-        return cls(part.structure, [(a.shape[1:], a.dtype) for a in part.arrays], whose)
+    def of(cls, shard: Shard, whose: str) -> Self:
+        return cls(shard.structure, [(a.shape[1:], a.dtype) for a in shard.arrays], whose)
 
     def require_same(self, other: Self, remedy: str) -> None:
         if other.structure != self.structure:
@@ -51,3 +53,16 @@ class RowLayout(NamedTuple):
                 f"{what} does not fit on {device.name}: at {format_bytes(sum(sizes))} a row it "
                 f"takes {format_bytes(rows * sum(sizes))}. {remedy}"
             ) from error
+
+
+def with_progress(steps: Sequence[int], title: str, verbose: bool) -> Iterator[int]:
+    """Yields `steps`, under a bar like that of `fit`."""
+    if not verbose:
+        yield from steps
+        return
+    print(title)
+    bar = keras.utils.Progbar(len(steps), unit_name="batch")
+    bar.update(0)
+    for count, step in enumerate(steps, 1):
+        yield step
+        bar.update(count)

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from keras_gpu_sources import random
-from keras_gpu_sources.devices.base import Array, Device
-from keras_gpu_sources.feed import outputs
+from keras_gpu_sources.devices.base import Array, DeviceName
+from keras_gpu_sources.feed import faults, outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.tallies import Tally
+from keras_gpu_sources.feed.passes import Passes
+from keras_gpu_sources.feed.stages import Stage
+from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.launch import launch
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
+from keras_gpu_sources.kernels.random import samplers
 from keras_gpu_sources.kernels.random.keys import Key
 
 # A float is NaN or infinite if all these bits are set. The kernels see words, so they take any
@@ -54,7 +56,7 @@ def count_groups(counts: Array, is_bad: Array, length: int) -> None:
 @cached
 @cuda.jit
 def choose_rows(
-    chosen: Array, finite: Array, counts: Array, is_bad: Array, length: int, key: Key
+    chosen: Array, counter: Array, counts: Array, is_bad: Array, length: int, key: Key
 ) -> None:
     """A finite row chooses itself, and another one of the finite rows, or -1 if there is none."""
     row = cuda.grid(1)
@@ -67,11 +69,11 @@ def choose_rows(
     for group in range(counts.shape[0]):
         total += counts[group]
     if row == 0:
-        finite[0] = total
+        counter[faults.FINITE_ROWS] = total
     if total == 0:
         chosen[row] = -1
     elif is_bad[row]:
-        low, high, _, _ = random.bits4(key, row, 0)
+        low, high, _, _ = samplers.bits4(key, row, 0)
         rank = (np.int64(high) << 31 | np.int64(low) >> 1) % total
         group = 0
         while rank >= counts[group]:
@@ -86,34 +88,55 @@ def choose_rows(
 
 @cached
 @cuda.jit
-def copy_rows(target: Array, source: Array, chosen: Array, lanes: int) -> None:
-    """With no finite row it writes zeros, which spare the weights until the error is raised."""
+def copy_rows(target: Array, source: Array, chosen: Array, spare: Array, lanes: int) -> None:
+    """With no finite row it takes `spare`'s, or zeros, which keep NaN from the weights."""
     row, lane = divmod(cuda.grid(1), lanes)
     if row < target.shape[0]:
         other = chosen[row]
         for cell in range(lane, target.shape[1], lanes):
-            if other < 0:
-                target[row, cell] = 0
-            else:
+            if other >= 0:
                 target[row, cell] = source[other, cell]
+            elif spare.shape[0]:
+                target[row, cell] = spare[0, cell]
+            else:
+                target[row, cell] = 0
 
 
-def replaced(
-    batch: Batch,
-    device: Device,
-    arrays: list[Array],
-    structure: outputs.Structure,
-    dtypes: list[np.dtype],
-) -> tuple[list[Array], Tally]:
-    """New arrays with no such row, and their tally. `dtypes` are those that the model will get."""
-    rows = outputs.common_rows(arrays, structure, "`drop_nonfinite` replaces whole rows")
-    # Narrowed first, since that can make an infinity.
-    arrays = [_plain(batch, device, *pair) for pair in zip(arrays, dtypes, strict=True)]
+class FiniteRows:
+    """The stage. A short last batch with no finite row takes the first row of the batch before.
+
+    Where rows may not be replaced, one that is not finite is a fault.
+    """
+
+    def __init__(self, parent: Stage, passes: Passes, may_replace: bool) -> None:
+        self._parent, self._passes, self._may_replace = parent, passes, may_replace
+        self._spares: dict[DeviceName, list[Array]] = {}
+
+    def __call__(self, batch: Batch, workspace: Workspace) -> outputs.Flat:
+        arrays, structure = self._parent(batch, workspace)
+        device = workspace.device
+        rows = outputs.common_rows(arrays, structure, "`drop_nonfinite` replaces whole rows")
+        arrays = [a if device.address_of(a) else workspace.copy_of(a, a.dtype) for a in arrays]
+        spares = self._spares.pop(device.name, [])
+        if [spare.shape[1:] for spare in spares] != [array.shape[1:] for array in arrays]:
+            spares = []
+        results = _replaced(batch, workspace, arrays, spares or [array[:0] for array in arrays])
+        needed = (1 if rows and not spares else 0) if self._may_replace else None
+        workspace.finite_rows = range(batch.offset, batch.offset + rows), needed
+        if rows and self._passes.is_short(batch.step + 1):
+            self._spares[device.name] = [workspace.copy_of(r[:1], r.dtype) for r in results]
+        return results, structure
+
+
+def _replaced(
+    batch: Batch, workspace: Workspace, arrays: list[Array], spares: list[Array]
+) -> list[Array]:
+    rows, stream, counter = len(arrays[0]), workspace.device.stream, workspace.fault_counter()
 
     def launch_over_rows(kernel: Any, table: Array, *args: Any) -> None:
         if table.size:
-            lanes = min(table.shape[1], _MOST_LANES) if device.stream else 1
-            launch(kernel, (*args, lanes), rows=rows * lanes, stream=device.stream)
+            lanes = min(table.shape[1], _MOST_LANES) if stream else 1
+            launch(kernel, (*args, lanes), rows=rows * lanes, stream=stream)
 
     is_bad = batch.zeros(rows, np.uint8)
     for array in arrays:
@@ -122,28 +145,16 @@ def replaced(
             launch_over_rows(mark_rows, words, is_bad, words, exponent)
     # With groups of this length, finding the n-th finite row takes about 2 * sqrt(rows) steps.
     length = math.isqrt(rows) + 1
-    counts = batch.empty(-(-rows // length), np.int64)
-    chosen, finite = batch.empty(rows, np.int64), batch.zeros(1, np.int64)
+    counts, chosen = batch.empty(-(-rows // length), np.int64), batch.empty(rows, np.int64)
     if rows:
-        launch(count_groups, (counts, is_bad, length), rows=len(counts), stream=device.stream)
-        args = chosen, finite, counts, is_bad, length, batch.new_key()
-        launch(choose_rows, args, rows=rows, stream=device.stream)
+        launch(count_groups, (counts, is_bad, length), rows=len(counts), stream=stream)
+        args = chosen, counter, counts, is_bad, length, batch.new_key()
+        launch(choose_rows, args, rows=rows, stream=stream)
     results = [batch.empty(array.shape, array.dtype) for array in arrays]
-    for result, array in zip(results, arrays, strict=True):
-        target, source = (_words(each, min(each.itemsize, 4)) for each in (result, array))
-        launch_over_rows(copy_rows, target, target, source, chosen)
-    places = range(batch.offset, batch.offset + rows)
-    return results, Tally(batch.step, places, device.download(finite), device.finish())
-
-
-def _plain(batch: Batch, device: Device, array: Array, dtype: np.dtype) -> Array:
-    """`array`, C-ordered and on the device."""
-    if array.dtype == dtype and device.address_of(array) is not None:
-        return array
-    copy = batch.empty(array.shape, dtype)
-    with np.errstate(over="ignore"):
-        device.copy(copy, array)
-    return copy
+    for tables in zip(results, arrays, spares, strict=True):
+        target, source, spare = (_words(each, min(each.itemsize, 4)) for each in tables)
+        launch_over_rows(copy_rows, target, target, source, chosen, spare)
+    return results
 
 
 def _words(array: Array, size: int) -> Array:

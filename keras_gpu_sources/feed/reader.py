@@ -1,0 +1,219 @@
+"""Takes a source's steps through the stages and the prefetch queue, and hands them over."""
+
+import contextlib
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from keras_gpu_sources.devices import forks
+from keras_gpu_sources.feed import stages
+from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.faults import FaultCounts
+from keras_gpu_sources.feed.finite_rows import FiniteRows
+from keras_gpu_sources.feed.prefetch import Prefetch
+from keras_gpu_sources.feed.runtime import Meter, State
+from keras_gpu_sources.feed.schedule import Around, Hooks
+from keras_gpu_sources.feed.stages import Shard, Stage
+from keras_gpu_sources.feed.steps import Request, Steps
+from keras_gpu_sources.feed.workspace import Workspace
+from keras_gpu_sources.handover.base import Placement
+
+
+class ReadOptions(NamedTuple):
+    """How one consumer takes its batches."""
+
+    placement: Placement
+    prefetch: int = 0
+    wrap: Callable[[Stage], Stage] | None = None  # adds the consumer's own stages
+    batches_held: int = 1  # at once
+    is_for_compiled_step: bool = False
+    may_substitute: bool = True
+    # For `kgs.check`, which marks the memory itself, and gets the routine's own dtypes.
+    watched_batch: Callable[..., Batch] | None = None
+
+
+class Reader:
+    """All that the package reads a source through. The source makes one when asked, and keeps none.
+
+    Nothing is made beyond the steps that a reading is given.
+    """
+
+    def __init__(
+        self, steps: Steps, state: State, hooks: Hooks, class_names: Sequence[str] | None
+    ) -> None:
+        self.steps, self.state, self.hooks, self.class_names = steps, state, hooks, class_names
+        self.batch_size, self.num_batches = steps.passes.batch_size, steps.passes.num_batches
+        self.seed, self.prefetch, self.schedule = state.seed, state.prefetch, state.schedule
+
+    def tree(self) -> Iterator["Reader"]:
+        """This reader, and those of all the sources inside its source."""
+        yield self
+        for inner in self.steps.inner.values():
+            yield from inner.tree()
+
+    def whole_placement(self) -> Placement:
+        """The whole batch on one device, whatever distribution is active."""
+        return self.state.runtime().devices.whole()
+
+    def placement(self, model: Any = None, is_training: bool = True) -> Placement:
+        """The placement that the model's, or else the active, distribution asks for."""
+        devices = self.state.runtime().devices
+        return devices.place(model, self.batch_size, self._last_rows(), is_training)
+
+    def placement_like(self, other: Placement) -> Placement:
+        """The placement in which a source that has the placement `other` reads this one."""
+        return self.state.runtime().devices.place_like(other, self.batch_size, self._last_rows())
+
+    def begin(self, steps: range, options: ReadOptions) -> Prefetch[list[Shard]]:
+        """Begins to make `steps`, which lie in one pass, and leaves them on their devices."""
+        devices = self.state.runtime().devices
+        devices.trim(options.placement)
+        shards = _Shards(self, steps, options)
+        settings = devices.handover.thread_settings()
+        return Prefetch(shards.make, steps, options.prefetch, shards.routine.close, settings)
+
+    def make(self, step: int, options: ReadOptions | None = None) -> list[Shard]:
+        """Makes one step, and leaves it on its devices. By default that is one device."""
+        prefetch = self.begin(range(step, step + 1), options or ReadOptions(self.whole_placement()))
+        try:
+            shards = prefetch.take()
+        except BaseException as error:
+            prefetch.close(error)
+            raise
+        prefetch.close()
+        FaultCounts(count for shard in shards for count in shard.fault_counts).settle(wait=True)
+        return shards
+
+    def read(self, steps: range, options: ReadOptions, meter: Meter | None = None) -> Generator:
+        """Yields `steps`, which lie in one pass, as tensors. It does not move the source."""
+        devices, meter, process = self.state.runtime().devices, meter or Meter(), forks.depth
+        handover, combine = devices.handover, options.placement.combine
+        is_direct = options.is_for_compiled_step and combine is None
+        take_in = handover.import_for_step if is_direct else handover.import_arrays
+        prefetch, counts = self.begin(steps, options), FaultCounts()
+        # No `with`: it would run in a finaliser when Keras drops this generator, at each epoch.
+        try:
+            for step in steps:
+                began = time.perf_counter()
+                shards = prefetch.take()
+                meter.seconds_waited += time.perf_counter() - began
+                # The fence keeps the routine from rewriting a buffer that a queued step has yet to
+                # read. It covers this thread's work, so it belongs here and not in a stage. It
+                # waits for the model, not for data, so the meter leaves it out.
+                for shard in shards:
+                    shard.device.pool.lend(shard.leases, devices.fences[shard.device.name])
+                    counts += shard.fault_counts
+                began = time.perf_counter()
+                # The import waits for `ready`, or the model would read a half-written batch.
+                parts = [take_in(s.arrays, s.ready, s.device.name) for s in shards]
+                tensors = map(combine, zip(*parts, strict=True)) if combine else parts[0]
+                batch = shard.structure.unflatten(tensors)
+                if counts:  # after the last step nobody would be there to raise their error
+                    counts.settle(meter, wait=step == steps.stop - 1)
+                meter.seconds_waited += time.perf_counter() - began
+                meter.rows += (
+                    self.steps.rows_at(step) if options.placement.shares > 1 else shard.rows
+                )
+                yield batch
+                if process != forks.depth:
+                    raise forks.refusal("this iterator had begun", "Make a new iterator here")
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            if process == forks.depth:
+                prefetch.close(error)
+            raise
+        prefetch.close()
+
+    def loop(self) -> Iterator[Any]:
+        """The batches of a plain `for` loop."""
+        options = ReadOptions(self.placement(), self.prefetch)
+        steps = self.schedule.begin_loop()
+        batches = self.read(steps, options)
+        return batches if self.num_batches else self._noting(steps, batches)
+
+    def train(
+        self, count: int, options: ReadOptions, around_hooks: Around = contextlib.nullcontext
+    ) -> Generator:
+        """Yields `count` unseen steps, moving the source and firing its hooks."""
+        # One pass at a time, so that nothing is made ahead of a pass's hooks.
+        for steps in self.schedule.training_runs(self.hooks, count, around_hooks):
+            for batch in self.read(steps, options, self.state.meter):
+                self.schedule.advance(1)
+                yield batch
+
+    def _noting(self, steps: range, batches: Iterator[Any]) -> Iterator[Any]:
+        for step, batch in enumerate(batches, steps.start):
+            self.schedule.note_looped(step)
+            yield batch
+
+    def _last_rows(self) -> int:
+        return self.steps.rows_at((self.num_batches or 1) - 1)
+
+
+class _Shards:
+    """Runs the chain of stages for each replica of a step, on any thread."""
+
+    def __init__(self, reader: Reader, steps: range, options: ReadOptions) -> None:
+        source, runtime, placement = reader.steps, reader.state.runtime(), options.placement
+        self._source, self._runtime, self._placement = source, runtime, placement
+        self._batch_class = options.watched_batch or Batch
+        self._in_flight = options.prefetch + 2 * options.batches_held
+        may_replace = options.may_substitute or not source.rows_are_items
+        # `drop_nonfinite` may need a row of the step before a short one.
+        drops = reader.state.drops_nonfinite
+        self._needs_step_before = drops and may_replace and source.passes.is_short(steps.start)
+        steps = range(steps.start - self._needs_step_before, steps.stop)
+        self.routine = source.open(
+            Request(steps, placement, options.prefetch, options.may_substitute), runtime
+        )
+
+        stage: Stage = stages.Outputs(self.routine, runtime, placement.shares > 1)
+        if options.watched_batch is None:
+            if source.has_users_routine:
+                stage = stages.FirstStepChecked(stage, runtime)
+            stage = stages.Narrowed(stage, runtime)
+        if drops:
+            stage = FiniteRows(stage, source.passes, may_replace)
+        self._stage = options.wrap(stage) if options.wrap else stage
+
+    def make(self, step: int) -> list[Shard]:
+        counts = []
+        if self._needs_step_before:
+            self._needs_step_before = False
+            counts = [count for shard in self.make(step - 1) for count in shard.fault_counts]
+        runtime, placement, rows = self._runtime, self._placement, self._source.rows_at(step)
+        shards, where = [], ""
+        try:
+            self.routine.prepare(step)
+            with runtime.lock:
+                for replica in placement.replicas:
+                    where = f" on {replica.device}"
+                    workspace = Workspace(runtime.devices.open(replica.device), counts)
+                    counts = []
+                    try:
+                        with workspace.device.activate():
+                            shards.append(
+                                self._shard(workspace, step, placement.rows(replica, rows))
+                            )
+                    finally:
+                        workspace.close()
+        except Exception as error:
+            error.add_note(f"Raised while making step {step}{where}.")
+            raise
+        return shards
+
+    def _shard(self, workspace: Workspace, step: int, rows: range) -> Shard:
+        runtime, device, length = self._runtime, workspace.device, self._source.passes.num_batches
+        epoch = length and step // length
+        batch = self._batch_class(workspace, runtime.residents, rows, runtime.seed, step, epoch)
+        arrays, structure = self._stage(batch, workspace)
+        arrays, leases = workspace.take_over(arrays)
+        ready = workspace.finish(step)
+        device.pool.allow_idle((self._in_flight + 4) * workspace.bytes_taken)
+        if len(self._placement.replicas) > 1 and device.stream is not None:
+            # An allocation between the halves of a collective can deadlock.
+            device.pool.fill(leases, self._in_flight, device.allocate)
+        lengths = [array.shape[0] for array in arrays if array.ndim]
+        count = lengths[0] if lengths and len(rows) not in lengths else len(rows)
+        return Shard(device, arrays, leases, structure, ready, count, workspace.fault_counts)

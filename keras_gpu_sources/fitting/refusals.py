@@ -1,0 +1,109 @@
+"""Refuses arguments of `fit`, `evaluate` and `predict`, and sources that must not meet."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from keras_gpu_sources.devices.base import copy_to_host
+from keras_gpu_sources.feed.reader import Reader
+from keras_gpu_sources.keras_internals.keras_call import DataArguments, KerasCall
+
+_NAMES = "the training source", "the validation source"
+
+
+def check_arguments(reader: Reader, call: KerasCall, validation: Reader | None) -> None:
+    _check_data(reader, call.data)
+    if call.method == "predict" and any(each.steps.passes.shuffle for each in reader.tree()):
+        raise ValueError(
+            "`predict` would give its rows in a shuffled order, which lines up with nothing. "
+            "Predict from a source with shuffle=False."
+        )
+    if call.validation and validation:
+        _check_data(validation, call.validation)  # now, rather than after an epoch of training
+        require_same_classes(reader, validation, *_NAMES)
+    is_first = call.epoch == call.epochs.start and not call.is_building
+    if is_first and call.batch_size not in (None, reader.batch_size):
+        warnings.warn(
+            f"`fit` got batch_size={call.batch_size}, but trains on the source's batches of "
+            f"{reader.batch_size} rows. Set `batch_size` on the source; for validation arrays, "
+            "use `validation_batch_size`.",
+            stacklevel=2,
+        )
+
+
+def check_validation(training: Reader, validation: Reader, steps: int) -> None:
+    """`steps` is how many the training source is about to give."""
+    if validation.state is training.state:  # as the user can see
+        return
+    cached = validation.steps.cached
+    step = cached.step if cached else validation.schedule.current_pass().start
+    is_plain = not (training.steps.inner or training.steps.cached or validation.steps.inner)
+    if not (is_plain and step >= training.schedule.current_pass().start + steps):  # never reached
+        require_other_data(training, validation, None if validation.steps.inner else step, *_NAMES)
+
+
+def require_same_classes(first: Reader, second: Reader, *names: str) -> None:
+    classes = first.class_names, second.class_names
+    if classes[0] is not None and classes[1] is not None and list(classes[0]) != list(classes[1]):
+        raise ValueError(
+            f"The class numbers of {names[0]} and of {names[1]} stand for different classes. Pass "
+            f"the same `class_names` to both. Received: {classes[0]} and {classes[1]}"
+        )
+
+
+def require_other_data(first: Reader, second: Reader, step: int | None, *names: str) -> None:
+    """Refuses two sources, or two inside them, that have one seed and equal rows at `step`.
+
+    With None that is step 0, or the step from which a cache was filled.
+    """
+    for seed, one in _origins(first):
+        for other_seed, other in _origins(second):
+            if seed != other_seed:
+                continue
+            caches = [each.steps.cached for each in (other, one) if each.steps.cached]
+            at = step if step is not None else caches[0].step if caches else 0
+            if _are_equal(_first_rows(one, at), _first_rows(other, at)):
+                raise ValueError(
+                    f"With one seed, {seed}, {names[0]} and {names[1]} give the same rows. Make "
+                    "one of them, or the source that it is made of, with another `seed`."
+                )
+
+
+def _origins(reader: Reader) -> Iterator[tuple[int, Reader]]:
+    for each in reader.tree():
+        if not each.steps.inner:
+            yield each.steps.cached.seed if each.steps.cached else each.seed, each
+
+
+def _first_rows(reader: Reader, step: int) -> list[np.ndarray]:
+    if reader.steps.cached:
+        return list(map(copy_to_host, reader.steps.cached.first_rows))
+    (shard,) = reader.make(step)
+    with shard.device.activate():
+        return list(map(shard.device.to_host, shard.arrays))
+
+
+def _are_equal(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
+    """In the rows that both have, since a row does not depend on the batch's size."""
+
+    def is_equal(a: np.ndarray, b: np.ndarray) -> bool:
+        a, b = np.atleast_1d(a, b)
+        rows = min(len(a), len(b))
+        return a.shape[1:] == b.shape[1:] and a[:rows].tobytes() == b[:rows].tobytes()
+
+    return len(first) == len(second) and all(map(is_equal, first, second))
+
+
+def _check_data(reader: Reader, data: DataArguments) -> None:
+    for name, value in (("y", data.y), ("sample_weight", data.sample_weight)):
+        if value is not None:
+            raise ValueError(
+                f"`{name}` cannot be passed beside a source. Have the source give it: its batches "
+                "may be `(x, y)` or `(x, y, sample_weight)`."
+            )
+    if reader.num_batches is None and not (data.steps and data.steps > 0):
+        raise ValueError(
+            f"This source is endless, so Keras would never finish. Pass {data.steps_name}, or "
+            "give the source `num_batches`."
+        )
