@@ -15,7 +15,7 @@ import keras_gpu_sources as kgs
 from keras_gpu_sources.keras_internals import epoch_iterator
 from tests import processes
 from tests.sources.every_source import every_source, first_cells, make
-from tests.sources.helpers import eventually, host, recorder, trained_steps
+from tests.sources.helpers import BACKEND, eventually, host, recorder, trained_steps
 from tests.sources.test_sample_source import as_in_a_notebook
 
 STALL_SECONDS = 60
@@ -55,13 +55,18 @@ def test_no_finaliser_swallows_it(cls, prefetch, taken):
 @every_source
 @pytest.mark.parametrize("prefetch", [0, 2])
 def test_nor_does_the_iterator_that_keras_drops(cls, prefetch, monkeypatch):
-    held, stock = [], epoch_iterator._Adapter.get_jax_iterator  # which serves every backend
+    owner, method = epoch_iterator._Adapter, "get_jax_iterator"  # which serves torch too
+    if BACKEND == "tensorflow":
+        from keras_gpu_sources.handover.tensorflow import EagerDataset
+
+        owner, method = EagerDataset, "__iter__"
+    held, stock = [], getattr(owner, method)
 
     def keeping(*args, **kwargs):
         held.append(stock(*args, **kwargs))
         return held[-1]
 
-    monkeypatch.setattr(epoch_iterator._Adapter, "get_jax_iterator", keeping)
+    monkeypatch.setattr(owner, method, keeping)
     recorder().fit(make(cls, prefetch=prefetch), verbose=0)
     assert any(iterator.gi_suspended for iterator in held)
     drop_with_ctrl_c_pending(held)
