@@ -14,7 +14,7 @@ if _typing.TYPE_CHECKING:
     from keras_gpu_sources.augmented import Augmented
     from keras_gpu_sources.checking import CheckError, check
     from keras_gpu_sources.feed.batch import Batch
-    from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
+    from keras_gpu_sources.kernels.c.source import CudaKernel
     from keras_gpu_sources.kernels.numba.signatures import allow_signatures
     from keras_gpu_sources.previewing import preview
     from keras_gpu_sources.sources.array_source import ArraySource
@@ -51,7 +51,7 @@ _HOMES = {
     "Augmented": "augmented",
     "Batch": "feed.batch",
     "CheckError": "checking",
-    "CudaKernel": "kernels.c.cuda_c",
+    "CudaKernel": "kernels.c.source",
     "DeviceSource": "sources.device_source",
     "ImageSource": "sources.images.image_source",
     "MixedSource": "sources.combined.mixed_source",

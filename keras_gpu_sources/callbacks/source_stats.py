@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_gpu_sources.keras_internals import callback_order
+from keras_gpu_sources.keras_internals import keras_call
 from keras_gpu_sources.sources.source import Source, reader_of
 
 
@@ -33,7 +33,7 @@ class SourceStats(keras.callbacks.Callback):
     def set_params(self, params: dict[str, Any]) -> None:
         super().set_params(params)
         # A logger that stood earlier in the list would have written its line already.
-        callback_order.run_first(self)
+        keras_call.run_first(self)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._before = dataclasses.replace(self._meter)

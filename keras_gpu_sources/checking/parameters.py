@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from keras_gpu_sources.devices.base import Array, Device, DeviceName
-from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
-from keras_gpu_sources.kernels.c.source import source_of
+from keras_gpu_sources.kernels.c.source import CudaKernel, source_of
 from keras_gpu_sources.kernels.launch import is_numba_kernel, name_of
-from keras_gpu_sources.kernels.random.distributions import ranges
+from keras_gpu_sources.kernels.launch_checks import MAX_SHARED_BYTES
+from keras_gpu_sources.kernels.random.distributions import streams
 from keras_gpu_sources.kernels.random.distributions.streams import Distribution
-from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES
 
 # What was given, and what came of it.
 _GIVEN = {
@@ -43,11 +42,11 @@ class ParameterWatch:
 
     def forget(self) -> None:
         """Drops what has happened on the CPU since the last report."""
-        ranges.take()
+        streams.take()
 
-    def report(self, culprit: str | None, record: np.ndarray = ranges.host_record) -> None:
+    def report(self, culprit: str | None, record: np.ndarray = streams.host_record) -> None:
         """Blames `culprit`, or with None a method of the batch, for what is in the record."""
-        refusal = ranges.take(record)
+        refusal = streams.take(record)
         if refusal is not None and (culprit, refusal.distribution) not in self._reported:
             self._reported.add((culprit, refusal.distribution))
             self._faults.append(_described(culprit, refusal))
@@ -55,7 +54,7 @@ class ParameterWatch:
     @contextlib.contextmanager
     def launching(self, kernel: Any, device: Device, shape: dict[str, Any]) -> Iterator[Any]:
         """Gives what to launch in place of `kernel`. CUDA C keeps a record only when told where."""
-        source, record = None if is_numba_kernel(kernel) else source_of(kernel), ranges.host_record
+        source, record = None if is_numba_kernel(kernel) else source_of(kernel), streams.host_record
         # A RawKernel may have settings that its source lacks, such as more shared memory.
         is_plain = shape.get("shared_memory", 0) <= MAX_SHARED_BYTES
         sign = "kgs" if source is kernel else "kgs/"
@@ -76,13 +75,13 @@ class ParameterWatch:
         )
 
 
-def _described(culprit: str | None, refusal: ranges.Refusal) -> str:
+def _described(culprit: str | None, refusal: streams.Refusal) -> str:
     name, place = refusal.distribution.name.lower(), f"at row {refusal.row}, draw {refusal.draw}"
     if refusal.is_too_large:
         return (
             f"`batch.{name}` drew {refusal.given[0]:.0f} {place}, which does not fit its dtype, "
             'and gave -1. Pass dtype="int64".'
         )
-    (given, result), rule = _GIVEN[refusal.distribution], ranges.RULES[refusal.distribution]
+    (given, result), rule = _GIVEN[refusal.distribution], streams.RULES[refusal.distribution]
     call = f"{culprit} gave `{name}`" if culprit else f"The routine gave `batch.{name}`"
     return f"{call} {given.format(*refusal.given)} {place}, and got {result}. {rule}."

@@ -12,7 +12,7 @@ from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.reader import Reader, ReadOptions
 from keras_gpu_sources.feed.stages import Stage
 from keras_gpu_sources.feed.workspace import Workspace
-from keras_gpu_sources.fitting.rules import FitRules
+from keras_gpu_sources.fitting.refusals import FitRules
 from keras_gpu_sources.handover.base import Placement
 
 

@@ -15,10 +15,10 @@ from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels import pitfalls
 from keras_gpu_sources.kernels.gpu import offline
 from keras_gpu_sources.kernels.launch import is_numba_kernel, launch, name_of
+from keras_gpu_sources.kernels.launch_checks import DEFAULT_BLOCK, MAX_THREADS
 from keras_gpu_sources.kernels.numba import optional_cuda, versions
 from keras_gpu_sources.kernels.random.distributions.arrays import distribution_of
 from keras_gpu_sources.kernels.random.keys import Key
-from keras_gpu_sources.kernels.shapes import DEFAULT_BLOCK, MAX_THREADS
 
 # One for each run. Repeated to any width they are huge numbers, which no routine makes by chance.
 MARKS = (0x7A, 0x79, 0x7B, 0x78, 0x77, 0x76)

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from keras_gpu_sources.devices.base import Array, Shape, ShapeLike
-from keras_gpu_sources.kernels.random.distributions import arrays, ranges
+from keras_gpu_sources.kernels.random.distributions import arrays, streams
 from keras_gpu_sources.kernels.random.distributions.streams import Distribution
 from keras_gpu_sources.kernels.random.keys import Key, PerStepValue
 
@@ -172,11 +172,11 @@ def _cannot_fail(distribution: Distribution, given: dict[str, Parameter]) -> boo
     if not all(map(_is_plain, given.values())):
         return False
     values = [np.asarray(value) for value in given.values()]
-    if values and not ranges.are_allowed(distribution, *values):
+    if values and not streams.are_allowed(distribution, *values):
         received = ", ".join(f"{name}={value}" for name, value in given.items())
         raise ValueError(
             f"A parameter of `batch.{distribution.name.lower()}` is out of range. "
-            f"{ranges.RULES[distribution]}. Received: {received}"
+            f"{streams.RULES[distribution]}. Received: {received}"
         )
     return distribution in (Distribution.GAMMA, Distribution.BETA) or all(
         np.abs(x).max() <= _SURE_TO_FIT for x in values

@@ -10,8 +10,7 @@ import numpy as np
 from keras_gpu_sources.devices.base import Array, Ready
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
-from keras_gpu_sources.kernels.random.distributions.ranges import RULES
-from keras_gpu_sources.kernels.random.distributions.streams import Distribution
+from keras_gpu_sources.kernels.random.distributions.streams import RULES, Distribution
 
 CODE, FINITE_ROWS = 0, 1  # the places in the counter
 _WRAPPED = 100  # a distribution's code is 1 more than its `Distribution`

@@ -1,14 +1,99 @@
-"""What a kind of source has to say: how its steps are made."""
+"""What a kind of source has to say: the rows of each step, and how a step is made."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from keras_gpu_sources import arguments
 from keras_gpu_sources.devices.base import Array
+from keras_gpu_sources.devices.cpu import require_room
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.passes import Passes
 from keras_gpu_sources.feed.runtime import Runtime
+from keras_gpu_sources.feed.schedule import LAST_STEP
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Placement
+
+# Keeps a seed's permutations apart from its samples' generators.
+_PERMUTATION = 1
+_MOST_SHUFFLED = 2**31  # their order takes 16 GiB
+
+
+@dataclasses.dataclass
+class Passes:
+    """Full batches, or with a `count` of items batches of which a pass's last may be short."""
+
+    batch_size: int
+    num_batches: int | None = None
+    count: int | None = None
+    shuffle: bool = False
+
+    def __post_init__(self) -> None:
+        self.batch_size = arguments.batch_size(self.batch_size)
+        self.shuffle = arguments.flag("shuffle", self.shuffle)
+        if self.num_batches is not None:
+            self.num_batches = arguments.size(
+                "num_batches", self.num_batches, LAST_STEP, "steps are numbered with 63 bits"
+            )
+
+    def over(self, count: int, drop_remainder: bool) -> "Passes":
+        """These passes over `count` items. With no `num_batches`, each takes them all."""
+        size, wanted = self.batch_size, self.num_batches
+        if count == 0:
+            raise ValueError("The data are empty. A source needs at least one item.")
+        if self.shuffle and count > _MOST_SHUFFLED:
+            raise ValueError(
+                f"At most {_MOST_SHUFFLED} items can be shuffled, since their order is kept in "
+                f"memory. Use fewer, or draw each one at random. Received: {count} items"
+            )
+        if arguments.flag("drop_remainder", drop_remainder) and count < size:
+            raise ValueError(
+                f"With drop_remainder=True, {count} items make no batch of {size}. Lower "
+                "`batch_size`, or keep the remainder."
+            )
+        most = count // size if drop_remainder else -(-count // size)
+        if wanted is not None and wanted > most:
+            raise ValueError(
+                f"The {count} items make only {most} batches. Lower `num_batches`, or leave it "
+                f"out. Received: num_batches={wanted}"
+            )
+        return Passes(size, wanted or most, count, self.shuffle)
+
+    def places(self, step: int) -> range:
+        """The places of the items of `step` within its pass; with no `count`, among all rows."""
+        if self.count is None or self.num_batches is None:
+            return range(step * self.batch_size, (step + 1) * self.batch_size)
+        start = step % self.num_batches * self.batch_size
+        return range(start, min(start + self.batch_size, self.count))
+
+    def rows_at(self, step: int) -> int:
+        return len(self.places(step))
+
+    def is_short(self, step: int) -> bool:
+        """Whether `step` is a short last batch, which follows a full one."""
+        return (
+            bool(self.num_batches and step % self.num_batches)
+            and self.rows_at(step) < self.batch_size
+        )
+
+    def rows_before(self, step: int) -> int:
+        """The rows of all earlier steps."""
+        if self.count is None or self.num_batches is None:
+            return step * self.batch_size
+        rows_a_pass = self.places(self.num_batches - 1).stop
+        return step // self.num_batches * rows_a_pass + self.places(step).start
+
+    def order(self, runtime: Runtime, epoch: int) -> Any:
+        """Which item stands at each place of a pass. The latest permutation is kept."""
+
+        def permutation() -> np.ndarray:
+            require_room(8 * (self.count or 0), "Shuffle fewer items.")
+            sequence = np.random.SeedSequence(runtime.seed, spawn_key=(_PERMUTATION, epoch))
+            return np.random.default_rng(sequence).permutation(self.count or 0)
+
+        return runtime.keep("order", permutation, epoch) if self.shuffle else range(self.count or 0)
+
 
 if TYPE_CHECKING:
     from keras_gpu_sources.feed.reader import Reader

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_gpu_sources import losses
-from keras_gpu_sources.compiled.step.traced_array import TracedArray
+from keras_gpu_sources.compiled.step.traced_batch import TracedArray
 from keras_gpu_sources.devices.base import Array, DeviceName, Shape, is_array
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch

@@ -16,7 +16,7 @@ from keras_gpu_sources.feed.schedule import Around, FitStart
 from keras_gpu_sources.feed.stages import Stage
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.fitting import refusals
-from keras_gpu_sources.fitting.rules import FitRules
+from keras_gpu_sources.fitting.refusals import FitRules
 from keras_gpu_sources.handover.base import active_handover
 from keras_gpu_sources.keras_internals import jax_state, own_function
 from keras_gpu_sources.keras_internals.errors import KerasChangedError

@@ -90,3 +90,8 @@ class _Function:
         if not isinstance(data, ReplacedFunction):
             return self.stock(*args)
         return data.executions.run(self.stock, state[0] if state else None)
+
+
+def call(function: Any, tensors: list[Any]) -> Any:
+    """The matching takes as long as several steps of a small model."""
+    return function._call_flat(tensors, function.captured_inputs)

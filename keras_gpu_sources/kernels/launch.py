@@ -4,12 +4,10 @@ from typing import Any
 
 from keras_gpu_sources.kernels import pitfalls
 from keras_gpu_sources.kernels.c import on_cpu
-from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
-from keras_gpu_sources.kernels.c.headers import Stamps
-from keras_gpu_sources.kernels.c.source import is_raw_kernel, require_source
+from keras_gpu_sources.kernels.c.source import CudaKernel, Stamps, is_raw_kernel, require_source
 from keras_gpu_sources.kernels.cpu import runner
+from keras_gpu_sources.kernels.launch_checks import MAX_SHARED_BYTES, LaunchShape, launch_shape
 from keras_gpu_sources.kernels.numba import optional_cuda
-from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape, launch_shape
 
 
 def launch(

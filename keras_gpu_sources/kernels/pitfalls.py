@@ -14,7 +14,7 @@ from numba.core import errors, ir
 
 from keras_gpu_sources.kernels.c import source as c_source
 from keras_gpu_sources.kernels.cpu import features, workers
-from keras_gpu_sources.kernels.shapes import LaunchShape
+from keras_gpu_sources.kernels.launch_checks import LaunchShape
 
 _AXES = "xyz"
 

@@ -10,12 +10,11 @@ from keras_gpu_sources import arguments
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.passes import Passes
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.feed.stages import upload_dtype
-from keras_gpu_sources.feed.steps import CachedRows, Request, Routine, Steps
+from keras_gpu_sources.feed.steps import CachedRows, Passes, Request, Routine, Steps
 from keras_gpu_sources.feed.workspace import Workspace
-from keras_gpu_sources.sources import array_data, caching
+from keras_gpu_sources.sources import array_data, stored_rows
 from keras_gpu_sources.sources.source import Source, reader_of
 
 
@@ -41,7 +40,7 @@ class CacheableSource(Source):
         if not (is_seeded := all(each.state.given_seed is not None for each in reader.tree())):
             reader.placement(is_training=False)  # which refuses processes that shuffle differently
         steps = reader.schedule.current_pass()
-        data = caching.rows_of(reader, steps, verbose)
+        data = stored_rows.rows_of(reader, steps, verbose)
         cache = ArraySource(
             data,
             batch_size=reader.batch_size,

@@ -7,9 +7,8 @@ from typing import Any
 from keras_gpu_sources import arguments
 from keras_gpu_sources.compiled.step.on_device import run_on_device
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.passes import Passes
 from keras_gpu_sources.feed.runtime import Runtime
-from keras_gpu_sources.feed.steps import Request, Routine, Steps
+from keras_gpu_sources.feed.steps import Passes, Request, Routine, Steps
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.sources.array_source import CacheableSource
 

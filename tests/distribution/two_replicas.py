@@ -249,9 +249,9 @@ def test_each_replica_joins_its_share_of_each_source():
     with calling():
         model.fit(source, verbose=0)
     assert_trained_on(model, host([source.at(step) for step in range(4)]))
-    odd = kgs.DeviceSource(regression, batch_size=3)
+    odd = [kgs.DeviceSource(regression, batch_size=3, seed=seed) for seed in (1, 2)]
     with scope(), pytest.raises(ValueError, match=r"cannot share `sources\[0\]`.*batch_size=3"):
-        kgs.MixedSource([odd, odd]).at(0)
+        kgs.MixedSource(odd).at(0)
 
 
 def test_each_replica_replaces_its_failed_rows_with_its_own():

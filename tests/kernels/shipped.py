@@ -63,7 +63,7 @@ def launches():
 def _package_launches():
     from benchmarks import distributions
     from keras_gpu_sources.checking.races import stamp_slowly
-    from keras_gpu_sources.compiled.step.storage import convert
+    from keras_gpu_sources.compiled.step.in_step import convert
     from keras_gpu_sources.feed import faults, finite_rows
     from keras_gpu_sources.fitting.class_weights import weigh
     from keras_gpu_sources.kernels.random.distributions import arrays

@@ -15,7 +15,7 @@ from numba import cuda
 
 from keras_gpu_sources.kernels.cpu import workers
 from keras_gpu_sources.kernels.launch import launch
-from keras_gpu_sources.kernels.shapes import launch_shape
+from keras_gpu_sources.kernels.launch_checks import launch_shape
 from tests import processes
 from tests.kernels.portable_kernels import reverse
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.kernels.c import headers, host_compiler
+from keras_gpu_sources.kernels.c import on_cpu, source
 from keras_gpu_sources.kernels.launch import launch
 from keras_gpu_sources.kernels.random.keys import make_key
 from tests.kernels import c_kernels, reference
@@ -165,7 +165,7 @@ def test_the_disk_cache_is_used_until_a_header_changes(tmp_path, monkeypatch):
     kernel = kgs.CudaKernel(code, "sized", options=[f"-I{tmp_path}", "--define-macro=REAL=float"])
     for size, total_builds in [(1, 1), (1, 1), (2, 2)]:
         (tmp_path / "size.h").write_text(f"#define SIZE {size}\n")
-        host_compiler.load(headers.stamped(kernel))
+        on_cpu.load(source.stamped(kernel))
         assert len(builds) == total_builds
 
     x = np.zeros(1, np.float32)

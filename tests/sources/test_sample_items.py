@@ -70,15 +70,17 @@ def test_items_that_refill_one_buffer(kind, buffer, wrap, unwrap):
     assert values(kind(buffer, wrap), unwrap) == [0, 1, 2, 3, 4, 5]
 
 
-def test_an_object_that_cannot_be_copied_and_comes_again_gets_a_warning():
+def test_an_object_that_cannot_be_copied_and_comes_again_is_refused():
     class Cursor:
         def __init__(self, cells):
             self.cells = cells
 
-    with pytest.warns(UserWarning, match="the same Cursor object twice in a row"):
+    with pytest.raises(ValueError, match="the same Cursor object twice in a row"):
         values(Refills([0], Cursor), lambda item: item.cells[0])
-    with pytest.warns(UserWarning, match="over 64 MiB"):
+    with pytest.raises(ValueError, match="over 64 MiB"):
         values(Refills(np.zeros(2**27, "uint8")), lambda item: item[0])
+    with pytest.raises(ValueError, match="the same Cursor object twice in a row"):
+        values(RefillsByIndex([0], Cursor), lambda item: item.cells[0], on_error="skip")
 
 
 def test_what_cannot_change_is_not_copied():
@@ -131,7 +133,7 @@ def test_items_that_no_pass_reaches_may_grow():
 
 def test_indexing_shuffles_once_a_pass(monkeypatch):
     shuffled = []
-    monkeypatch.setattr("keras_gpu_sources.feed.passes.require_room", lambda *a: shuffled.append(a))
+    monkeypatch.setattr("keras_gpu_sources.feed.steps.require_room", lambda *a: shuffled.append(a))
     source = kgs.SampleSource(lambda item, rng: item, range(12), batch_size=3, shuffle=True, seed=0)
     passes = [np.concatenate([host(source[i]) for i in range(4)]) for source.epoch in (0, 1)]
     assert len(shuffled) == 2

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from keras_gpu_sources.compiled.call import calls, memory, unpacking
 from keras_gpu_sources.compiled.call.calls import Call, Parameter, Word
 from keras_gpu_sources.kernels.c import on_cpu
-from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.c.source import CudaKernel
 from keras_gpu_sources.kernels.cache import machine_code
 from keras_gpu_sources.kernels.cpu import half, runner, thread, workers
 from keras_gpu_sources.kernels.cpu.thread import I8, I64

@@ -9,15 +9,23 @@ from typing import Any
 import numpy as np
 
 from keras_gpu_sources.compiled.call import calls
-from keras_gpu_sources.compiled.call.calls import Array, Buffer, Call, Parameter, Result, Value
-from keras_gpu_sources.compiled.call.packing import Packing, PerStepValue, as_numba_takes
+from keras_gpu_sources.compiled.call.calls import (
+    Array,
+    Buffer,
+    Call,
+    Packing,
+    Parameter,
+    PerStepValue,
+    Result,
+    Value,
+    as_numba_takes,
+)
 from keras_gpu_sources.kernels import launch_checks, pitfalls
 from keras_gpu_sources.kernels.c import on_cpu, parameters
-from keras_gpu_sources.kernels.c.headers import Stamps
-from keras_gpu_sources.kernels.c.source import require_no_variables, source_of
+from keras_gpu_sources.kernels.c.source import Stamps, require_no_variables, source_of
 from keras_gpu_sources.kernels.launch import is_numba_kernel, name_of
+from keras_gpu_sources.kernels.launch_checks import launch_shape
 from keras_gpu_sources.kernels.random.keys import Key
-from keras_gpu_sources.kernels.shapes import launch_shape
 
 PACKED = Buffer(False, 0)  # the first operand holds the numbers and keys
 _UNKNOWN_LENGTH = 2**12  # stands for one in the checks

@@ -14,8 +14,8 @@ from keras_gpu_sources import current_gpu
 from keras_gpu_sources.compiled.call import calls, unpacking
 from keras_gpu_sources.compiled.call.calls import Call, Parameter, Word
 from keras_gpu_sources.kernels import launch_checks
-from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
 from keras_gpu_sources.kernels.c.parameters import INCLUDE
+from keras_gpu_sources.kernels.c.source import CudaKernel
 from keras_gpu_sources.kernels.cache import on_gpu
 from keras_gpu_sources.kernels.cpu import runner, workers
 from keras_gpu_sources.kernels.numba import optional_cuda, signatures

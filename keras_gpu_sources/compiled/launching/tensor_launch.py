@@ -10,13 +10,13 @@ import numpy as np
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.compiled.call import calls
+from keras_gpu_sources.compiled.call.calls import Packing
 from keras_gpu_sources.compiled.call.describing import Description
-from keras_gpu_sources.compiled.call.packing import Packing
 from keras_gpu_sources.compiled.launching import launcher
 from keras_gpu_sources.compiled.launching.interface import Tensor
 from keras_gpu_sources.devices.base import is_array, require_dense
 from keras_gpu_sources.keras_internals.tensor_like import TensorLike
-from keras_gpu_sources.kernels.c.headers import Stamps
+from keras_gpu_sources.kernels.c.source import Stamps
 from keras_gpu_sources.kernels.launch import name_of
 from keras_gpu_sources.kernels.random.keys import KEY_DTYPE
 from keras_gpu_sources.ops.draws import KeyTensor

@@ -14,7 +14,7 @@ from keras_gpu_sources.compiled.call import calls, gpu_entry
 from keras_gpu_sources.compiled.call.calls import Buffer, Call
 from keras_gpu_sources.compiled.launching.interface import Tensor
 from keras_gpu_sources.kernels.c import on_cpu
-from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.c.source import CudaKernel
 from keras_gpu_sources.kernels.cpu import runner
 from keras_gpu_sources.kernels.launch_checks import tuple_of
 from keras_gpu_sources.kernels.random.keys import KEY_DTYPE, Key

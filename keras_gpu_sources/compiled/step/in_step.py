@@ -5,28 +5,71 @@ nothing is computed, and what is left is the log, which tells one trace from ano
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import numpy.typing as npt
 
 from keras_gpu_sources.compiled.call import calls
+from keras_gpu_sources.compiled.call.calls import Packing, PerStepValue, Slot, as_numba_takes
 from keras_gpu_sources.compiled.call.describing import Description
-from keras_gpu_sources.compiled.call.packing import Packing, PerStepValue, Slot, as_numba_takes
 from keras_gpu_sources.compiled.launching import launcher, tensor_launch
-from keras_gpu_sources.compiled.step import step_numbers, storage
 from keras_gpu_sources.compiled.step.loops import loops
-from keras_gpu_sources.compiled.step.step_numbers import StepId, StepKey, StepNumber
-from keras_gpu_sources.compiled.step.storage import Storage
-from keras_gpu_sources.compiled.step.traced_array import Change, TracedArray
-from keras_gpu_sources.compiled.step.traced_batch import TracedBatch
+from keras_gpu_sources.compiled.step.step_args import (
+    OFFSET,
+    SEED,
+    STEP,
+    Formula,
+    StepId,
+    StepKey,
+    StepNumber,
+)
+from keras_gpu_sources.compiled.step.traced_batch import Change, TracedArray, TracedBatch
 from keras_gpu_sources.devices.base import Array, DeviceName
-from keras_gpu_sources.feed import faults, outputs, residents
+from keras_gpu_sources.feed import faults, outputs, workspace
 from keras_gpu_sources.feed.batch import ShapeLike, as_dtype, as_shape
 from keras_gpu_sources.handover.base import Tensor, active_handover
-from keras_gpu_sources.kernels.c.headers import Stamps
+from keras_gpu_sources.kernels.c.source import Stamps
+from keras_gpu_sources.kernels.cache.entries import cached
+from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 from keras_gpu_sources.ops.native import native
+
+
+class Storage(NamedTuple):
+    dtype: str
+    tail: tuple[int, ...]  # the further axis, if there is one
+
+    @classmethod
+    def of(cls, dtype: np.dtype, is_resident: bool = False) -> "Storage":
+        is_number = dtype.kind in "biufc" or dtype.name == "bfloat16"
+        # TensorFlow would take a GPU's int32 for host memory, if it came from outside the step.
+        if is_number and launcher.holds(dtype.name) and not (is_resident and dtype == np.int32):
+            return cls(dtype.name, ())
+        if dtype.itemsize % 4:
+            return cls("uint8", (dtype.itemsize,))
+        return cls("uint32", (dtype.itemsize // 4,))
+
+    def view(self, array: Array) -> Array:
+        """A C-ordered array of either device, as it is held."""
+        return array.reshape(-1).view(self.dtype).reshape(*array.shape, *self.tail)
+
+    def change(self, tensor: Any, change: Change) -> Any:
+        kind, argument = change
+        if kind == "reshape":
+            return native.reshape(tensor, (*argument, *self.tail))
+        if kind == "transpose":
+            return native.transpose(tensor, (*argument, *(len(argument) for _ in self.tail)))
+        return tensor[(*argument, *(slice(None) for _ in self.tail))]
+
+
+@cached
+@cuda.jit
+def convert(target: Array, source: Array) -> None:
+    """Only a kernel can read what is held as words."""
+    i = cuda.grid(1)
+    if i < target.shape[0]:
+        target[i] = source[i]
 
 
 class NeedsTensors(BaseException):
@@ -82,12 +125,12 @@ class InStep(TracedBatch):
         self._slots: dict[int, Slot] = {}
         self._cell_count = self._keys_given = 0
         self._counter: TracedArray | None = None
-        self.step = self._number("batch.step", step_numbers.STEP)
-        self.offset = self._number("batch.offset", step_numbers.OFFSET) if is_shared else 0
+        self.step = self._number("batch.step", STEP)
+        self.offset = self._number("batch.offset", OFFSET) if is_shared else 0
 
     @property
     def seed(self) -> Any:
-        return self._number("batch.seed", step_numbers.SEED)
+        return self._number("batch.seed", SEED)
 
     @property
     def device(self) -> str:
@@ -108,7 +151,7 @@ class InStep(TracedBatch):
 
     def resident(self, array: np.ndarray) -> TracedArray:
         if id(array) not in self._resident_arrays:
-            residents.require_constant(array)
+            workspace.require_constant(array)
             traced = self._new(array.shape, array.dtype.newbyteorder("="), is_resident=True)
             cell = self._cell_of(traced)
             cell.is_constant = True
@@ -236,7 +279,7 @@ class InStep(TracedBatch):
             dtype = active_handover().dtype_for(dtype, self._device)
         target = self.empty(array.shape, dtype)
         if target.size:
-            self._launch_threads(storage.convert, (target.ravel(), array.ravel()), target.size)
+            self._launch_threads(convert, (target.ravel(), array.ravel()), target.size)
         if target.size and dtype.kind in "iu" and dtype.itemsize < array.dtype.itemsize:
             args = self._fault_counter(), target.ravel(), array.ravel()
             self._launch_threads(faults.flag_wrapped, args, target.size)
@@ -269,7 +312,7 @@ class InStep(TracedBatch):
             raise self._used_too_late()
         return cell
 
-    def _number(self, name: str, formula: step_numbers.Formula) -> Any:
+    def _number(self, name: str, formula: Formula) -> Any:
         return StepNumber(name, formula, self._step_id, self._number_tensor)
 
     def _key_tensor(self, key: StepKey) -> Tensor:

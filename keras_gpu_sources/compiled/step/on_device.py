@@ -9,9 +9,8 @@ import numpy.typing as npt
 import optree
 
 from keras_gpu_sources.compiled.call.calls import map_leaves
-from keras_gpu_sources.compiled.step.step_numbers import StepNumber
-from keras_gpu_sources.compiled.step.traced_array import Change, TracedArray
-from keras_gpu_sources.compiled.step.traced_batch import TracedBatch
+from keras_gpu_sources.compiled.step.step_args import StepNumber
+from keras_gpu_sources.compiled.step.traced_batch import Change, TracedArray, TracedBatch
 from keras_gpu_sources.devices.base import Array
 from keras_gpu_sources.feed.batch import Batch, ShapeLike
 from keras_gpu_sources.feed.workspace import Workspace

@@ -9,9 +9,8 @@ import numpy as np
 
 from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.c import parameters
-from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
-from keras_gpu_sources.kernels.c.source import require_no_variables, source_of
-from keras_gpu_sources.kernels.shapes import LaunchShape
+from keras_gpu_sources.kernels.c.source import CudaKernel, require_no_variables, source_of
+from keras_gpu_sources.kernels.launch_checks import LaunchShape
 
 
 def launch(kernel: Any, args: tuple[Any, ...], shape: LaunchShape, stream: Any) -> None:

@@ -14,8 +14,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.cache import entries, machine_code
 from keras_gpu_sources.kernels.cpu import adopting, compiler, loops, memory, thread, workers
+from keras_gpu_sources.kernels.launch_checks import MAX_SHARED_BYTES, LaunchShape
 from keras_gpu_sources.kernels.numba import extensions, signatures
-from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, LaunchShape
 
 _PLAN, _FRAMES, _STATUS = numba.int64[::1], numba.uint8[:, ::1], numba.int64[::1]
 

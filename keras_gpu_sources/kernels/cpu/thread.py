@@ -19,7 +19,7 @@ from numba.core import cgutils, errors
 from numba.extending import intrinsic
 
 from keras_gpu_sources.kernels.cache import machine_code
-from keras_gpu_sources.kernels.shapes import MAX_SHARED_BYTES, MAX_THREADS
+from keras_gpu_sources.kernels.launch_checks import MAX_SHARED_BYTES, MAX_THREADS
 
 # Indices of int32 registers. LOCALS is a pointer, and takes two.
 THREAD_IDX, BLOCK_IDX, BLOCK_DIM, GRID_DIM = 0, 3, 6, 9

@@ -16,7 +16,7 @@ from typing import TypeVar
 import numba
 import numpy as np
 
-from keras_gpu_sources.kernels.shapes import LaunchShape
+from keras_gpu_sources.kernels.launch_checks import LaunchShape
 
 # A plan is an int64 array that the threads of a launch share. Native code takes the next
 # CHUNK units of work by adding to NEXT atomically, until it reaches TOTAL. A TOTAL of 0 stops it

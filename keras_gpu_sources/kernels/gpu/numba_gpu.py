@@ -14,8 +14,8 @@ from numba.cuda.cudadrv import driver
 from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.cache import on_gpu
 from keras_gpu_sources.kernels.cpu import workers
+from keras_gpu_sources.kernels.launch_checks import Dim3, LaunchShape
 from keras_gpu_sources.kernels.numba import signatures
-from keras_gpu_sources.kernels.shapes import Dim3, LaunchShape
 
 _signatures: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()
 _config_lock = threading.Lock()

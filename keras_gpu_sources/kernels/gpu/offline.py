@@ -13,8 +13,7 @@ import numba
 
 from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.c import parameters
-from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
-from keras_gpu_sources.kernels.c.source import require_source
+from keras_gpu_sources.kernels.c.source import CudaKernel, require_source
 from keras_gpu_sources.kernels.cpu import workers
 from keras_gpu_sources.kernels.numba import optional_cuda, signatures
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda

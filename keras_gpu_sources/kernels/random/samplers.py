@@ -5,8 +5,8 @@ from typing import Any
 import numba
 
 from keras_gpu_sources.kernels.random import philox
-from keras_gpu_sources.kernels.random.distributions import choices, continuous, counts, streams
-from keras_gpu_sources.kernels.random.distributions.operations import real, whole
+from keras_gpu_sources.kernels.random.distributions import continuous, counts, streams
+from keras_gpu_sources.kernels.random.distributions.functions import real, whole
 from keras_gpu_sources.kernels.random.keys import Key
 
 _bits4 = philox.sampler(philox.Function.BITS4, 4)
@@ -101,7 +101,7 @@ def beta(key: Key, row: int, draw: int, a: float, b: float, lane: int = 0) -> fl
 @_jit
 def integers(key: Key, row: int, draw: int, low: int, high: int, lane: int = 0) -> int:
     """Returns an int64 from `low` to `high - 1`, each with the same probability."""
-    return choices.integers(_integers_stream(key, row, draw, lane), whole(low), whole(high))
+    return counts.integers(_integers_stream(key, row, draw, lane), whole(low), whole(high))
 
 
 @_jit
@@ -110,7 +110,7 @@ def categorical(key: Key, row: int, draw: int, weights: Any, lane: int = 0) -> i
 
     The weights need not sum to 1. The cost grows with their number.
     """
-    return choices.categorical(_categorical_stream(key, row, draw, lane), weights)
+    return counts.categorical(_categorical_stream(key, row, draw, lane), weights)
 
 
 @_jit

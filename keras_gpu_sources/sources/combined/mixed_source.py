@@ -8,10 +8,9 @@ from keras_gpu_sources import arguments
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.inner_reader import InnerReader, borrowed
-from keras_gpu_sources.feed.passes import Passes
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.feed.stages import Shard
-from keras_gpu_sources.feed.steps import Request, Routine
+from keras_gpu_sources.feed.steps import Passes, Request, Routine
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.fitting import refusals
 from keras_gpu_sources.sources.array_source import CacheableSource

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.passes import Passes
+from keras_gpu_sources.feed.steps import Passes
 from keras_gpu_sources.layers import RandomResizedCrop
 from keras_gpu_sources.sources.array_source import CacheableSource
 from keras_gpu_sources.sources.images import listing
-from keras_gpu_sources.sources.images.loading import Decoder, ImageSteps
-from keras_gpu_sources.sources.images.rows import Options
+from keras_gpu_sources.sources.images.loading import Decoder, ImageSteps, Options
 from keras_gpu_sources.sources.images.windows import Cropping
 from keras_gpu_sources.sources.thread_pool import MOST_THREADS, worker_count
 

@@ -12,10 +12,10 @@ from nvidia import nvimgcodec
 
 from keras_gpu_sources.devices.base import Array, Device, DeviceName
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
+from keras_gpu_sources.kernels.c.source import CudaKernel
 from keras_gpu_sources.sources.images import with_pillow
 from keras_gpu_sources.sources.images.files import BadFile, ImageFile
-from keras_gpu_sources.sources.images.rows import Rows
+from keras_gpu_sources.sources.images.loading import Rows
 from keras_gpu_sources.sources.images.windows import Window
 
 _CPU_ONLY = -99999  # NVIMGCODEC_DEVICE_CPU_ONLY, which has no name in Python

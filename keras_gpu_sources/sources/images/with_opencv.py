@@ -7,8 +7,8 @@ from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.sources.images import jpeg, with_pillow
 from keras_gpu_sources.sources.images.files import BadFile, ImageFile
+from keras_gpu_sources.sources.images.loading import Rows
 from keras_gpu_sources.sources.images.resizing import resize
-from keras_gpu_sources.sources.images.rows import Rows
 
 # A JPEG is decoded at a reduced size only while this many pixels remain for each of the output's.
 # With fewer, the filter that follows could not take out the aliasing.

@@ -1,18 +1,158 @@
-"""The items of a `SampleSource`, and the order in which its samples come."""
+"""The items of a `SampleSource`: their order, their copies, and substitutes for those that fail."""
 
+import array
+import collections
+import copy
+import dataclasses
+import enum
 import functools
 import itertools
+import numbers
+import os
 import threading
 import time
+import types
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any
 
-from keras_gpu_sources.feed.passes import Passes
+import numpy as np
+
 from keras_gpu_sources.feed.runtime import Runtime
+from keras_gpu_sources.feed.steps import Passes
 from keras_gpu_sources.handover.base import Placement
-from keras_gpu_sources.sources.samples.snapshots import Snapshots
-from keras_gpu_sources.sources.samples.substitutes import MOST_ATTEMPTS, StepTasks, task_for
+from keras_gpu_sources.sources.samples.making import Task, failure_of
+
+_UNCHANGING = (str, bytes, numbers.Number, types.NoneType, range, slice, enum.Enum, os.PathLike)
+_BUFFERS = (bytearray, array.array, set)
+# Anything larger is more likely one table that all items refer to than a buffer.
+_MOST_BYTES_COPIED = 64 << 20
+
+
+def _is_read_only(value: Any) -> bool:
+    while isinstance(value, np.ndarray) and not value.flags.writeable:
+        if value.base is None:
+            return True
+        value = value.base
+    try:
+        return not isinstance(value, np.ndarray) and memoryview(value).readonly
+    except TypeError:
+        return False
+
+
+class RefilledItemError(ValueError):
+    """A fault of all the items, so `on_error="skip"` does not hide it."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"`items` gave {what}, which SampleSource cannot copy. Items are fetched ahead of "
+            "the workers, so if it is refilled, samples get a later item's values. Give a new "
+            "object each time. If it never changes, pass a list of the items, or make the array "
+            "read-only."
+        )
+
+
+class Snapshots:
+    """Copies what can be refilled in the items of one reading, and refuses where it cannot."""
+
+    def __init__(self) -> None:
+        self._previous: Any = None  # the item, if it could not be copied
+        self._large: np.ndarray | None = None
+
+    def take(self, item: Any) -> Any:
+        if isinstance(item, _UNCHANGING):
+            return item
+        result = self._copy(item, {})
+        if item is self._previous and hasattr(item, "__dict__"):
+            raise RefilledItemError(f"the same {type(item).__name__} object twice in a row")
+        self._previous = item if result is item and not isinstance(item, np.ndarray) else None
+        return result
+
+    def _copy(self, value: Any, enclosing: dict[int, Any]) -> Any:
+        if isinstance(value, _UNCHANGING) or id(value) in enclosing:
+            return value
+        if isinstance(value, np.ndarray):
+            return self._copy_array(value)
+        if isinstance(value, _BUFFERS):
+            return copy.copy(value)
+        if isinstance(value, memoryview):
+            return np.array(value).data
+        if hasattr(type(value), "__array__"):  # torch's and pandas's can be written to
+            if hasattr(type(value), "clone") and getattr(value, "nbytes", 0) <= _MOST_BYTES_COPIED:
+                return value.clone()
+            return value.copy() if hasattr(type(value), "iloc") else value
+        return self._copy_container(value, enclosing | {id(value): value})
+
+    def _copy_array(self, value: np.ndarray) -> np.ndarray:
+        if _is_read_only(value):
+            return value
+        if value.nbytes <= _MOST_BYTES_COPIED:
+            return value.copy(order="K")
+        if self._large is not None and np.may_share_memory(value, self._large):
+            raise RefilledItemError("an array of over 64 MiB whose memory it has given before")
+        self._large = value
+        return value
+
+    def _copy_container(self, value: Any, enclosing: dict[int, Any]) -> Any:
+        def inner(entry: Any) -> Any:
+            return self._copy(entry, enclosing)
+
+        if type(value) in (tuple, list, collections.deque):
+            return type(value)(map(inner, value))
+        if isinstance(value, tuple) and hasattr(value, "_make"):
+            return type(value)(*map(inner, value))
+        if isinstance(value, dict):
+            entries = copy.copy(value)
+            entries.update({key: inner(entry) for key, entry in value.items()})
+            return entries
+        if isinstance(value, types.SimpleNamespace):
+            names = list(vars(value))
+        elif dataclasses.is_dataclass(value) and type(value).__eq__ is not object.__eq__:
+            names = [field.name for field in dataclasses.fields(value)]
+        else:
+            return value  # its identity may matter, or it may hold a file
+        record = copy.copy(value)
+        for name in names:
+            if hasattr(value, name):
+                object.__setattr__(record, name, inner(getattr(value, name)))
+        return record
+
+
+MOST_ATTEMPTS = 32
+
+# Keeps these draws apart from a seed's samples and permutations.
+_SUBSTITUTE = 2
+
+
+def task_for(fetch: Callable[[int], Any], position: int, number: int, attempt: int | None) -> Task:
+    """`attempt` is None where failures are not skipped. The last attempt may not fail either."""
+    may_fail = attempt is not None and attempt < MOST_ATTEMPTS
+    try:
+        return Task(fetch(position), position, number, attempt or 0, may_fail)
+    except Exception as error:
+        if not may_fail or isinstance(error, MemoryError | RefilledItemError):
+            raise
+        return Task(None, position, number, attempt or 0, may_fail, failure_of(error, position))
+
+
+class StepTasks(list[Task]):
+    """A step's tasks, and the `spares`: positions of the items that `fetch` can give instead."""
+
+    def __init__(
+        self, tasks: Iterable[Task], seed: int, spares: range, fetch: Callable[[int], Any]
+    ) -> None:
+        super().__init__(tasks)
+        self._seed, self._spares, self._fetch = seed, spares, fetch
+
+    def substitute(self, failed: Task) -> Task:
+        attempt = failed.attempt + 1
+        key = np.random.SeedSequence(self._seed, spawn_key=(_SUBSTITUTE, failed.number))
+        # Without replacement, so that among a few items the one good one is found.
+        count = len(self._spares)
+        order = np.random.default_rng(key).choice(count, min(count, MOST_ATTEMPTS), replace=False)
+        position = self._spares[int(order[failed.attempt % len(order)])]
+        return task_for(self._fetch, position, failed.number, attempt)
+
 
 _TF_INFINITE = -1  # tf.data.INFINITE_CARDINALITY
 _MOST_SAMPLES_IN_A_BATCH = 2**20  # each is a Python call, and about a kilobyte of objects

@@ -3,14 +3,12 @@
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.feed.passes import Passes
 from keras_gpu_sources.feed.runtime import Runtime
-from keras_gpu_sources.feed.steps import Request, Routine, Steps
+from keras_gpu_sources.feed.steps import Passes, Request, Routine, Steps
 from keras_gpu_sources.sources.array_source import CacheableSource
-from keras_gpu_sources.sources.samples.collating import Collator
+from keras_gpu_sources.sources.samples.collating import Collator, Padding
 from keras_gpu_sources.sources.samples.items import Items
 from keras_gpu_sources.sources.samples.making import SampleFunction
-from keras_gpu_sources.sources.samples.padding import Padding
 from keras_gpu_sources.sources.samples.workers import Workers
 from keras_gpu_sources.sources.thread_pool import MOST_THREADS, worker_count
 

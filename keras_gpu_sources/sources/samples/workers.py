@@ -15,7 +15,7 @@ import loky
 from keras_gpu_sources.devices.finalisers import after_release
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.sources import WORKER_FLAG
-from keras_gpu_sources.sources.samples import process
+from keras_gpu_sources.sources.samples import making
 from keras_gpu_sources.sources.samples.making import Sample, SampleFunction, Task, make_samples
 from keras_gpu_sources.sources.thread_pool import ThreadPool
 
@@ -76,7 +76,7 @@ class _Processes(Pool):
             count,
             # A fresh interpreter: the fork of a process that holds CUDA is broken.
             context=loky.backend.get_context("loky"),
-            initializer=process.start,
+            initializer=making.start,
             initargs=(pickled_function, os.getpid()),
             # A framework that the function imports must not take the GPU's memory.
             env={WORKER_FLAG: "1", "CUDA_VISIBLE_DEVICES": ""},
@@ -92,12 +92,12 @@ class _Processes(Pool):
             self._executor.shutdown(wait=False, kill_workers=True)
 
     def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
-        future = self._executor.submit(process.make, seed, _pickle("An item", tasks))
+        future = self._executor.submit(making.make, seed, _pickle("An item", tasks))
         future.__class__ = _CancellableFuture
         return future
 
     def samples_of(self, future: Future[Any]) -> list[Sample]:
-        if isinstance(result := future.result(), process.Failure):
+        if isinstance(result := future.result(), making.Failure):
             raise result.as_error()
         return result
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.sources.images import scanning
+from keras_gpu_sources.sources.images import listing
 from tests.sources.images.pictures import greys, numbered, one_pass, source_of
 
 pytestmark = pytest.mark.once
@@ -67,7 +67,7 @@ def test_a_name_that_is_not_utf8_and_a_change_of_folder(tmp_path, monkeypatch):
 
 
 def test_a_long_scan_shows_its_count(folder, capsys, monkeypatch):
-    monkeypatch.setattr(scanning, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(listing, "_QUIET_SECONDS", 0)
     source_of(folder)
     assert capsys.readouterr().out == ""
     source_of(folder, verbose=True)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_gpu_sources.compiled.step.loops.interface import Loop, Make
 from keras_gpu_sources.handover.base import Placement, Tensor
-from keras_gpu_sources.keras_internals import flat_call, own_function
+from keras_gpu_sources.keras_internals import own_function
 
 zeros = tf.zeros
 bitcast = tf.bitcast
@@ -114,6 +114,6 @@ def loop(model: Any, step: Callable[..., Any], make: Make, placement: Placement)
             traced[count] = many.get_concrete_function(*args)
         if is_distributed:
             return traced[count](*args)
-        return flat_call.call(traced[count], [args[0], *args[1]])
+        return own_function.call(traced[count], [args[0], *args[1]])
 
     return run

@@ -8,10 +8,9 @@ import numpy as np
 
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
-from keras_gpu_sources.kernels.random.distributions import choices, continuous, counts, streams
-from keras_gpu_sources.kernels.random.distributions.operations import exact, real, whole
-from keras_gpu_sources.kernels.random.distributions.ranges import refuser
-from keras_gpu_sources.kernels.random.distributions.streams import Distribution, Stream
+from keras_gpu_sources.kernels.random.distributions import continuous, counts, streams
+from keras_gpu_sources.kernels.random.distributions.functions import exact, real, whole
+from keras_gpu_sources.kernels.random.distributions.streams import Distribution, Stream, refuser
 from keras_gpu_sources.kernels.random.keys import Key
 
 # For each run of axes along which a parameter varies: the cells to one step along it, its length,
@@ -31,8 +30,8 @@ _SAMPLERS = {
     Distribution.EXPONENTIAL: lambda stream, a, b: streams.to_exponential(
         streams.words(stream, 0)[0]
     ),
-    Distribution.INTEGERS: lambda stream, a, b: choices.integers(stream, whole(a), whole(b)),
-    Distribution.CATEGORICAL: lambda stream, a, b: choices.categorical(stream, a),
+    Distribution.INTEGERS: lambda stream, a, b: counts.integers(stream, whole(a), whole(b)),
+    Distribution.CATEGORICAL: lambda stream, a, b: counts.categorical(stream, a),
     Distribution.POISSON: lambda stream, a, b: counts.poisson(stream, real(a)),
     Distribution.BINOMIAL: lambda stream, a, b: counts.binomial(stream, real(a), real(b)),
     Distribution.GAMMA: lambda stream, a, b: continuous.gamma(stream, real(a)),

@@ -2,21 +2,21 @@
 
 import math
 
-from keras_gpu_sources.kernels.random.distributions.functions import deviance, exp, log
-from keras_gpu_sources.kernels.random.distributions.operations import (
+from keras_gpu_sources.kernels.random.distributions.functions import (
+    deviance,
     exact,
+    exp,
     fma,
+    log,
     polynomial,
     product,
 )
-from keras_gpu_sources.kernels.random.distributions.ranges import (
+from keras_gpu_sources.kernels.random.distributions.streams import (
     LARGEST_SHAPE,
     SMALLEST_SHAPE,
-    refuser,
-)
-from keras_gpu_sources.kernels.random.distributions.streams import (
     Distribution,
     Stream,
+    refuser,
     to_uniform,
     words,
 )

@@ -1,18 +1,31 @@
-"""Poisson and binomial numbers: a search from 0 for a small mean, and rejection for a large one.
+"""The samplers of integers: Poisson, binomial, and one of a range with equal or given weights.
 
+The first two search from 0 for a small mean, and reject for a large one.
 The rejection is Hörmann's transformed one, PTRS and BTRS (both 1993). A uniform u in (-1/2, 1/2),
 at the distance `edge` from the nearer end, proposes floor((2a / edge + b) * u + centre). The
 density of that proposal, 1 / (a / edge**2 + b), times `cover`, lies above every probability.
 """
 
 import math
+from typing import Any
 
-from keras_gpu_sources.kernels.random.distributions.functions import exp, log, poisson_mass
-from keras_gpu_sources.kernels.random.distributions.operations import exact, fma, product
-from keras_gpu_sources.kernels.random.distributions.ranges import LARGEST_COUNT, refuser
+import numpy as np
+
+from keras_gpu_sources.kernels.random.distributions.functions import (
+    exact,
+    exp,
+    fma,
+    log,
+    poisson_mass,
+    product,
+    real,
+    upper_product,
+)
 from keras_gpu_sources.kernels.random.distributions.streams import (
+    LARGEST_COUNT,
     Distribution,
     Stream,
+    refuser,
     to_uniform,
     words,
 )
@@ -161,3 +174,45 @@ def binomial(stream: Stream, n: float, p: float) -> int:
     else:
         k = _binomial_by_search(stream, n, rarer)
     return int(n - k if p > 0.5 else k)
+
+
+_refuse_integers, _refuse_categorical = (
+    refuser(Distribution.INTEGERS),
+    refuser(Distribution.CATEGORICAL),
+)
+
+
+@exact
+def integers(stream: Stream, low: int, high: int) -> Any:
+    """Lemire's method (2019): scales a word, and rejects the few that would favour some results."""
+    if low >= high:
+        _refuse_integers(stream, low, high)
+        return -1
+    count, run = np.uint64(high) - np.uint64(low), 0
+    while True:
+        word = words(stream, run)[0]
+        rest = word * count
+        if rest >= count or rest >= (np.uint64(0) - count) % count:
+            return np.int64(np.uint64(low) + upper_product(word, count))
+        run += 1
+
+
+@exact
+def categorical(stream: Stream, weights: Any) -> int:
+    total, least = 0.0, 0.0
+    for i in range(len(weights)):
+        weight = real(weights[i])
+        total += weight
+        least = weight if weight < least else least
+    if least < 0.0 or not 0.0 < total < math.inf:
+        _refuse_categorical(stream, least, total)
+        return -1
+    target = to_uniform(words(stream, 0)[0]) * total
+    chosen, below = 0, 0.0
+    for i in range(len(weights)):
+        weight = real(weights[i])
+        chosen = i if weight > 0.0 else chosen
+        below += weight
+        if below > target:
+            break
+    return chosen
