@@ -37,8 +37,8 @@ plugins:
             filters:
               - "!^_"
               # What the layers' bases say to each other.
-              - "!^(check_image_shape|start_draws|warn_if_clipped|antialiasing|resting_matrix)$"
-              - "!^(as_one_run|movers)$"
+              - "!^(check_image_shape|start_draws|set_apart|set_value_range|call_resolved|extra_config)$"
+              - "!^(plan_as_one_run|plan_resample|draw_move|update_bundle|matrix_at_inference|shifts_pixels)$"
             # Signatures carry the types, and `seed, device, prefetch:` share one entry.
             docstring_options: { warnings: false, warn_unknown_params: false }
 

@@ -11,12 +11,12 @@ from keras_gpu_sources.sources import WORKER_FLAG as _WORKER_FLAG
 
 if _typing.TYPE_CHECKING:
     from keras_gpu_sources import callbacks, layers, ops, random
-    from keras_gpu_sources.augmented import Augmented
+    from keras_gpu_sources.augmented.model import Augmented
+    from keras_gpu_sources.augmented.previewing import preview
     from keras_gpu_sources.checking import CheckError, check
     from keras_gpu_sources.feed.batch import Batch
     from keras_gpu_sources.kernels.c.cuda_c import CudaKernel
     from keras_gpu_sources.kernels.numba.signatures import allow_signatures
-    from keras_gpu_sources.previewing import preview
     from keras_gpu_sources.sources.array_source import ArraySource
     from keras_gpu_sources.sources.combined.mixed_source import MixedSource
     from keras_gpu_sources.sources.combined.replay_source import ReplaySource
@@ -48,7 +48,7 @@ __all__ = [
 # Names load on first use, so that the layers need no Numba. The rest of `__all__` are modules.
 _HOMES = {
     "ArraySource": "sources.array_source",
-    "Augmented": "augmented",
+    "Augmented": "augmented.model",
     "Batch": "feed.batch",
     "CheckError": "checking",
     "CudaKernel": "kernels.c.cuda_c",
@@ -59,7 +59,7 @@ _HOMES = {
     "SampleSource": "sources.samples.sample_source",
     "allow_signatures": "kernels.numba.signatures",
     "check": "checking",
-    "preview": "previewing",
+    "preview": "augmented.previewing",
 }
 
 

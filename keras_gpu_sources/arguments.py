@@ -181,7 +181,9 @@ def check_kernel_shape(shape: tuple) -> None:
         )
 
 
-def fill_mode(value: Any) -> str:
+def fill_mode(value: Any) -> str | None:
+    if value is None:
+        return None
     return choice("fill_mode", value, ("reflect", "mirror", "nearest", "wrap", "constant"))
 
 

@@ -10,8 +10,8 @@ from PIL import Image
 from scipy import stats
 
 from tests import pages, processes
+from tests.augmented.test_tasks import Detector
 from tests.sources.helpers import host
-from tests.test_augmented_tasks import Detector
 
 pytestmark = pytest.mark.example
 # The test that runs each of these pages, on more backends or section by section.

@@ -88,8 +88,13 @@ def misplaces_boxes(layer: Any, kind: Kind, box_format: str | None, size: tuple)
     return kind.name in ("RandomRotation", "RandomPerspective") and box_format not in ("xyxy", None)
 
 
-def spoils_masks(kind: Kind) -> bool:
-    """Whether Keras's code would recolour masks, or move or mix them otherwise than images."""
-    if kind.name == "RandAugment":
-        return kind.blends_masks
-    return kind.name in ("AugMix", "MixUp", "RandomElasticTransform")
+def spoils_masks(layer: Any, kind: Kind) -> bool:
+    """Whether Keras's code would recolour or blend masks, or move them otherwise than images."""
+    if kind.name in ("AugMix", "MixUp", "RandomElasticTransform"):
+        return True
+    if not kind.blends_masks:
+        return False
+    # In those releases torch's warp writes into the matrix, which a rotation then uses again.
+    turns_twice = kind.name == "RandomRotation" and keras.config.backend() == "torch"
+    interpolates = getattr(layer, "interpolation", "nearest") != "nearest"
+    return kind.name == "RandAugment" or turns_twice or interpolates

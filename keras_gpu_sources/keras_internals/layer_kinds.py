@@ -7,24 +7,27 @@ import keras
 
 
 def sublayers(layer: Any) -> list[Any]:
-    """`layer` and every layer inside it."""
-    return layer._flatten_layers()
+    """`layer` and every layer inside it, once each, in the order in which they are written."""
+    found, waiting = {}, [layer]
+    while waiting:
+        inner = waiting.pop()
+        if id(inner) not in found:
+            found[id(inner)] = inner
+            waiting += list(inner._layers)[::-1]
+    return list(found.values())
 
 
 def has_weights(layer: Any) -> bool:
-    """Whether `layer` has weights, or holds a layer that will make some on its first call."""
-    return bool(layer.weights) or any(
+    """Whether `layer` has weights, or will make some. A `Normalization`'s do not count."""
+    inside, normalization = sublayers(layer), keras.layers.Normalization
+    statistics = {id(w) for x in inside if isinstance(x, normalization) for w in x.weights}
+    return any(id(weight) not in statistics for weight in layer.weights) or any(
         not inner.built
-        and not isinstance(inner, keras.Sequential)
+        and not isinstance(inner, keras.Sequential | normalization)
         and type(inner).build is not keras.Layer.build
         and ".image_preprocessing." not in type(inner).__module__
-        for inner in sublayers(layer)[1:]
+        for inner in inside[1:]
     )
-
-
-def is_keras_image_layer(layer: Any) -> bool:
-    """Whether `layer` is one of Keras's own that take a dict of images and targets."""
-    return hasattr(layer, "transform_segmentation_masks")
 
 
 def is_keras_tensor_layer(layer: Any) -> bool:

@@ -15,12 +15,17 @@ from keras_gpu_sources.layers.color.random_invert import RandomInvert
 from keras_gpu_sources.layers.color.random_posterization import RandomPosterization
 from keras_gpu_sources.layers.color.random_saturation import RandomSaturation
 from keras_gpu_sources.layers.color.solarization import Solarization
+from keras_gpu_sources.layers.compose.images_only import ImagesOnly
+from keras_gpu_sources.layers.compose.pipeline import Pipeline
+from keras_gpu_sources.layers.compose.random_choice import RandomChoice
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.layers.filters.filter2d import Filter2D
 from keras_gpu_sources.layers.filters.gaussian_blur import GaussianBlur
 from keras_gpu_sources.layers.filters.random_gaussian_blur import RandomGaussianBlur
 from keras_gpu_sources.layers.filters.random_sharpness import RandomSharpness
 from keras_gpu_sources.layers.geometry.base import GeometricLayer
 from keras_gpu_sources.layers.geometry.center_crop import CenterCrop
+from keras_gpu_sources.layers.geometry.max_num_bounding_boxes import MaxNumBoundingBoxes
 from keras_gpu_sources.layers.geometry.random_crop import RandomCrop
 from keras_gpu_sources.layers.geometry.random_elastic_transform import RandomElasticTransform
 from keras_gpu_sources.layers.geometry.random_flip import RandomFlip
@@ -31,16 +36,12 @@ from keras_gpu_sources.layers.geometry.random_shear import RandomShear
 from keras_gpu_sources.layers.geometry.random_translation import RandomTranslation
 from keras_gpu_sources.layers.geometry.random_zoom import RandomZoom
 from keras_gpu_sources.layers.geometry.resizing import Resizing
-from keras_gpu_sources.layers.max_num_bounding_boxes import MaxNumBoundingBoxes
 from keras_gpu_sources.layers.mixing.cut_mix import CutMix
 from keras_gpu_sources.layers.mixing.mix_up import MixUp
 from keras_gpu_sources.layers.mixing.mosaic import Mosaic
-from keras_gpu_sources.layers.pipeline import Pipeline
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
 from keras_gpu_sources.layers.policies.aug_mix import AugMix
 from keras_gpu_sources.layers.policies.rand_augment import RandAugment
 from keras_gpu_sources.layers.policies.trivial_augment import TrivialAugment
-from keras_gpu_sources.layers.random_choice import RandomChoice
 from keras_gpu_sources.layers.volumes.gaussian_blur_3d import GaussianBlur3D
 from keras_gpu_sources.layers.volumes.random_affine_3d import RandomAffine3D
 from keras_gpu_sources.layers.volumes.random_crop_3d import RandomCrop3D
@@ -59,6 +60,7 @@ __all__ = [
     "GaussianBlur",
     "GaussianBlur3D",
     "GeometricLayer",
+    "ImagesOnly",
     "MaxNumBoundingBoxes",
     "MixUp",
     "Mosaic",

@@ -44,6 +44,11 @@ class Draws:
         self._frames = frames
         self._columns: list[Tensor] = []
 
+    @property
+    def frames(self) -> Scalar:
+        """How many frames each clip has. None for images."""
+        return self._frames
+
     def uniform(self, low: Scalar = 0.0, high: Scalar = 1.0, *, shape: Any = ()) -> Tensor:
         """float32 numbers from `low` to `high`."""
         sizes = _sizes(shape)

@@ -24,7 +24,7 @@ def gaussian_blur(
     images: Tensor,
     sigma: Any,
     kernel_size: Any = None,
-    fill_mode: str = "reflect",
+    fill_mode: str | None = None,
     *,
     fill_value: float = 0.0,
     data_format: str | None = None,
@@ -38,7 +38,8 @@ def gaussian_blur(
         kernel_size: An odd number of taps, or a `(height, width)` pair. By default the kernel
             reaches four sigmas, for which `sigma` is read on the host. So give it if `sigma` is a
             tensor in compiled code, or needs a gradient.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" if `fill_value` is not 0.
         fill_value: What lies outside the image when `fill_mode="constant"`.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
@@ -51,7 +52,7 @@ def gaussian_blur(
         >>> keras.ops.convert_to_numpy(blurred)[:, 0, :, 0].round().tolist()
         [[0.0, 11.0, 79.0, 11.0, 0.0], [6.0, 24.0, 40.0, 24.0, 6.0]]
     """
-    options = _fill_options(fill_mode, fill_value)
+    options = fill_options(fill_mode, fill_value)
     data_format = arguments.data_format(data_format)
     images = _as_tensor(images, "GaussianBlur")
     batch = _as_working_batch(images, data_format)
@@ -85,7 +86,7 @@ def gaussian_blur(
 def filter2d(
     images: Tensor,
     kernel: Any,
-    fill_mode: str = "reflect",
+    fill_mode: str | None = None,
     *,
     fill_value: float = 0.0,
     data_format: str | None = None,
@@ -96,7 +97,8 @@ def filter2d(
         images: `(batch, height, width, channels)`, or one image with no batch axis.
         kernel: `(height, width)`, as an array, nested lists or a tensor. It is neither flipped
             nor normalised, and its centre is at `(height // 2, width // 2)`.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" if `fill_value` is not 0.
         fill_value: What lies outside the image when `fill_mode="constant"`.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
@@ -109,7 +111,7 @@ def filter2d(
         >>> [round(float(value)) for value in slopes[0, :, 0]]
         [0, 10, 30, 20, 0]
     """
-    options = _fill_options(fill_mode, fill_value)
+    options = fill_options(fill_mode, fill_value)
     data_format = arguments.data_format(data_format)
     images = _as_tensor(images, "Filter2D")
     batch = _as_working_batch(images, data_format)
@@ -164,6 +166,8 @@ def correlate_separable(
     if fill_mode == "constant" and not math.isfinite(fill_value):
         blurred = correlate_separable(images, *taps, fill_mode=fill_mode)
         return blurred + _where_reached(correlate_separable, images, taps, fill_value)
+    sides = images.shape[1:-1]
+    taps = tuple(_folded(x, side, fill_mode) for x, side in zip(taps, sides, strict=True))
     if len(taps) == 3:
         return _separable_in_volumes(images, taps, fill_mode, fill_value)
     taps_y, taps_x = taps
@@ -180,6 +184,24 @@ def correlate_separable(
             images = correlate(images, kernel, fill_mode=fill_mode, fill_value=fill_value)
         return images
     return native.correlate_separable(images, (taps_y, taps_x), strips, by_shifts)
+
+
+def _folded(taps: Tensor, side: Any, fill_mode: str) -> Tensor:
+    """Taps that do the same, and reach no further than the image is long."""
+    radius = taps.shape[1] // 2
+    if not (isinstance(side, int) and 0 < side < radius):
+        return taps
+    if fill_mode in ("nearest", "constant"):  # all taps from `side` on read one value
+        end = ops.sum(taps[:, : radius - side + 1], axis=1, keepdims=True)
+        return native.concatenate([end, taps[:, radius - side + 1 : radius + side], end], 1)
+    # The border repeats, so taps that are a period apart read one pixel.
+    half = max(side - 1, 1) if fill_mode == "mirror" else side
+    before = (half - radius) % (2 * half)
+    after = -(before + taps.shape[1]) % (2 * half)
+    padded = ops.pad(taps, ((0, 0), (before, after)))
+    periods = padded.shape[1] // (2 * half)
+    sums = ops.sum(native.reshape(padded, (ops.shape(taps)[0], periods, 2 * half)), axis=1)
+    return native.concatenate([sums[:, :1] / 2, sums[:, 1:], sums[:, :1] / 2], 1)
 
 
 def _separable_in_volumes(volumes: Tensor, taps: tuple, mode: str, value: float) -> Tensor:
@@ -288,11 +310,11 @@ def _sum_of_shifts(padded: Tensor, taps: Tensor, axis: int, length: Any, step: A
     return total
 
 
-def _fill_options(fill_mode: Any, fill_value: Any) -> dict[str, Any]:
-    return {
-        "fill_mode": arguments.fill_mode(fill_mode),
-        "fill_value": arguments.fill_value("fill_value", fill_value, "float64"),
-    }
+def fill_options(fill_mode: Any, fill_value: Any) -> dict[str, Any]:
+    """A filter's keywords for what lies outside the image, checked, and with the default mode."""
+    value = arguments.fill_value("fill_value", fill_value, "float64")
+    mode = arguments.fill_mode(fill_mode) or ("reflect" if value == 0 else "constant")
+    return {"fill_mode": mode, "fill_value": value}
 
 
 def _as_tensor(images: Any, layer: str) -> Tensor:

@@ -1,6 +1,6 @@
 """Changes of tone that follow from the histogram of each channel of each image.
 
-NaN is counted in no histogram, and stays NaN.
+NaN and values outside `value_range` are counted in no histogram, and stay as they are.
 """
 
 import math
@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_gpu_sources.arguments import Range
 from keras_gpu_sources.keras_internals import exporting
-from keras_gpu_sources.ops import borders, tensors
+from keras_gpu_sources.ops import borders, ranges, tensors
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
@@ -35,14 +35,15 @@ def auto_contrast(images: Tensor, *, value_range: Range) -> Tensor:
     stretched = native.clip(
         low + (images - tensors.fill_where(flat, low, darkest)) * gain, low, high
     )
-    return native.where(_is_number(images) & ~flat, stretched, images)
+    return native.where(finite & ~flat, stretched, images)
 
 
 @native.compiled
 def equalize(images: Tensor, *, value_range: Range, bins: int = _LEVELS) -> Tensor:
     """Flatten each histogram, onto 256 levels. A channel that fills one bin stays as it is."""
     _, height, width, _ = ops.shape(images)
-    found = _bins_of(images, value_range, bins)
+    inside = ranges.is_inside(images, value_range)
+    found = _bins_of(images, inside, value_range, bins)
     if tensors.is_known(height * width) and height * width <= _EXACT_COUNT:
         counts = _histograms(found, bins)
     else:  # rows are dealt out to several histograms, so that each count stays exact
@@ -56,11 +57,8 @@ def equalize(images: Tensor, *, value_range: Range, bins: int = _LEVELS) -> Tens
     # Halves go up, however the division was rounded.
     table = ops.floor((running - darkest) * (_LEVELS - 1) / native.maximum(brighter, 1.0) + 0.5001)
     levels = native.take(_flat(table), _places(found, bins, 1))
-    flat = native.transpose(brighter <= 0, (0, 2, 3, 1))
-    result = native.where(
-        flat, native.clip(images, *value_range), _values(levels, value_range, images)
-    )
-    return native.where(_is_number(images), result, images)
+    varies = native.transpose(brighter > 0, (0, 2, 3, 1))
+    return native.where(inside & varies, _values(levels, value_range, images), images)
 
 
 @native.compiled
@@ -70,7 +68,8 @@ def equalize_tiles(
     """CLAHE: equalize each tile with a limited slope, and blend the four nearest tiles' results."""
     sizes = ops.shape(images)[1:3]
     sides = [(size + tiles - 1) // tiles for size, tiles in zip(sizes, grid, strict=True)]
-    found = _bins_of(images, value_range, _LEVELS)
+    inside = ranges.is_inside(images, value_range)
+    found = _bins_of(images, inside, value_range, _LEVELS)
     table = _flat(_limited_tables(_tile_histograms(found, sides, grid), clip_limit))
     places = _places(found, _LEVELS, math.prod(grid))
     (top, bottom, down), (left, right, across) = map(_neighbours, sizes, sides, grid)
@@ -84,7 +83,7 @@ def equalize_tiles(
 
     upper = along(top)
     levels = upper + (along(bottom) - upper) * down[:, None, None]
-    return native.where(_is_number(images), _values(levels, value_range, images), images)
+    return native.where(inside, _values(levels, value_range, images), images)
 
 
 def _tile_histograms(found: Tensor, sides: list[Scalar], grid: tuple[int, int]) -> Tensor:
@@ -119,17 +118,13 @@ def _neighbours(size: Scalar, side: Scalar, count: int) -> tuple[Tensor, Tensor,
     return native.to_index(first), native.to_index(second), at - first
 
 
-def _is_number(images: Tensor) -> Tensor:
-    return images <= math.inf
-
-
-def _bins_of(images: Tensor, value_range: Range, bins: int) -> Tensor:
-    """Each value's bin. NaN has one of its own, after the others."""
+def _bins_of(images: Tensor, inside: Tensor, value_range: Range, bins: int) -> Tensor:
+    """Each value's bin. Those that are not `inside` have one of their own, after the others."""
     low, high = value_range
     # The margin keeps k / (bins - 1) in bin k, although it may have been rounded down.
     scaled = (images - low) * ((bins - 1) / (high - low)) + max(1e-3, bins * 2.0**-21)
     scaled = ops.floor(native.clip(scaled, 0.0, bins - 1.0))
-    return native.to_index(tensors.fill_where(~_is_number(images), bins, scaled))
+    return native.to_index(tensors.fill_where(~inside, bins, scaled))
 
 
 def _places(found: Tensor, bins: int, parts: int) -> Tensor:
@@ -168,7 +163,7 @@ def _count(places: Tensor, shape: tuple) -> Tensor:
 
 
 def _flat(tables: Tensor) -> Tensor:
-    """Tables as `_places` reads them. What NaN finds there is not used."""
+    """Tables as `_places` reads them. What an uncounted value finds there is not used."""
     tables = native.concatenate([tables, tables[..., :1]], 3)
     return native.reshape(tables, (math.prod(ops.shape(tables)),))
 

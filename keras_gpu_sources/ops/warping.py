@@ -24,12 +24,8 @@ def warp(
     interpolation: str,
     fill_mode: str,
     fill_value: float,
-    stored: bool = True,
 ) -> Tensor:
-    """Resample each image through its matrix to `size`. Nearest interpolation takes any dtype.
-
-    `stored` is as in `sample_at`.
-    """
+    """Resample each image through its matrix to `size`. Nearest interpolation takes any dtype."""
     shift = matrix.whole_shift
     if shift is not None and _window_fits(shift[::-1], size, images.shape[1:-1]):
         window = [slice(start, start + side) for start, side in zip(shift[::-1], size, strict=True)]
@@ -45,7 +41,6 @@ def warp(
             interpolation=interpolation,
             fill_mode=fill_mode,
             fill_value=fill_value,
-            stored=stored,
         )
 
     if isinstance(matrix, Mirrors) and interpolation == "nearest" and _can_reverse(images, size):
@@ -64,9 +59,10 @@ def warp_to(
     """`sample_at`, by the framework's own kernel if it has one."""
 
     def by_gathers(x: Tensor) -> Tensor:
-        return sample_at(
+        values = sample_at(
             x, points, interpolation=interpolation, fill_mode=fill_mode, fill_value=fill_value
         )
+        return values if interpolation == "nearest" else native.materialize(values)
 
     if interpolation == "nearest":
         return native.sample_nearest(images, points, fill_mode, fill_value, by_gathers)
@@ -121,13 +117,10 @@ def sample_at(
     interpolation: str,
     fill_mode: str,
     fill_value: float,
-    stored: bool = True,
 ) -> Tensor:
     """Read images at pixel-edge positions that broadcast to `(batch, *size)`.
 
     Each sample reads its own image, or at each position the one that `samples` names.
-    A blend is `stored`, or a compiler would compute it again for each later use. A caller that has
-    more to do in the same pass turns that off, and calls `native.materialize` itself.
     """
     batch, *size, channels = ops.shape(images)
     count = functools.reduce(operator.mul, size, batch)
@@ -197,7 +190,7 @@ def sample_at(
         inside = native.cast(inside, images.dtype)[..., None]
         fill = tensors.fill_where(inside == 1, 0.0, (1 - inside) * fill_value)
         values = tensors.fill_where(inside == 0, 0.0, values) * inside + fill
-    return native.materialize(values) if stored else values
+    return values
 
 
 def _window_fits(start: tuple, size: tuple, limits: tuple) -> bool:
@@ -234,8 +227,7 @@ def _warp_by_gathers(
     interpolation: str,
     fill_mode: str,
     fill_value: float,
-    stored: bool,
 ) -> Tensor:
     points = Homography.join(stacked, known).grid(*size)
     fill = {"fill_mode": fill_mode, "fill_value": fill_value}
-    return sample_at(images, points, interpolation=interpolation, stored=stored, **fill)
+    return sample_at(images, points, interpolation=interpolation, **fill)

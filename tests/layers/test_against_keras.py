@@ -149,13 +149,6 @@ def test_white_stays_white_in_the_corners(name):
     np.testing.assert_allclose(numpy(result), 255, atol=1e-3)
 
 
-def test_any_sigma_is_taken_with_a_warning_if_the_kernel_is_too_small(recwarn):
-    kgs.layers.RandomGaussianBlur(kernel_size=5, sigma=2.0)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="Use kernel_size=13"):
-        assert kgs.layers.RandomGaussianBlur(sigma=2.0).sigma == (0, 2)
-
-
 @pytest.mark.parametrize(("low", "high"), [(0, 255), (-1, 1)])
 def test_saturation_and_hue_are_those_of_hsv_in_any_value_range(low, high):
     unit = noise() / 255

@@ -44,7 +44,7 @@ def test_mix_up_or_cut_mix_never_mixes_more_than_two_images():
 
 @pytest.mark.once
 def test_the_layers_are_picked_by_their_weights_and_by_p():
-    options = [keras.layers.Rescaling(1, offset) for offset in (1, 2, 3)]
+    options = [keras.layers.Lambda(lambda x, n=n: x + n) for n in (1, 2, 3)]
     choice, x = layers.RandomChoice(options, [3, 0, 1], 0.8, seed=0), np.zeros((4000, 1, 1, 1))
     shares = np.bincount(numpy(choice(x)).astype(int).ravel()) / 4000
     np.testing.assert_allclose(shares, [0.2, 0.6, 0, 0.2], atol=0.025)
@@ -100,7 +100,6 @@ def test_a_choice_makes_room_for_the_boxes_of_a_mosaic():
     assert 0 < plain.sum() < BATCH
     assert (result["bounding_boxes"]["labels"][plain] == [4] + [-1] * 7).all()
     assert np.isnan(result["keypoints"][plain, 1:]).all()
-    assert numpy(choice(sample(data, 0)))["bounding_boxes"]["boxes"].shape == (8, 4)
 
 
 def test_a_call_at_inference_builds_every_choice():
@@ -137,7 +136,7 @@ def test_one_coin_serves_all_the_random_layers_of_a_pipeline():
         members = [
             make("RandomRotation"),
             make("RandomCrop"),
-            make("GaussianBlur"),
+            make("Resizing", width=5),
             make("RandomHue"),
         ]
         return layers.Pipeline(members, bounding_box_format="xyxy", **options)
@@ -163,7 +162,7 @@ def test_the_coin_gates_a_layer_of_keras_too():
 
 @pytest.mark.once
 def test_a_saved_model_goes_on_with_its_coins_and_choices(tmp_path):
-    inner = layers.Pipeline([make("RandomInvert"), keras.layers.Rescaling(0.5)], p=0.5)
+    inner = layers.Pipeline([make("RandomInvert"), make("RandomInvert")], p=0.5)
     choice = layers.RandomChoice([inner, make("RandomFlip")], [2, 1], 0.9)
     head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(1)]
     model = keras.Sequential([keras.Input((HEIGHT, WIDTH, 3)), *head])

@@ -49,12 +49,13 @@ def outcomes(layer):
 @pytest.mark.once
 def test_the_examples_cover_every_layer():
     layers = set(kgs.layers.__all__) - {"PixelLayer", "GeometricLayer"}
-    assert {*ALL, "Pipeline"} - set(OWN) == layers
+    assert {*ALL, "Pipeline", "ImagesOnly"} - set(OWN) == layers
     newer = {"Mosaic", "ContrastLimitedAdaptiveHistogramEqualization"}  # than Keras 3.13
     assert layers - {*NAMESAKES, *newer} == {
         *EVERY_3D,
         "Filter2D",
         "GaussianBlur",
+        "ImagesOnly",
         "RandomChoice",
         "RandomGaussianNoise",
         "RandomResizedCrop",
@@ -83,7 +84,10 @@ def test_the_signature_is_that_of_keras(name):
         parameters = inspect.signature(getattr(library, name).__init__).parameters.values()
         return [(p.name, p.default) for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
 
-    assert positional(kgs.layers) == positional(keras.layers)
+    # Here None tells that these were left out.
+    left_out = [("value_range", (0, 255)), ("fill_mode", "reflect"), ("kernel_size", 3)]
+    for ours, theirs in zip(positional(kgs.layers), positional(keras.layers), strict=True):
+        assert ours == theirs or (theirs in left_out and ours == (theirs[0], None))
     if name in RANDOM:
         assert inspect.signature(getattr(kgs.layers, name).__init__).parameters["p"].default == 1.0
 
@@ -147,8 +151,10 @@ def test_channels_first(name):
     np.testing.assert_allclose(np.moveaxis(result, 1, -1), numpy(make(name)(x)), atol=1e-3)
 
 
-@pytest.mark.filterwarnings("ignore:.*nothing to mix")
-@pytest.mark.parametrize("name", once_but(EVERY, "GaussianBlur", "RandomRotation"))
+@pytest.mark.parametrize(
+    "name",
+    once_but([x for x in EVERY if x not in helpers.MIXING], "GaussianBlur", "RandomRotation"),
+)
 def test_one_image_is_a_batch_of_one_however_small(name):
     x = noise(1, 1, 2, 3)
     single = numpy(make(name)(x[0]))
@@ -168,7 +174,9 @@ def test_a_volume_may_be_as_small_as_two_voxels(name):
 @pytest.mark.once
 @pytest.mark.parametrize("name", EVERY)
 def test_each_frame_of_a_clip_gets_the_draw_that_one_image_would(name):
-    clips = with_targets(name, noise(8, 2, 10, 12, 3))
+    # The two frames differ, but have one histogram, which is the clip's too.
+    frames = noise(8, 10, 12, 3)
+    clips = with_targets(name, np.stack([frames[:, ::-1, ::-1], frames], 1))
     for key in {"bounding_boxes", "keypoints"} & clips.keys():  # they move from frame to frame
         (clips[key]["boxes"] if key == "bounding_boxes" else clips[key])[:, 1] += 1
     if name != "AugMix":

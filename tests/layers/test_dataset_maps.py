@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.layers import python_callback
+from keras_gpu_sources.layers.data_pipelines import python_callback
 from tests.layers.helpers import (
     BACKEND,
     EVERY,
@@ -22,7 +22,7 @@ from tests.layers.helpers import (
     once_but,
 )
 
-pytestmark = [pytest.mark.filterwarnings("ignore:.*nothing to mix"), pytest.mark.slow]
+pytestmark = pytest.mark.slow
 elsewhere = pytest.mark.skipif(BACKEND == "tensorflow", reason="there a layer is in the graph")
 GREY = np.full((10, 12, 3), 100, "float32")
 

@@ -114,7 +114,9 @@ def test_nan_is_not_counted_and_reaches_no_other_value(cls):
 
 def test_infinity_does_not_set_the_contrast():
     image = np.float32([-np.inf, 10, 20, 60, np.inf]).reshape(1, 5, 1)
-    np.testing.assert_allclose(numpy(AutoContrast()(image)).ravel(), [0, 0, 51, 255, 255], 1e-6)
+    np.testing.assert_allclose(
+        numpy(AutoContrast()(image)).ravel(), [-np.inf, 0, 51, 255, np.inf], 1e-6
+    )
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="traces with unknown sizes")

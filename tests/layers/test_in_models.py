@@ -22,7 +22,6 @@ from tests.layers.helpers import (
     numpy,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*mixing images but not")
 on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="needs TensorFlow's graphs")
 NAMES = list(EVERY if BACKEND == "torch" else ONE_OF_EACH_BASE)
 
@@ -35,10 +34,17 @@ def all_layers(names=NAMES):
     return {**{name: make(name) for name in names}, "Pipeline": chain()}
 
 
+def apply(layer, images):
+    """In a model, a mixing layer needs labels."""
+    if type(layer).__name__ not in helpers.MIXING:
+        return layer(images)
+    return layer({"images": images, "labels": images[:, 0, 0]})["images"]
+
+
 def side_by_side(shape=(HEIGHT, WIDTH, 3), weights=True, names=NAMES):
     """A model with one output for each layer."""
     images = keras.Input(shape)
-    outputs = {name: layer(images) for name, layer in all_layers(names).items()}
+    outputs = {name: apply(layer, images) for name, layer in all_layers(names).items()}
     if weights:
         outputs["head"] = keras.layers.Dense(1, kernel_initializer="ones")(images)
     return keras.Model(images, outputs)
@@ -61,7 +67,9 @@ def eagerly(x, calls=1, training=True, names=NAMES):
 
 def test_a_model_with_them_all_trains_with_xla_on_and_moves_every_seed():
     images = keras.Input((HEIGHT, WIDTH, 3))
-    pooled = [keras.layers.GlobalMaxPooling2D()(layer(images)) for layer in all_layers().values()]
+    pooled = [
+        keras.layers.GlobalMaxPooling2D()(apply(layer, images)) for layer in all_layers().values()
+    ]
     model = keras.Model(images, keras.layers.Dense(1)(keras.layers.Add()(pooled) / 1e4))
     model.compile("sgd", "mse", jit_compile=BACKEND != "torch")
     history = model.fit(noise(), np.zeros(16), batch_size=8, epochs=2, verbose=0).history

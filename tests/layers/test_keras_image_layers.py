@@ -4,7 +4,6 @@ The images show one bright rectangle, so where it ends up tells where each targe
 """
 
 import inspect
-import warnings
 
 import keras
 import numpy as np
@@ -13,9 +12,9 @@ from scipy import ndimage
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.keras_internals import image_layers
-from tests.layers.helpers import BACKEND, numpy, slow_but
+from tests.layers.helpers import numpy, slow_but
 
-pytestmark = [pytest.mark.colab, pytest.mark.filterwarnings("ignore:.*blends class numbers")]
+pytestmark = pytest.mark.colab
 
 layers = keras.layers
 BATCH, HEIGHT, WIDTH = 4, 40, 56
@@ -27,6 +26,7 @@ NAMES = [n for n, cls in vars(layers).items() if hasattr(cls, "transform_segment
 # By name, for whichever layer takes them.
 ARGUMENTS = {
     **{"height": 30, "width": 36, "height_factor": 0.2, "width_factor": 0.2, "x_factor": 0.3},
+    **({"interpolation": "nearest"} if keras.__version__.startswith("3.13.") else {}),
     **{"factor": 0.2, "max_number": 1, "seed": 3, "fill_mode": "constant"},
 }
 SPECIAL = {
@@ -82,10 +82,7 @@ def unless_refused(layer, box_format="xyxy", **targets):
 @pytest.mark.once
 @pytest.mark.parametrize("subclass", slow_but([False, True], False))
 @pytest.mark.parametrize("name", NAMES)
-def test_each_target_follows_or_is_refused(name, subclass, request):
-    if (name, BACKEND) == ("RandomRotation", "torch") and keras.__version__.startswith("3.13."):
-        reason = "a fault: Keras turns the masks otherwise than the images, and is not refused"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_each_target_follows_or_is_refused(name, subclass):
     layer, points = build(name, subclass), np.tile(np.float32([24, 17]), (BATCH, 1, 1))
     if not image_layers.kind_of(layer).moves:
         targets = {"segmentation_masks": MASKS, "bounding_boxes": boxes(), "keypoints": points}
@@ -135,19 +132,17 @@ def test_a_shear_along_one_axis_of_a_square_moves_boxes(axis):
 
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: keras.Sequential([x])])
 def test_resizing_takes_masks_with_no_channel_axis_and_the_box_format(wrap):
-    layer = wrap(layers.Resizing(20, 28))
+    layer = wrap(layers.Resizing(20, 28, "nearest"))
     result = through(layer, "rel_xyxy", segmentation_masks=MASKS, bounding_boxes=boxes("rel_xyxy"))
     np.testing.assert_array_equal(result["segmentation_masks"], MASKS[:, ::2, ::2])
     assert_boxes_fit(result, "rel_xyxy")
 
 
 @pytest.mark.once
-def test_class_numbers_are_not_blended_in_silence():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        masks = through(build("RandomRotation"), segmentation_masks=MASKS * 9)["segmentation_masks"]
-    warned = any("blends class numbers" in str(warning.message) for warning in caught)
-    assert warned == (set(np.unique(masks)) != {0, 9})
+def test_class_numbers_are_never_blended():
+    layer = build("RandomZoom", interpolation="bilinear")
+    if result := unless_refused(layer, segmentation_masks=MASKS * 9):
+        assert set(np.unique(result["segmentation_masks"])) == {0, 9}
 
 
 @pytest.mark.once
@@ -165,7 +160,7 @@ def test_a_call_of_the_users_own_may_move_keypoints_and_must():
     with pytest.raises(ValueError, match='not their "keypoints"'):
         through(Passing(20, 28), keypoints=points)
     with pytest.raises(ValueError, match="masks of another size"):
-        through(Passing(20, 28), segmentation_masks=MASKS)
+        through(Passing(20, 28, "nearest"), segmentation_masks=MASKS)
 
 
 @pytest.mark.once
@@ -198,8 +193,8 @@ class Wrapper(keras.Layer):
 
 
 @pytest.mark.once
-def test_a_dict_layer_that_may_leave_targets_behind_gets_a_warning():
-    with pytest.warns(UserWarning, match=r"Inside .*would not move \['bounding_boxes'\]"):
+def test_a_dict_layer_that_may_leave_targets_behind_is_refused():
+    with pytest.raises(ValueError, match=r"would not move \['bounding_boxes'\]"):
         through(Wrapper(build("RandomElasticTransform")), bounding_boxes=boxes())
-    with pytest.warns(UserWarning, match="left the keypoints as they were"):
+    with pytest.raises(ValueError, match="left the keypoints as they were"):
         through(Wrapper(layers.UpSampling2D()), keypoints=np.ones((BATCH, 1, 2), "float32"))

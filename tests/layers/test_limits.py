@@ -16,7 +16,6 @@ pytestmark = pytest.mark.once
 NOT_SIZES = {"seed", "fill_value", "mask_fill_value", "pixel_target_fill_value", "alpha", "spacing"}
 
 
-@pytest.mark.filterwarnings("ignore:.*cuts off a gaussian")
 @pytest.mark.parametrize("name", sorted(set(ALL) - set(OWN)))
 def test_no_argument_takes_a_huge_number(name):
     for argument in inspect.signature(type(make(name))).parameters.keys() - NOT_SIZES:

@@ -85,11 +85,10 @@ def test_what_cannot_be_mixed_is_refused(name, targets, message):
 
 @pytest.mark.colab
 @pytest.mark.parametrize("name", by_base(MIXING))
-def test_mixing_in_a_model_without_labels_warns_and_points_to_augmented(name, recwarn):
+def test_mixing_in_a_model_without_labels_is_refused(name):
     model = keras.Sequential([kgs.layers.Pipeline([make(name)]), keras.layers.Dense(1)])
     model(noise())
-    assert not [warning for warning in recwarn if "Augmented" in str(warning.message)]
-    with pytest.warns(UserWarning, match=r"kgs\.Augmented"):
+    with pytest.raises(ValueError, match=r"kgs\.Augmented"):
         model(noise(), training=True)
-    with pytest.warns(UserWarning, match="Batch first"):
+    with pytest.raises(ValueError, match="Batch first"):
         make(name)(noise()[0])

@@ -134,7 +134,7 @@ def test_code_compiled_for_one_sample_does_not_keep_its_draws(options):
 
 
 @on_tensorflow
-def test_a_loop_compiled_for_a_sample_warns_and_still_draws_anew():
+def test_a_loop_compiled_for_a_sample_is_refused():
     import tensorflow as tf
 
     layer = brightness()
@@ -142,8 +142,8 @@ def test_a_loop_compiled_for_a_sample_warns_and_still_draws_anew():
         compile_function(lambda x: tf.map_fn(layer, x)),
         lambda x: list(tf.data.Dataset.from_tensor_slices(x).map(lambda image: layer(image))),
     ):
-        with pytest.warns(UserWarning, match="cannot follow the sample"):
-            assert len(set(outcomes(for_sample(function, 0)))) == len(GREY)
+        with pytest.raises(RuntimeError, match="cannot follow the sample"):
+            for_sample(function, 0)
 
 
 UNSEEDED = brightness(None)  # each worker process makes its own, with another seed

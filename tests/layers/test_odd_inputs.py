@@ -1,8 +1,6 @@
 """Fills that are not ordinary numbers, wide integers, empty batches and ragged boxes."""
 
-import inspect
 import json
-import warnings
 
 import keras
 import numpy as np
@@ -10,11 +8,10 @@ import pytest
 from scipy import ndimage
 
 import keras_gpu_sources as kgs
-from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops import histograms
 from tests.layers import helpers
 from tests.layers.helpers import (
     CROPS,
-    EVERY,
     make,
     noise,
     numpy,
@@ -94,36 +91,8 @@ def test_rand_augment_takes_a_fill():
 
 def test_equalizing_leaves_nan_out_of_the_histogram():
     image = np.float32([np.nan, 10, 20, np.nan, 30, 40]).reshape(1, 2, 3, 1)
-    for result in helpers.both_ways(lambda x: color.equalize(x, (0, 255)), image):
+    for result in helpers.both_ways(lambda x: histograms.equalize(x, value_range=(0, 255)), image):
         np.testing.assert_array_equal(result.ravel(), [np.nan, 0, 85, np.nan, 170, 255])
-
-
-def warnings_of(layer, images):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = numpy(layer(images))
-    return result, [str(w.message) for w in caught if "value_range" in str(w.message)]
-
-
-@pytest.mark.once
-@pytest.mark.parametrize("name", EVERY)
-def test_a_layer_warns_of_wide_integers_if_and_only_if_it_clips_them(name):
-    result, found = warnings_of(make(name), (noise() + 1000).astype("uint16"))
-    assert bool(found) == (result.max(axis=(1, 2, 3)) <= 255).any()
-    assert not warnings_of(make(name), noise().astype("uint8"))[1]
-    if found and "value_range" in inspect.signature(type(make(name))).parameters:
-        assert not warnings_of(make(name, value_range=(0, 4095)), noise().astype("uint16"))[1]
-        assert warnings_of(make(name, value_range=(0, 1)), noise().astype("uint8"))[1]
-
-
-@pytest.mark.once
-def test_a_pipeline_warns_of_wide_integers_for_a_later_layer():
-    def warns(first):
-        pipeline = kgs.layers.Pipeline([first, make("RandomBrightness")])
-        return bool(warnings_of(pipeline, (noise() + 1000).astype("uint16"))[1])
-
-    assert warns(make("RandomFlip"))
-    assert not warns(keras.layers.Rescaling(1 / 256))
 
 
 @pytest.mark.once

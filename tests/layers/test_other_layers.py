@@ -9,7 +9,7 @@ from tests.layers.helpers import BACKEND, HEIGHT, WIDTH, make, noise, numpy, onc
 
 pytestmark = pytest.mark.colab
 
-layers = keras.layers
+layers, ImagesOnly = keras.layers, kgs.layers.ImagesOnly
 
 
 class Halve(keras.Layer):
@@ -59,20 +59,45 @@ HALVING = {
 
 
 @pytest.mark.parametrize("name", once_but(HALVING, "lambda", "functional", "own with weights"))
-def test_a_tensor_layer_gets_the_images_and_the_targets_pass(name):
-    data, pipeline = with_targets("", noise()), kgs.layers.Pipeline([HALVING[name]()])
-    pipeline(data, training=False)
-    for _ in range(2):
+def test_a_tensor_layer_gets_the_images_beside_labels_or_if_it_is_said_to_move_nothing(name):
+    data = with_targets("", noise())
+    labelled = {key: data[key] for key in ("images", "labels")}
+    for given, layer in ((labelled, HALVING[name]()), (data, ImagesOnly(HALVING[name]()))):
+        pipeline = kgs.layers.Pipeline([layer])
+        pipeline(given, training=False)
         keras.tree.map_structure(
-            np.testing.assert_array_equal, numpy(pipeline(data)), {**data, "images": noise() / 2}
+            np.testing.assert_array_equal, numpy(pipeline(given)), {**given, "images": noise() / 2}
         )
+
+
+class FlipWithATypo(keras.Layer):
+    def call(self, inputs):
+        if not isinstance(inputs, dict):
+            return keras.ops.flip(inputs, 2)
+        return {key: keras.ops.flip(inputs[key], 2) for key in ("images", "segmentation_mask")}
+
+
+@pytest.mark.parametrize(
+    ("build", "error"),
+    [
+        (FlipWithATypo, KeyError),
+        (lambda: layers.Lambda(lambda x: keras.ops.flip(x, 2)), Exception),
+        (lambda: keras.Sequential([layers.Rescaling(1), Halve()]), TypeError),
+        (functional, ValueError),
+    ],
+)
+def test_with_masks_the_users_code_gets_the_dict_and_its_error_is_raised(build, error):
+    pipeline = kgs.layers.Pipeline([build()])
+    pipeline({"images": noise()})  # what it found out here must not count later
+    with pytest.raises(error, match=r"kgs\.layers\.ImagesOnly"):
+        pipeline({"images": noise(), "segmentation_masks": noise()})
 
 
 def test_tensor_layers_train_in_augmented_and_it_saves(tmp_path):
     """Three layers halve and the model undoes that, so a loss means that one is amiss."""
     masks = (noise(16, HEIGHT, WIDTH, 1) > 127).astype("float32")
     stack = keras.Sequential([layers.Rescaling(0.5), make("RandomFlip")])
-    augment = [Halve(), make("RandomFlip", seed=1), HalveByWeights(), stack]
+    augment = [ImagesOnly(Halve()), make("RandomFlip", seed=1), ImagesOnly(HalveByWeights()), stack]
     undo = layers.Dense(1, kernel_initializer=keras.initializers.Constant(8))
     inner = keras.Sequential([keras.Input((HEIGHT, WIDTH, 1)), undo])
     model = kgs.Augmented(inner, augment, "segmentation_masks")
@@ -107,7 +132,9 @@ def test_padding_and_cropping_serves_class_labels():
 @pytest.mark.parametrize(
     "key", ["segmentation_masks", "bounding_boxes", "keypoints", "sample_weights"]
 )
-@pytest.mark.parametrize("layer", [layers.ZeroPadding2D(1), layers.Lambda(lambda x: x[:, 1:])])
+@pytest.mark.parametrize(
+    "layer", [layers.ZeroPadding2D(1), ImagesOnly(layers.Lambda(lambda x: x[:, 1:]))]
+)
 def test_a_change_of_size_is_refused_if_targets_would_have_to_follow(layer, key):
     targets = {**with_targets("", noise()), "sample_weights": noise()[..., 0]}
     with pytest.raises(ValueError, match=f"changes their size, so .*{key}"):
@@ -125,7 +152,7 @@ def test_a_change_of_size_is_refused_if_the_size_is_unknown_but_not_one_of_chann
 @pytest.mark.once
 def test_a_flip_inside_a_tensor_layer_is_refused():
     images = keras.Input((HEIGHT, WIDTH, 3))
-    pipeline = kgs.layers.Pipeline([keras.Model(images, make("RandomFlip")(images))])
+    pipeline = kgs.layers.Pipeline([ImagesOnly(keras.Model(images, make("RandomFlip")(images)))])
     pipeline({"images": noise(), "labels": np.eye(16)})
     with pytest.raises(ValueError, match=r"`RandomFlip` would leave .*masks.* behind"):
         pipeline({"images": noise(), "segmentation_masks": noise()})
@@ -176,7 +203,7 @@ def test_a_build_that_fails_halfway_on_the_dict_is_reported():
             self.bias = self.add_weight(())
             super().build(input_shape)
 
-    with pytest.raises(ValueError, match=r"build it first: `layer.build\(\(None, 10, 12, 3\)\)`"):
+    with pytest.raises(ValueError, match=r"made weights and then failed.*ImagesOnly"):
         kgs.layers.Pipeline([Late()])({"images": noise()})
 
 

@@ -70,15 +70,15 @@ def test_colour_and_filters_leave_them(name):
 
 
 @pytest.mark.once
-def test_their_fill_is_that_of_the_images_with_a_warning_unless_it_is_given():
+def test_their_fill_must_be_given_if_that_of_the_images_is_not_0():
     def corner(**options):
         layer = layers.RandomTranslation((0.5, 0.5), 0, "constant", fill_value=114, **options)
         return numpy(layer({"images": noise(), "pixel_targets": noise()}))["pixel_targets"][
             0, 0, 0, 0
         ]
 
-    with pytest.warns(UserWarning, match="pixel_target_fill_value"):
-        assert corner() == 114
+    with pytest.raises(ValueError, match="pixel_target_fill_value"):
+        corner()
     assert corner(pixel_target_fill_value=-1) == -1
 
 
@@ -173,7 +173,7 @@ def test_pairs_that_cannot_be_meant():
     flip = layers.RandomFlip(keypoint_pairs=[(0, 1)])
     with pytest.raises(ValueError, match="one image out of four"):
         layers.Pipeline([make("Mosaic"), flip])({"images": noise(), "keypoints": people()[:, 0]})
-    with pytest.warns(UserWarning, match="heat maps"):
+    with pytest.raises(ValueError, match="heat maps"):
         flip({"images": noise(), "pixel_targets": noise()})
 
 

@@ -84,7 +84,7 @@ def test_aug_mix_weighs_by_a_beta_and_a_dirichlet(monkeypatch):
             np.eye(3, dtype="float32").repeat(3000, 0)[:, None, None]
         )
 
-    monkeypatch.setattr(operations, "apply_kerass", mark_chains)
+    monkeypatch.setattr(operations, "apply_keras_operation", mark_chains)
     weights = numpy(layers.AugMix(alpha=0.7, seed=0)(np.zeros((3000, 1, 1, 3))))[:, 0, 0]
     total = weights.sum(axis=1)
     assert stats.kstest(total, stats.beta(0.7, 0.7).cdf).pvalue > 0.01
@@ -96,7 +96,7 @@ def test_aug_mix_weighs_by_a_beta_and_a_dirichlet(monkeypatch):
 def test_aug_mix_blends_the_image_with_one_of_the_operations_of_keras(all_ops, count):
     x, strength = helpers.copies(64) // 2 + 60, (0.3, 0.3)
     changed = [
-        layers.RandomPosterization(2),
+        layers.RandomPosterization(6),
         layers.Solarization(strength, strength),
         layers.AutoContrast(),
         layers.Equalization(),

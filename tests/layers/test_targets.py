@@ -225,7 +225,7 @@ def test_mixed_precision_rounds_neither_boxes_nor_mask_ids(policy):
     assert result["bounding_boxes"]["boxes"].tolist() == [[[301, 0, 2301, 2]]]
     assert (result["segmentation_masks"] == 257).all()
     data["bounding_boxes"]["boxes"] = data["bounding_boxes"]["boxes"].astype("float16")
-    with pytest.warns(UserWarning, match="already rounded"):
+    with pytest.raises(ValueError, match="already rounded"):
         make("RandomFlip", bounding_box_format="xyxy")(data)
 
 
@@ -285,3 +285,14 @@ BOXES = {"boxes": np.zeros((16, 2, 4), "float32"), "labels": np.zeros((16, 2), "
 def test_targets_that_cannot_follow_are_refused(targets, box_format, message):
     with pytest.raises(ValueError, match=message):
         make("RandomFlip", bounding_box_format=box_format)({"images": noise(), **targets})
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(("key", "shape"), [("keypoints", (6,)), ("outlines", (3, 2))])
+def test_points_inside_the_dict_of_boxes_are_refused_unless_they_are_meant_to_stay(key, shape):
+    flip, points = make("RandomFlip", bounding_box_format="xyxy"), noise(16, 1, *shape)
+    boxes = {"boxes": noise(16, 1, 4), "labels": np.ones((16, 1)), "scores": noise(16, 1, 5)}
+    with pytest.raises(ValueError, match=f'"{key}" would not follow.*"passthrough"'):
+        flip({"images": noise(), "bounding_boxes": {**boxes, key: points}})
+    result = flip({"images": noise(), "bounding_boxes": {**boxes, "passthrough": points}})
+    np.testing.assert_array_equal(numpy(result)["bounding_boxes"]["passthrough"], points)

@@ -77,6 +77,7 @@ WITHOUT_WEIGHTS = {
     "sequential": lambda: keras.Sequential([keras.layers.Rescaling(1.0), marker()]),
     "pipeline": lambda: kgs.layers.Pipeline([keras.Sequential([marker()])]),
     "pipeline of keras": lambda: keras.layers.Pipeline([marker()]),
+    "normalizing": lambda: keras.Sequential([marker(), keras.layers.Normalization()]),
 }
 
 
@@ -135,9 +136,10 @@ def test_fit_augments_and_evaluate_does_not(name):
         assert model.evaluate(X, X, verbose=0) == 0
 
 
-def test_a_call_that_hides_training_gets_a_warning():
-    with pytest.warns(UserWarning, match="is not augmenting"):
-        assert loss_in_fit(Hiding(marker())) == 0
+def test_a_call_that_hides_training_augments_in_fit_only():
+    model = Hiding(marker())
+    assert loss_in_fit(model) == 255
+    assert model.evaluate(X, X, verbose=0) == 0
 
 
 @pytest.mark.slow
@@ -167,7 +169,6 @@ def test_keras_still_keeps_its_call_context_where_it_is_looked_for():
     probe = Probe()
     probe(X)
     assert probe.is_entry
-    assert layer_kinds.is_keras_image_layer(keras.layers.RandomFlip())
     assert layer_kinds.is_keras_tensor_layer(keras.layers.ZeroPadding2D())
     assert len(layer_kinds.seed_states(keras.layers.Dropout(0.5))) == 1
 
@@ -191,7 +192,7 @@ def test_predict_and_evaluate_do_not_augment_in_a_model_with_no_weights():
 
 
 class OwnStep(keras.Model):
-    """Reports the mean of what its encoder gives."""
+    """Reports how far apart two views from its encoder are."""
 
     def __init__(self, encoder):
         super().__init__()
@@ -200,26 +201,26 @@ class OwnStep(keras.Model):
     def call(self, x):
         return self.encoder(x)
 
+    def compare(self, x):
+        return {"apart": keras.ops.mean(keras.ops.abs(self.encoder(x) - self.encoder(x)))}
+
     def train_step(self, *args):
         x = args[-1][0]
         if BACKEND != "jax":
-            return {"mean": keras.ops.mean(self.encoder(x))}
+            return self.compare(x)
         variables = self.trainable_variables + self.non_trainable_variables
         with keras.StatelessScope(zip(variables, [*args[0][0], *args[0][1]], strict=True)):
-            return {"mean": keras.ops.mean(self.encoder(x))}, args[0]
+            return self.compare(x), args[0]
 
 
-def functional():
+def functional(layer):
     images = keras.Input(X.shape[1:])
-    return keras.Model(images, dense()(marker()(images)))
+    return keras.Model(images, dense()(layer(images)))
 
 
-@pytest.mark.parametrize(
-    "build", [WITH_WEIGHTS["sequential"], WITH_WEIGHTS["subclass"], functional]
-)
-def test_an_own_train_step_that_passes_no_training_gets_the_warning(build):
-    model = OwnStep(build())
+@pytest.mark.parametrize("build", [lambda x: keras.Sequential([x, dense()]), Custom, functional])
+def test_an_own_train_step_that_passes_no_training_gets_two_views(build):
+    model = OwnStep(build(kgs.layers.RandomBrightness((0, 1), seed=0)))
     model(X)
     model.compile("sgd", "mae")
-    with pytest.warns(UserWarning, match="is not augmenting"):
-        assert model.fit(X, X, verbose=0).history["mean"] == [0]
+    assert model.fit(X, X, verbose=0).history["apart"][0] > 1

@@ -274,7 +274,6 @@ def test_masks_gain_no_class_and_targets_of_any_resolution_follow():
 
 
 @pytest.mark.once
-@pytest.mark.filterwarnings("error:.*value_range")
 @pytest.mark.parametrize("name", EVERY_3D)
 def test_ct_values_in_int16_pass_unclipped(name):
     ct = np.empty(volumes().shape, "int16")

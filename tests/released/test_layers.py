@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import pytest
 
+from keras_gpu_sources.layers.policies import operations
 from tests.layers.helpers import once_but
 from tests.released.v0_1_0.layers import cases as v0_1_0
 from tests.released.v0_2_0.layers import cases as v0_2_0
@@ -36,8 +37,17 @@ def load(release, name):
     return keras.saving.load_model(release.FOLDER / f"{name}.keras")
 
 
+@pytest.fixture
+def three_bits(monkeypatch):
+    """At the frozen factor of 0.4, `RandAugment` kept 3 bits and now keeps 5: see CHANGELOG.md."""
+    monkeypatch.setattr(operations, "bits_kept", {0.4: 3}.get)
+
+
 @pytest.mark.parametrize("name", once_but(v0_1_0.NAMES, "RandomBrightness"))
-def test_two_calls_with_a_seed_of_0_1_0(name):
+def test_two_calls_with_a_seed_of_0_1_0(name, monkeypatch, three_bits):
+    for each in ("RandAugment", "RandomElasticTransform", "RandomRotation"):
+        # The changelog's upgrade step for reflecting beside boxes.
+        monkeypatch.setitem(v0_1_0.LAYERS, each, {**v0_1_0.LAYERS[each], "fill_mode": "reflect"})
     assert_as_released(v0_1_0, name, v0_1_0.two_calls(name))
 
 
@@ -82,7 +92,7 @@ def test_every_layer_of_0_1_0_opens_with_its_arguments():
 
 
 @pytest.mark.once
-def test_every_layer_of_0_1_0_goes_on_with_its_next_draws():
+def test_every_layer_of_0_1_0_goes_on_with_its_next_draws(three_bits):
     assert_as_released(v0_1_0, "every_layer", v0_1_0.member_results(load(v0_1_0, "every_layer")))
 
 

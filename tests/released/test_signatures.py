@@ -11,7 +11,21 @@ pytestmark = [pytest.mark.colab, pytest.mark.once]
 
 # Each has its upgrade step in CHANGELOG.md.
 CHANGED = {"cache": ["KEYWORD_ONLY shuffle had the default False"]}
+# In the layers, the filters and `Augmented`, None now tells that these were left out.
+NOW_NONE = {
+    "fill_mode": "'reflect'",
+    "kernel_size": "3",
+    "mask_fill_value": "0",
+    "targets": "'labels'",
+    "value_range": "(0, 255)",
+}
 FILES = sorted(Path(__file__).parent.glob("*/signatures.json"))
+
+
+def unexpected(released, now):
+    nones = [p.removesuffix("=None") for p in now.get("parameters", []) if p.endswith("=None")]
+    meant = [f"{p} had the default {NOW_NONE.get(p.split()[-1])}" for p in nones]
+    return [reason for reason in breaks(released, now) if reason not in meant]
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.parent.name)
@@ -19,7 +33,7 @@ def test_no_released_name_or_argument_has_changed(file):
     frozen = json.loads(file.read_text())
     now = surface({name.split(".")[2] for name in frozen if name.startswith("kgs.layers.")})
     found = {
-        name: breaks(released, now[name]) if name in now else ["is gone"]
+        name: unexpected(released, now[name]) if name in now else ["is gone"]
         for name, released in frozen.items()
     }
     assert {

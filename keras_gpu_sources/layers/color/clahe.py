@@ -4,8 +4,8 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import ImageLayer, register
-from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.core.base import ImageLayer, register
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import histograms
 
 
@@ -13,10 +13,11 @@ from keras_gpu_sources.ops import histograms
 class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer):
     """CLAHE: equalizes each channel tile by tile, in training and at inference.
 
-    Each pixel blends the results of the four nearest tiles. NaN is not counted, and stays NaN.
+    Each pixel blends the results of the four nearest tiles. NaN and values outside `value_range`
+    are not counted, and stay as they are.
 
     Args:
-        value_range: The `(low, high)` of the pixel values, which are sorted into 256 bins.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255). It has 256 bins.
         clip_limit: How many times the mean count a bin may hold. This bounds the gain in
             contrast, and so in noise. 0 is no limit.
         tile_grid_size: The number of tiles, as `(down, across)` or one number for both. At most
@@ -32,18 +33,16 @@ class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer):
         [0, 85, 170, 255]
     """
 
-    clips_to_value_range = True
-
     def __init__(
         self,
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         clip_limit: float = 4.0,
         tile_grid_size: int | tuple[int, int] = (8, 8),
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(data_format=data_format, **kwargs)
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
         self.clip_limit = arguments.number("clip_limit", clip_limit, 0, histograms.MAX_CLIP_LIMIT)
         down, across = (
             arguments.integer("tile_grid_size", tiles)
@@ -51,8 +50,7 @@ class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer):
         )
         self.tile_grid_size = (down, across)
 
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
-        self.warn_if_clipped(bundle.given_dtype)
+    def update_bundle(self, bundle: Bundle) -> None:
         bundle.images = histograms.equalize_tiles(
             bundle.images,
             value_range=tuple(self.value_range),

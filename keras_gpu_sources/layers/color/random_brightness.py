@@ -4,8 +4,8 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import color
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
@@ -18,7 +18,8 @@ class RandomBrightness(PixelLayer):
     Args:
         factor: The range of the amount, within -1 (black) to 1 (white). One number is the range
             from its negative to it.
-        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255). Values that arrive
+            within it are clipped to it.
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
@@ -29,12 +30,10 @@ class RandomBrightness(PixelLayer):
         [51, 151, 255]
     """
 
-    clips_to_value_range = True
-
     def __init__(
         self,
         factor: float | Range,
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         seed: int | None = None,
         *,
         p: float = 1.0,
@@ -42,7 +41,7 @@ class RandomBrightness(PixelLayer):
     ) -> None:
         super().__init__(seed=seed, p=p, **kwargs)
         self.factor = arguments.range_about_zero("factor", factor)
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         return color.adjust_brightness(images, draws.uniform(*self.factor), self.value_range)

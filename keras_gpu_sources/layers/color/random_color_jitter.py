@@ -4,8 +4,8 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import color, distributions
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
@@ -16,7 +16,8 @@ class RandomColorJitter(PixelLayer):
     """Changes brightness, contrast, saturation and hue, in that order.
 
     Args:
-        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255). Values that arrive
+            within it are clipped to it.
         brightness_factor: As for `RandomBrightness`. None skips the step.
         contrast_factor: As for `RandomContrast`. None skips the step.
         saturation_factor: As for `RandomSaturation`. None skips the step.
@@ -32,11 +33,9 @@ class RandomColorJitter(PixelLayer):
         [151, 201, 251]
     """
 
-    clips_to_value_range = True
-
     def __init__(
         self,
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         brightness_factor: float | Range | None = None,
         contrast_factor: float | Range | None = None,
         saturation_factor: float | Range | None = None,
@@ -48,7 +47,7 @@ class RandomColorJitter(PixelLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(seed=seed, data_format=data_format, p=p, **kwargs)
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
         self.brightness_factor = _optional(
             arguments.range_about_zero, "brightness_factor", brightness_factor
         )
@@ -67,7 +66,7 @@ class RandomColorJitter(PixelLayer):
             images = color.adjust_brightness(images, amount, self.value_range)
         if self.contrast_factor:
             gain = draws.uniform(1 - self.contrast_factor[0], 1 + self.contrast_factor[1])
-            images = color.adjust_contrast(images, gain, self.value_range)
+            images = color.adjust_contrast(images, gain, self.value_range, draws.frames)
         saturation = draws.uniform(*self.saturation_factor) if self.saturation_factor else None
         if self.hue_factor:
             turns = distributions.sign(draws) * draws.uniform(*self.hue_factor) / 2

@@ -7,8 +7,8 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import rectangles
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.native import native
@@ -27,7 +27,8 @@ class RandomErasing(PixelLayer):
             its own. One number is the range from 0 to it.
         fill_value: A number, one number for each channel, or None for normal noise whose deviation
             is the top of `value_range`.
-        value_range: The `(low, high)` of the pixel values. The fill is clipped to it.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255). The fill is
+            clipped to it.
         seed: Fixes the draws.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
@@ -49,7 +50,7 @@ class RandomErasing(PixelLayer):
         factor: float | Range = 1.0,
         scale: float | Range = (0.02, 0.33),
         fill_value: Any = None,
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         seed: int | None = None,
         data_format: str | None = None,
         *,
@@ -60,7 +61,7 @@ class RandomErasing(PixelLayer):
         self.factor = arguments.range_from_zero("factor", factor)
         self.scale = arguments.range_from_zero("scale", scale)
         self.fill_value = _checked_fill(fill_value, self.compute_dtype)
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
 
     def check_image_shape(self, shape: tuple) -> None:
         channels = self.channels_in(shape)

@@ -6,9 +6,9 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
-from keras_gpu_sources.ops import tensors
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
+from keras_gpu_sources.ops import ranges, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Tensor
@@ -21,9 +21,9 @@ class RandomGaussianNoise(PixelLayer):
     Args:
         sigma: The range of the standard deviation, as a share of `value_range` within 0 to 1. One
             number is the range from 0 to it.
-        value_range: The `(low, high)` of the pixel values.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255).
         mean: The mean of the noise, as a share of `value_range` from -1 to 1.
-        clip: Whether the result is clipped to `value_range`.
+        clip: Whether values that arrive within `value_range` are clipped to it.
         seed: Fixes the draws.
         p: The chance that a sample is changed.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
@@ -37,7 +37,7 @@ class RandomGaussianNoise(PixelLayer):
     def __init__(
         self,
         sigma: float | Range = 0.1,
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         *,
         mean: float = 0.0,
         clip: bool = True,
@@ -48,9 +48,9 @@ class RandomGaussianNoise(PixelLayer):
     ) -> None:
         super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
         self.sigma = arguments.range_from_zero("sigma", sigma)
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
         self.mean = arguments.number("mean", mean, -1.0, 1.0)
-        self.clip = self.clips_to_value_range = arguments.flag("clip", clip, ValueError)
+        self.clip = arguments.flag("clip", clip, ValueError)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         low, high = self.value_range
@@ -59,4 +59,4 @@ class RandomGaussianNoise(PixelLayer):
         noise = draws.for_each_frame().normal(shape=ops.shape(images)[1:])
         noise = native.cast(noise, images.dtype)
         noisy = images + noise * (sigma * (high - low)) + self.mean * (high - low)
-        return native.clip(noisy, low, high) if self.clip else noisy
+        return ranges.clip(noisy, images, self.value_range) if self.clip else noisy

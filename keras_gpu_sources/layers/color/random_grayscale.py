@@ -5,8 +5,8 @@ from typing import Any
 from keras import ops
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import color
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor

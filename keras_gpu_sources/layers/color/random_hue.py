@@ -4,8 +4,8 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import color, distributions
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
@@ -18,7 +18,8 @@ class RandomHue(PixelLayer):
     Args:
         factor: The range of the turn, within 0 to 1, where 1 is half of the colour wheel. One
             number is the range from 0 to it.
-        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255). Values that arrive
+            within it are clipped to it.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         seed: Fixes the draws.
         p: The chance that a sample is changed.
@@ -30,13 +31,12 @@ class RandomHue(PixelLayer):
         [0, 200, 200]
     """
 
-    clips_to_value_range = True
     needs_rgb = True
 
     def __init__(
         self,
         factor: float | Range,
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         data_format: str | None = None,
         seed: int | None = None,
         *,
@@ -45,7 +45,7 @@ class RandomHue(PixelLayer):
     ) -> None:
         super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
         self.factor = arguments.range_from_zero("factor", factor)
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         turns = distributions.sign(draws) * draws.uniform(*self.factor) / 2

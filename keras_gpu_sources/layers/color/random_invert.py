@@ -4,8 +4,8 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import color
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
@@ -19,7 +19,8 @@ class RandomInvert(PixelLayer):
         factor: The range from which each sample's chance of a change is drawn, within 0 to 1. One
             number is the range from 0 to it, so the default changes half of the samples and `(1,
             1)` all.
-        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255). Values that arrive
+            within it are clipped to it.
         seed: Fixes the draws.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         p: The chance that a sample is changed.
@@ -31,13 +32,12 @@ class RandomInvert(PixelLayer):
         [255, 200, 0]
     """
 
-    clips_to_value_range = True
     factor_is_chance = True
 
     def __init__(
         self,
         factor: float | Range = 1.0,
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         seed: int | None = None,
         data_format: str | None = None,
         *,
@@ -46,7 +46,7 @@ class RandomInvert(PixelLayer):
     ) -> None:
         super().__init__(seed=seed, data_format=data_format, p=p, **kwargs)
         self.factor = arguments.range_from_zero("factor", factor)
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         return color.invert(images, self.value_range)

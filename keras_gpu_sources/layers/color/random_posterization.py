@@ -4,8 +4,8 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import color, distributions
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
@@ -17,7 +17,8 @@ class RandomPosterization(PixelLayer):
 
     Args:
         factor: How many bits to keep, from 1 to 8, or a range that includes both its ends.
-        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255). Values that arrive
+            within it are clipped to it.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         seed: Fixes the draws.
         p: The chance that a sample is changed.
@@ -29,12 +30,10 @@ class RandomPosterization(PixelLayer):
         [0, 64, 64, 128, 192]
     """
 
-    clips_to_value_range = True
-
     def __init__(
         self,
         factor: int | tuple[int, int],
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         data_format: str | None = None,
         seed: int | None = None,
         *,
@@ -44,7 +43,7 @@ class RandomPosterization(PixelLayer):
         super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
         fewest, most = sorted(arguments.pair("factor", factor, 1, 8))
         self.factor = (arguments.integer("factor", fewest), arguments.integer("factor", most))
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         fewest, most = self.factor

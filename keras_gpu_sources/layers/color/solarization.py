@@ -4,8 +4,8 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import color
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
@@ -20,7 +20,8 @@ class Solarization(PixelLayer):
             range from 0 to it.
         threshold_factor: The range of the threshold, as a share of `value_range`. One number is the
             range from 0 to it.
-        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255). Values that arrive
+            within it are clipped to it.
         seed: Fixes the draws.
         p: The chance that a sample is changed.
 
@@ -31,13 +32,11 @@ class Solarization(PixelLayer):
         [0, 100, 100, 0]
     """
 
-    clips_to_value_range = True
-
     def __init__(
         self,
         addition_factor: float | Range = 0.0,
         threshold_factor: float | Range = 0.0,
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         seed: int | None = None,
         *,
         p: float = 1.0,
@@ -46,7 +45,7 @@ class Solarization(PixelLayer):
         super().__init__(seed=seed, p=p, **kwargs)
         self.addition_factor = arguments.range_from_zero("addition_factor", addition_factor)
         self.threshold_factor = arguments.range_from_zero("threshold_factor", threshold_factor)
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         addition = draws.uniform(*self.addition_factor)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.base import ImageLayer, register
-from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.core.base import ImageLayer, register
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import filters
 
 
@@ -17,7 +17,8 @@ class Filter2D(ImageLayer):
     Args:
         kernel: `(height, width)`, as an array or nested lists. It is neither flipped nor
             normalised, and its centre is at `(height // 2, width // 2)`.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" if `fill_value` is not 0.
         fill_value: What lies outside the image when `fill_mode="constant"`.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
@@ -31,7 +32,7 @@ class Filter2D(ImageLayer):
     def __init__(
         self,
         kernel: Any,
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         *,
         fill_value: float = 0.0,
         data_format: str | None = None,
@@ -42,7 +43,7 @@ class Filter2D(ImageLayer):
         self.fill_mode = arguments.fill_mode(fill_mode)
         self.fill_value = arguments.fill_value("fill_value", fill_value, self.compute_dtype)
 
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+    def update_bundle(self, bundle: Bundle) -> None:
         bundle.images = filters.filter2d(
             bundle.images,
             self.kernel,

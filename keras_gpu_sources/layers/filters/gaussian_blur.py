@@ -4,8 +4,8 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import ImageLayer, register
-from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.core.base import ImageLayer, register
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import filters
 
 
@@ -19,7 +19,8 @@ class GaussianBlur(ImageLayer):
         sigma: In pixels: a number or a `(height, width)` pair. 0 leaves an axis as it is.
         kernel_size: An odd number of taps, or a `(height, width)` pair. By default the kernel
             reaches four sigmas.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" if `fill_value` is not 0.
         fill_value: What lies outside the image when `fill_mode="constant"`.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
@@ -34,7 +35,7 @@ class GaussianBlur(ImageLayer):
         self,
         sigma: float | Range,
         kernel_size: int | tuple[int, int] | None = None,
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         *,
         fill_value: float = 0.0,
         data_format: str | None = None,
@@ -48,7 +49,7 @@ class GaussianBlur(ImageLayer):
         self.fill_mode = arguments.fill_mode(fill_mode)
         self.fill_value = arguments.fill_value("fill_value", fill_value, self.compute_dtype)
 
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+    def update_bundle(self, bundle: Bundle) -> None:
         bundle.images = filters.gaussian_blur(
             bundle.images,
             tuple(self.sigma),

@@ -1,13 +1,13 @@
 """The RandomGaussianBlur layer."""
 
 import math
-import warnings
+from collections.abc import Mapping
 from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import filters
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
@@ -21,14 +21,15 @@ class RandomGaussianBlur(PixelLayer):
         factor: The range from which each sample's chance of a change is drawn, within 0 to 1. One
             number is the range from 0 to it, so the default changes half of the samples and `(1,
             1)` all.
-        kernel_size: An odd number of taps, or a `(height, width)` pair. About six times the largest
-            sigma holds the whole gaussian.
+        kernel_size: An odd number of taps, or a `(height, width)` pair. By default 3 up to a
+            sigma of 1, and beyond that enough to reach four of the largest sigmas.
         sigma: The range of sigma, in pixels. One number is the range from 0 to it.
         value_range: Accepted for Keras's sake. A blur never clips.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         seed: Fixes the draws.
         p: The chance that a sample is changed.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" if `fill_value` is not 0.
         fill_value: What lies outside the image when `fill_mode="constant"`.
 
     Examples:
@@ -39,42 +40,37 @@ class RandomGaussianBlur(PixelLayer):
     """
 
     factor_is_chance = True
+    saved_defaults: Mapping[str, Any] = {"fill_mode": "reflect", "kernel_size": (3, 3)}
 
     def __init__(
         self,
         factor: float | Range = 1.0,
-        kernel_size: int | tuple[int, int] = 3,
+        kernel_size: int | tuple[int, int] | None = None,
         sigma: float | Range = 1.0,
         value_range: Range = (0, 255),
         data_format: str | None = None,
         seed: int | None = None,
         *,
         p: float = 1.0,
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         fill_value: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
         self.factor = arguments.range_from_zero("factor", factor)
-        self.kernel_size = arguments.kernel_size(kernel_size)
+        self.kernel_size = None if kernel_size is None else arguments.kernel_size(kernel_size)
         self.sigma = arguments.range_from_zero("sigma", sigma, math.inf)
         self.value_range = arguments.value_range(value_range)
         self.fill_mode = arguments.fill_mode(fill_mode)
         self.fill_value = arguments.fill_value("fill_value", fill_value, self.compute_dtype)
-        # A size of 1 is the way to blur along one axis only.
-        radius = min([size // 2 for size in self.kernel_size if size > 1], default=0)
-        if self.sigma[1] > radius:
-            enough = min(2 * math.ceil(3 * self.sigma[1]) + 1, arguments.MAX_KERNEL_SIZE)
-            warnings.warn(
-                f"kernel_size={kernel_size} cuts off a gaussian of sigma={self.sigma[1]:g}, which "
-                f"weakens the blur. Use kernel_size={enough}.",
-                stacklevel=2,
-            )
+        if kernel_size is None:
+            arguments.check_reach(self.sigma)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
-        sigma = draws.uniform(*self.sigma)
-        by_size = {size: filters.gaussian_taps(sigma, size) for size in set(self.kernel_size)}
-        taps = [by_size[size] for size in self.kernel_size]
+        sigma, largest = draws.uniform(*self.sigma), self.sigma[1]
+        sizes = self.kernel_size or (3 if largest <= 1 else filters.kernel_size_for(largest),) * 2
+        by_size = {size: filters.gaussian_taps(sigma, size) for size in set(sizes)}
+        taps = [by_size[size] for size in sizes]
         return filters.correlate_separable(
-            images, *taps, fill_mode=self.fill_mode, fill_value=self.fill_value
+            images, *taps, **filters.fill_options(self.fill_mode, self.fill_value)
         )

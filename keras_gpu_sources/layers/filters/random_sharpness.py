@@ -4,8 +4,8 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import color
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
@@ -18,7 +18,8 @@ class RandomSharpness(PixelLayer):
     Args:
         factor: The range of the amount: 0 is smoothed, 0.5 unchanged and 1 sharpened. One number is
             the range from 0 to it.
-        value_range: The `(low, high)` of the pixel values. The result is clipped to it.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255). Values that arrive
+            within it are clipped to it.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
         seed: Fixes the draws.
         p: The chance that a sample is changed.
@@ -30,12 +31,10 @@ class RandomSharpness(PixelLayer):
         [100, 77, 223, 200]
     """
 
-    clips_to_value_range = True
-
     def __init__(
         self,
         factor: float | Range,
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         data_format: str | None = None,
         seed: int | None = None,
         *,
@@ -44,7 +43,7 @@ class RandomSharpness(PixelLayer):
     ) -> None:
         super().__init__(data_format=data_format, seed=seed, p=p, **kwargs)
         self.factor = arguments.range_from_zero("factor", factor)
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         return color.adjust_sharpness(images, draws.uniform(*self.factor), self.value_range)

@@ -1,61 +1,36 @@
-"""The bases of random layers that move pixels."""
+"""The GeometricLayer base."""
 
+import dataclasses
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers import configs
-from keras_gpu_sources.layers.bundle import Bundle
-from keras_gpu_sources.layers.geometry import matrices, moving, runs, sizes
-from keras_gpu_sources.layers.geometry.moving import Fill
-from keras_gpu_sources.layers.random_layer import RandomLayer
+from keras_gpu_sources.layers.core import configs
+from keras_gpu_sources.layers.core.random_layer import RandomLayer
+from keras_gpu_sources.layers.geometry import matrices, moves, moving
+from keras_gpu_sources.layers.geometry.moves import Fill, Move, Sampling
+from keras_gpu_sources.layers.targets.bundle import Bundle
+from keras_gpu_sources.layers.targets.context import Context
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.tensors import Scalar, Size
 
-
-class ResamplingLayer(RandomLayer):
-    """A layer that interpolates, and can look beyond the image."""
-
-    # None agrees with any neighbour: the layer never looks outside, or only moves whole pixels.
-    fill_mode: str | None = None
-    interpolation: str | None = None
-    bends = False  # whether its move has waves as well as a matrix
-
-    def __init__(
-        self,
-        *,
-        fill_mode: str = "reflect",
-        interpolation: str = "bilinear",
-        fill_value: float = 0.0,
-        mask_fill_value: float = 0,
-        pixel_target_fill_value: float | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.fill_mode = arguments.fill_mode(fill_mode)
-        self.interpolation = arguments.interpolation(interpolation, self.spatial_axes)
-        self.fill_value, self.mask_fill_value, self.pixel_target_fill_value = moving.fill_values(
-            fill_value, mask_fill_value, pixel_target_fill_value, self.compute_dtype
-        )
-
-    @property
-    def outside_fill(self) -> Fill | None:
-        return None if self.fill_mode is None else Fill.of(self)
+_FILL = {"fill_mode": None, "fill_value": 0.0, "mask_fill_value": None, moves.PIXEL_FILL: None}
 
 
-class GeometricLayer(ResamplingLayer):
+class GeometricLayer(RandomLayer):
     """The base of a random layer that moves pixels by a matrix. Define `matrix`.
 
     The base resamples the images, moves masks, boxes and keypoints with them, and adds the seed,
     `p`, layouts, dtypes and saving. A `Pipeline` merges the layer with its geometric neighbours.
 
     Args:
-        fill_mode: "reflect" (the default), "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" with boxes, keypoints or a `fill_value` that is not 0.
         interpolation: "bilinear" (the default) or "nearest". Masks always take the nearest pixel.
         fill_value: What lies outside the image when `fill_mode="constant"`. Masks get the keyword
-            `mask_fill_value`. Both are 0 by default. "pixel_targets" get `fill_value` too, or the
-            keyword `pixel_target_fill_value`.
+            `mask_fill_value`. Both are 0 by default. "pixel_targets" get the keyword
+            `pixel_target_fill_value`, which they need if `fill_value` is not 0.
         seed: Fixes the draws.
         p: The chance that a sample is changed.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
@@ -69,11 +44,20 @@ class GeometricLayer(ResamplingLayer):
         [[5.0, 1.0]]
     """
 
-    fixes_size = False
+    moves_pixels = True
+    looks_outside = True  # a flip or a crop does not, and takes no arguments for a fill
+    interpolation: str | None = None  # None if it only moves whole pixels
 
     def __init__(self, **kwargs: Any) -> None:
+        if self.looks_outside:
+            fill = [kwargs.pop(name, default) for name, default in _FILL.items()]
+            interpolation = kwargs.pop("interpolation", "bilinear")
         super().__init__(**kwargs)
-        if type(self).matrix is GeometricLayer.matrix:
+        if self.looks_outside:
+            moves.set_fill(self, *fill)
+            self.interpolation = arguments.interpolation(interpolation, self.spatial_axes)
+        methods = ("matrix", "draw_move", "update_bundle")
+        if all(getattr(type(self), name) is getattr(GeometricLayer, name) for name in methods):
             raise TypeError(
                 "A subclass of `GeometricLayer` must define `matrix(self, draws, height, width)`. "
                 f"Received: class {type(self).__name__}"
@@ -92,59 +76,54 @@ class GeometricLayer(ResamplingLayer):
         """
         raise NotImplementedError
 
-    def resting_matrix(self, size: Size) -> Homography:
-        """The map at inference, and for the samples that `p` passes over."""
+    def matrix_at_inference(self, size: Size) -> Homography:
+        """The map at inference, and for the samples that `p` skips."""
         return Homography.identity(len(size))
 
     def moves_whole_pixels(self, size: Size) -> bool:
         return False
 
-    def changes_inputs(self, training: bool) -> bool:
-        return training or self.fixes_size
+    def make_sampling(self, context: Context) -> Sampling:
+        stays_upright = not self.looks_outside and configs.is_ours(type(self).matrix)
+        return Sampling(
+            form=(self.data_format, self.compute_dtype),
+            fill=Fill.of(self, context) if self.looks_outside else None,
+            interpolation=self.interpolation,
+            antialias=None if stays_upright else False,
+            crop=self.size_after(()) if self.fixes_size else None,
+        )
 
-    @property
-    def antialiasing(self) -> bool | None:
-        """Whether its resample antialiases. None if it keeps windows upright, and shrinks none."""
-        return False
+    def plan_resample(self, context: Context) -> Sampling | None:
+        """None if the layer does more than one move, and so cannot share it."""
+        is_one_move = type(self).update_bundle is GeometricLayer.update_bundle
+        return self.make_sampling(context) if is_one_move else None
 
-    def movers(self) -> list[Any]:
-        return [self]
+    def update_bundle(self, bundle: Bundle) -> None:
+        moving.apply(bundle, self.draw_move(bundle, bundle.size))
 
-    def draw_move(self, bundle: Bundle, size: Size, training: bool) -> runs.Move:
+    def draw_move(self, bundle: Bundle, size: Size) -> Move:
+        """`size` is that of the images after the layers before this one in its run."""
         sides = tuple(map(tensors.as_float, size))
-        matrix, changed = self.resting_matrix(sides), None
-        if training:
-            draws, changed = self.start_draws(bundle.samples, bundle.frames)
-            drawn = matrices.checked(self.matrix(draws, *sides), self, bundle)
-            matrix = drawn if changed is None else drawn.where(changed, matrix)
         # A subclass's own matrix need not keep that promise of ours.
         whole = self.moves_whole_pixels(sides) and configs.is_ours(type(self).matrix)
-        blends = () if whole else (None if self.fixes_size else changed,)
-        return runs.Move(matrix, self.size_after(size), (changed,), blends, whole)
+        sampling, blends = self.make_sampling(bundle.context), () if whole else (None,)
+        centred = self.matrix_at_inference(sides)
+        move = Move(centred, self.size_after(size), sampling, blends=blends, has_whole=whole)
+        if not bundle.context.training:
+            return move
+        draws, changed = self.start_draws(bundle.samples, bundle.frames)
+        matrix = self.draw_matrix(draws, sides, bundle)
+        return dataclasses.replace(
+            move,
+            matrix=matrix if changed is None else matrix.where(changed, centred),
+            changes=(changed,),
+            blends=blends if whole or self.fixes_size else (changed,),
+            at_inference=move if self.fixes_size else None,
+        )
 
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
-        runs.move_by_layers([self], bundle, training)
+    def draw_matrix(self, draws: Draws, size: Size, bundle: Bundle) -> Homography:
+        return matrices.checked(self.matrix(draws, *size), self, bundle)
 
-
-class InsideLayer(GeometricLayer):
-    """A layer that never looks outside the image, and so takes no arguments for a fill."""
-
-    def __init__(self, **kwargs: Any) -> None:
-        RandomLayer.__init__(self, **kwargs)
-
-    @property
-    def antialiasing(self) -> bool | None:
-        return None if configs.is_ours(type(self).matrix) else False
-
-
-class CropLayer(InsideLayer):
-    """A layer with a fixed output size, which it also keeps at inference."""
-
-    fixes_size = True
-
-    def __init__(self, height: int, width: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.height, self.width = sizes.checked(height, width)
-
-    def size_after(self, size: Size) -> Size:
-        return self.height, self.width
+    def extra_config(self) -> dict[str, Any]:
+        names = (*_FILL, "interpolation") if self.looks_outside else ()
+        return super().extra_config() | {name: getattr(self, name) for name in names}

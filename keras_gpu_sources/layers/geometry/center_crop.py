@@ -1,10 +1,13 @@
 """The CenterCrop layer."""
 
+import dataclasses
 from typing import Any
 
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.bundle import Bundle
-from keras_gpu_sources.layers.geometry import runs, sizes
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.geometry import moving, sizes
+from keras_gpu_sources.layers.geometry.moves import Move, Sampling
+from keras_gpu_sources.layers.targets.bundle import Bundle
+from keras_gpu_sources.layers.targets.context import Context
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.tensors import Size
 
@@ -27,21 +30,19 @@ class CenterCrop(sizes.FixedSizeLayer):
         [[5.0, 6.0], [9.0, 10.0]]
     """
 
-    outside_fill = interpolation = antialiasing = None  # it agrees with any neighbour
-    bends = False
-
     def __init__(
         self, height: int, width: int, data_format: str | None = None, **kwargs: Any
     ) -> None:
         super().__init__(height, width, data_format=data_format, **kwargs)
 
-    def movers(self) -> list[Any]:
-        return [self]
+    def plan_resample(self, context: Context) -> Sampling:
+        return Sampling((self.data_format, self.compute_dtype), crop=(self.height, self.width))
 
-    def draw_move(self, bundle: Bundle, size: Size, training: bool) -> runs.Move:
-        sides = tuple(map(tensors.as_float, size))
+    def draw_move(self, bundle: Bundle, size: Size) -> Move:
+        sides, sampling = tuple(map(tensors.as_float, size)), self.plan_resample(bundle.context)
         whole, matrix = sizes.is_known_to_fit(self, sides), sizes.center_of(self, sides)
-        return runs.Move(matrix, self.size_after(size), (), () if whole else (None,), whole)
+        move = Move(matrix, self.size_after(size), sampling, (), () if whole else (None,), whole)
+        return dataclasses.replace(move, at_inference=move)
 
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
-        runs.move_by_layers([self], bundle, training)
+    def update_bundle(self, bundle: Bundle) -> None:
+        moving.apply(bundle, self.draw_move(bundle, bundle.size))

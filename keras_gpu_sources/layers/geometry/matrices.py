@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.native import native

@@ -1,50 +1,82 @@
-"""One warp for the images, and how their targets follow it."""
+"""Applying a move: one resample for the images, and how their targets follow it."""
 
-import warnings
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.bundle import Bundle
-from keras_gpu_sources.layers.data_dict import BOXES, KEYPOINTS, MASKS, PIXELS
+from keras_gpu_sources.layers.geometry.moves import PIXEL_FILL, Fill, Move, any_of
+from keras_gpu_sources.layers.targets.bundle import INEXACT, Bundle
+from keras_gpu_sources.layers.targets.data_dict import (
+    BOXES,
+    IMAGES,
+    KEYPOINTS,
+    MASKS,
+    PIXELS,
+    WEIGHTS,
+)
 from keras_gpu_sources.ops import boxes, keypoints, resizing, tensors, warping
 from keras_gpu_sources.ops.homography import Homography
+from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Size, Tensor
 from keras_gpu_sources.ops.waves import Waves
 
-_PIXEL_FILL = "pixel_target_fill_value"
+_NO_FILL = Fill("nearest")
 
 
-@dataclass(frozen=True)
-class Fill:
-    """What appears where the output reaches beyond the input."""
-
-    mode: str
-    value: float = 0.0
-    mask_value: float = 0.0
-    pixel_value: float | None = None
-
-    @classmethod
-    def of(cls, layer: Any) -> "Fill":
-        if layer.fill_mode != "constant":
-            return cls(layer.fill_mode)
-        values = layer.fill_value, layer.mask_fill_value, layer.pixel_target_fill_value
-        return cls("constant", *values)
+def apply(bundle: Bundle, move: Move, skipped: Bundle | None = None) -> None:
+    """Resample `bundle`. The samples that `move` skips are as at inference, or as in `skipped`."""
+    skipped = skipped or bundle.copy()
+    _resample(bundle, move)
+    changed = any_of(move.changes)
+    if changed is not None:
+        if move.at_inference:
+            apply(skipped, move.at_inference)
+        keys = INEXACT if move.blends else (PIXELS, BOXES, KEYPOINTS)
+        bundle.select(changed, skipped, (*keys, MASKS, WEIGHTS) if _resizes(move) else keys)
+    if _is_gathered_blend(move):
+        # Or a compiler would compute it again for each later use. The select joins this pass.
+        bundle.images = native.materialize(bundle.images)
 
 
-def fill_values(value: Any, mask_value: Any, pixel_value: Any, dtype: str) -> tuple:
-    """A layer's three arguments for a constant fill, checked."""
-    return (
-        arguments.fill_value("fill_value", value, dtype),
-        arguments.fill_value("mask_fill_value", mask_value),
-        None if pixel_value is None else arguments.fill_value(_PIXEL_FILL, pixel_value),
-    )
+def _resizes(move: Move) -> bool:
+    return bool(move.sampling.crop and move.blends)
 
 
-def resampler(
+def _is_gathered_blend(move: Move) -> bool:
+    blends = bool(move.blends) and move.sampling.interpolation != "nearest"
+    return blends and not (move.sampling.antialias or move.waves or move.matrix.is_one_window)
+
+
+def _resample(bundle: Bundle, move: Move) -> None:
+    bundle.refuse_spatial_labels()
+    for key in filter(bundle.has, (BOXES, KEYPOINTS) if len(move.size) == 3 else ()):
+        raise ValueError(
+            f'"{key}" are 2-D, and cannot follow a 3-D layer. Draw them into "{MASKS}", or into '
+            f'"{PIXELS}" as heat maps. Received: a dict with the key "{key}"'
+        )
+    matrix, size, sampling, exact = move.matrix, move.size, move.sampling, bundle.copy()
+    fill, interpolation = sampling.fill or _NO_FILL, sampling.interpolation or "bilinear"
+    off_grid = interpolation if sampling.crop else None
+    resample = _resampler(bundle, matrix, size, bool(sampling.antialias), move.waves)
+
+    def forward(x: Tensor, y: Tensor) -> tuple:
+        return matrix.inverse().homogeneous(x, y)
+
+    for pairs, chosen in move.swaps:
+        bundle.update_keypoints(functools.partial(keypoints.swap, pairs=pairs, chosen=chosen))
+    move_targets(bundle, resample, forward, matrix, size, fill)
+    move_pictures(bundle, resample, fill, interpolation if move.blends else "nearest", off_grid)
+    blended = any_of(move.blends)
+    if blended is not None and move.has_whole and interpolation != "nearest":
+        # A sample that is only flipped or cropped is as exact as without the other layers.
+        move_pictures(exact, _resampler(exact, matrix, size), _NO_FILL, "nearest", off_grid)
+        bundle.select(blended, exact, (IMAGES, PIXELS))
+
+
+def _resampler(
     bundle: Bundle,
     matrix: Homography,
     size: Size,
@@ -54,7 +86,7 @@ def resampler(
     """What warps the images, or a target of any resolution. Only upright windows antialias."""
     bend = waves and waves.warper(matrix, size)
 
-    def resample(x: Tensor, *, interpolation: str, stored: bool = True, **fill: Any) -> Tensor:
+    def resample(x: Tensor, *, interpolation: str, **fill: Any) -> Tensor:
         own, own_size, own_bend = matrix, bundle.size_for(x, size), bend
         if scale := bundle.scale_of(x):
             to_target = Homography.upright(scale[::-1])
@@ -64,41 +96,13 @@ def resampler(
         if own_bend:
             return own_bend(x, interpolation=interpolation, **fill)
         if not antialias or interpolation == "nearest":
-            return warping.warp(
-                x, own, own_size, interpolation=interpolation, stored=stored, **fill
-            )
+            return warping.warp(x, own, own_size, interpolation=interpolation, **fill)
         across, _, left, _, down, top = own.entries[:6]
         height, width = map(tensors.as_float, own_size)
         spans = resizing.Span(top, down * height), resizing.Span(left, across * width)
         return resizing.resize(x, spans, own_size, interpolation=interpolation, antialias=True)
 
     return resample
-
-
-def move_by_matrix(
-    bundle: Bundle,
-    matrix: Homography,
-    size: Size,
-    fill: Fill,
-    interpolation: str,
-    *,
-    off_grid: str | None = None,
-    antialias: bool = False,
-    waves: Waves | None = None,
-    stored: bool = True,
-) -> None:
-    def forward(x: Tensor, y: Tensor) -> tuple:
-        return matrix.inverse().homogeneous(x, y)
-
-    resample = resampler(bundle, matrix, size, antialias, waves)
-    bundle.refuse_spatial_labels()
-    for key in filter(bundle.has, (BOXES, KEYPOINTS) if len(size) == 3 else ()):
-        raise ValueError(
-            f'"{key}" are 2-D, and cannot follow a 3-D layer. Draw them into "{MASKS}", or into '
-            f'"{PIXELS}" as heat maps. Received: a dict with the key "{key}"'
-        )
-    move_targets(bundle, resample, forward, matrix, size, fill)
-    move_pictures(bundle, resample, fill, interpolation, off_grid, stored=stored)
 
 
 def move_targets(
@@ -145,23 +149,22 @@ def move_pictures(
     fill: Fill,
     interpolation: str,
     off_grid: str | None = None,
-    **for_images: Any,
 ) -> None:
     """Apply a warp to what is interpolated: the pixel targets, and the images.
 
     A move by whole pixels of the images falls between those of a coarser target, which then takes
-    the interpolation `off_grid`. `for_images` are further keywords of the images' `resample`.
+    the interpolation `off_grid`.
     """
 
     def move_target(x: Tensor) -> Tensor:
-        value = fill.value if fill.pixel_value is None else fill.pixel_value
-        if fill.pixel_value is None and value != 0:
-            warnings.warn(
-                f'The "pixel_targets" are filled as the images are, with {value:g}. Say what they '
-                f"should hold outside the image with `{_PIXEL_FILL}`, such as 0 for heat maps.",
-                stacklevel=2,
+        if fill.pixel_value is None and fill.value != 0:
+            raise ValueError(
+                f'Say what the "{PIXELS}" should hold outside the image with `{PIXEL_FILL}`: the '
+                f"images' fill for pictures, or 0 for heat maps. "
+                f"Received: fill_value={fill.value:g}"
             )
-        _check_fits(_PIXEL_FILL, value, tensors.dtype_of(x), "pixel targets")
+        value = fill.pixel_value or 0.0
+        _check_fits(PIXEL_FILL, value, tensors.dtype_of(x), "pixel targets")
         own = interpolation if bundle.shares_grid(x) else off_grid or interpolation
 
         def move(values: Tensor) -> Tensor:
@@ -170,7 +173,7 @@ def move_pictures(
         return move(x) if own == "nearest" else tensors.through_floats(move, x)
 
     bundle.update_pixel_targets(move_target)
-    options = {"fill_mode": fill.mode, "fill_value": fill.value, **for_images}
+    options = {"fill_mode": fill.mode, "fill_value": fill.value}
     bundle.images = resample(bundle.images, interpolation=interpolation, **options)
 
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.geometry import sizes
-from keras_gpu_sources.layers.geometry.base import CropLayer
+from keras_gpu_sources.layers.geometry.base import GeometricLayer
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.tensors import Scalar, Size
 
 
 @register
-class RandomCrop(CropLayer):
+class RandomCrop(GeometricLayer):
     """Cuts a window of a fixed size from each image. At inference it takes the centre.
 
     From an image that is too small, the largest window of the right shape is enlarged.
@@ -35,6 +35,9 @@ class RandomCrop(CropLayer):
          [ 9 10]]
     """
 
+    looks_outside = False
+    fixes_size = True
+
     def __init__(
         self,
         height: int,
@@ -46,14 +49,16 @@ class RandomCrop(CropLayer):
         p: float = 1.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            height=height, width=width, seed=seed, data_format=data_format, name=name, p=p, **kwargs
-        )
+        super().__init__(seed=seed, data_format=data_format, name=name, p=p, **kwargs)
+        self.height, self.width = sizes.checked(height, width)
+
+    def size_after(self, size: Size) -> Size:
+        return self.height, self.width
 
     def matrix(self, draws: Draws, height: Scalar, width: Scalar) -> Homography:
         return sizes.draw_window(draws, self, (height, width))
 
-    def resting_matrix(self, size: Size) -> Homography:
+    def matrix_at_inference(self, size: Size) -> Homography:
         return sizes.center_of(self, size)
 
     def moves_whole_pixels(self, size: Size) -> bool:

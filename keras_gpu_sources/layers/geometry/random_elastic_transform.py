@@ -5,11 +5,10 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers import passing_over
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.bundle import Bundle
-from keras_gpu_sources.layers.geometry import moving
-from keras_gpu_sources.layers.geometry.base import ResamplingLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.geometry import moves, moving
+from keras_gpu_sources.layers.geometry.base import GeometricLayer
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import tensors, warping
 from keras_gpu_sources.ops.elastic import ElasticField
 from keras_gpu_sources.ops.native import native
@@ -22,7 +21,7 @@ _PER_SIDE = 16
 
 
 @register
-class RandomElasticTransform(ResamplingLayer):
+class RandomElasticTransform(GeometricLayer):
     """Bends some images by a smooth random displacement.
 
     Args:
@@ -32,7 +31,8 @@ class RandomElasticTransform(ResamplingLayer):
         scale: The range of the strength, within 0 to 1. At 1 a pixel typically moves by 3% of the
             shorter side along each axis. One number is the range from 0 to it.
         interpolation: "bilinear" or "nearest". Masks always take the nearest pixel.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" with boxes, keypoints or a `fill_value` that is not 0.
         fill_value: What lies outside the image when `fill_mode="constant"`. Masks get the keyword
             `mask_fill_value`, 0 by default.
         value_range: Accepted for Keras's sake. A warp never clips.
@@ -54,7 +54,7 @@ class RandomElasticTransform(ResamplingLayer):
         factor: float | Range = 1.0,
         scale: float | Range = 1.0,
         interpolation: str = "bilinear",
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         fill_value: float = 0.0,
         value_range: Range = (0, 255),
         seed: int | None = None,
@@ -76,7 +76,7 @@ class RandomElasticTransform(ResamplingLayer):
         self.scale = arguments.range_from_zero("scale", scale)
         self.value_range = arguments.value_range(value_range)
 
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+    def update_bundle(self, bundle: Bundle) -> None:
         draws, changed = self.start_draws(bundle.samples, bundle.frames)
         length = draws.uniform(*self.scale) * tensors.minimum(*map(tensors.as_float, bundle.size))
         if changed is not None:
@@ -93,13 +93,10 @@ class RandomElasticTransform(ResamplingLayer):
         def forward(x: Tensor, y: Tensor) -> tuple:
             return (*field.find(x, y), 1.0)
 
-        fill, interpolation = self.outside_fill, self.interpolation
-        assert fill and interpolation
-        before = bundle.copy()
+        fill, before = moves.Fill.of(self, bundle.context), bundle.copy()
         bundle.refuse_spatial_labels()
         moving.move_targets(bundle, resample, forward, field, bundle.size, fill, _PER_SIDE)
-        moving.move_pictures(bundle, resample, fill, interpolation, stored=changed is None)
+        moving.move_pictures(bundle, resample, fill, str(self.interpolation))
         if changed is not None:
-            passing_over.restore_targets(bundle, changed, before)
-            restored = tensors.select(changed, bundle.images, before.images)
-            bundle.images = native.materialize(restored)
+            bundle.select(changed, before)
+        bundle.images = native.materialize(bundle.images)

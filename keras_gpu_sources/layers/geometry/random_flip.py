@@ -1,15 +1,14 @@
 """The RandomFlip layer."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.bundle import Bundle
-from keras_gpu_sources.layers.geometry import runs
-from keras_gpu_sources.layers.geometry.base import InsideLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.geometry.base import GeometricLayer
+from keras_gpu_sources.layers.geometry.moves import Move
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import distributions, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography, Mirrors, center
@@ -20,7 +19,7 @@ _MAX_KEYPOINTS = 2**20
 
 
 @register
-class RandomFlip(InsideLayer):
+class RandomFlip(GeometricLayer):
     """Flips each image with a chance of one half, for each axis on its own.
 
     Args:
@@ -37,6 +36,8 @@ class RandomFlip(InsideLayer):
         >>> keras.ops.convert_to_numpy(layer(images))[:, 0, :, 0].tolist()
         [[3.0, 2.0, 1.0], [1.0, 2.0, 3.0], [1.0, 2.0, 3.0]]
     """
+
+    looks_outside = False
 
     def __init__(
         self,
@@ -58,17 +59,17 @@ class RandomFlip(InsideLayer):
     def moves_whole_pixels(self, size: Size) -> bool:
         return True
 
-    def draw_move(self, bundle: Bundle, size: Size, training: bool) -> runs.Move:
-        move = super().draw_move(bundle, size, training)
+    def draw_move(self, bundle: Bundle, size: Size) -> Move:
+        move = super().draw_move(bundle, size)
         if not self.keypoint_pairs:
             return move
-        self._warn_of_heat_maps(bundle.copy(), max(map(max, self.keypoint_pairs)))
+        self._refuse_heat_maps(bundle.copy(), max(map(max, self.keypoint_pairs)))
         xx, xy, _, yx, yy = move.matrix.entries[:5]
         mirrored = xx * yy - xy * yx + 0 * tensors.positions(bundle.count) < 0
         return dataclasses.replace(move, swaps=((self.keypoint_pairs, mirrored),))
 
-    def _warn_of_heat_maps(self, bundle: Bundle, last: int) -> None:
-        """Channels may be points or colours, so none is swapped, and this says so."""
+    def _refuse_heat_maps(self, bundle: Bundle, last: int) -> None:
+        """Channels may be points or colours, so none can be swapped."""
         counts: list[int] = []
 
         def count_points(points: Tensor) -> Tensor:
@@ -78,11 +79,11 @@ class RandomFlip(InsideLayer):
         def check(target: Tensor) -> Tensor:
             channels = target.shape[-1] or 0
             if channels in counts or (not counts and channels > last):
-                warnings.warn(
+                raise ValueError(
                     '`keypoint_pairs` swaps "keypoints", and no channels of "pixel_targets". If '
-                    "those are heat maps of the points, draw them after the flip. "
-                    f"Received: pixel targets with {channels} channels",
-                    stacklevel=2,
+                    "those are heat maps of the points, draw them after the flip. If not, give "
+                    "them as a list, with one channel each. "
+                    f"Received: pixel targets with {channels} channels"
                 )
             return target
 

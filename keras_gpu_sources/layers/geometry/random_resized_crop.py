@@ -1,14 +1,18 @@
 """The RandomResizedCrop layer."""
 
+import dataclasses
 from typing import Any
 
 from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers import configs
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.geometry.base import CropLayer
+from keras_gpu_sources.layers.core import configs
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.geometry import sizes
+from keras_gpu_sources.layers.geometry.base import GeometricLayer
+from keras_gpu_sources.layers.geometry.moves import Sampling
+from keras_gpu_sources.layers.targets.context import Context
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
@@ -16,7 +20,7 @@ from keras_gpu_sources.ops.tensors import Scalar, Size
 
 
 @register
-class RandomResizedCrop(CropLayer):
+class RandomResizedCrop(GeometricLayer):
     """Cuts a window of random area and shape from each image, and resizes it.
 
     This is the crop of Inception and SimCLR. At inference it resizes the largest centred window
@@ -45,6 +49,9 @@ class RandomResizedCrop(CropLayer):
          [10 10 11 11]]
     """
 
+    looks_outside = False
+    fixes_size = True
+
     def __init__(
         self,
         height: int,
@@ -59,9 +66,8 @@ class RandomResizedCrop(CropLayer):
         antialias: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            height=height, width=width, seed=seed, data_format=data_format, p=p, **kwargs
-        )
+        super().__init__(seed=seed, data_format=data_format, p=p, **kwargs)
+        self.height, self.width = sizes.checked(height, width)
         self.scale = arguments.positive_range("scale", scale, 1.0)
         self.ratio = arguments.positive_range("ratio", ratio)
         self.interpolation = arguments.interpolation(interpolation)
@@ -69,9 +75,12 @@ class RandomResizedCrop(CropLayer):
         if antialias and not configs.is_ours(type(self).matrix):
             arguments.refuse("antialias", "False in a subclass with its own `matrix`", antialias)
 
-    @property
-    def antialiasing(self) -> bool:
-        return self.antialias and self.interpolation != "nearest"
+    def size_after(self, size: Size) -> Size:
+        return self.height, self.width
+
+    def make_sampling(self, context: Context) -> Sampling:
+        antialias = self.antialias and self.interpolation != "nearest"
+        return dataclasses.replace(super().make_sampling(context), antialias=antialias)
 
     def matrix(self, draws: Draws, height: Scalar, width: Scalar) -> Homography:
         # Both draws are held to what fits in the image, so no window needs a second try.
@@ -86,7 +95,7 @@ class RandomResizedCrop(CropLayer):
         shift = (draws.uniform(0.0, width - across), draws.uniform(0.0, height - down))
         return Homography.affine(xx=across / self.width, yy=down / self.height, shift=shift)
 
-    def resting_matrix(self, size: Size) -> Homography:
+    def matrix_at_inference(self, size: Size) -> Homography:
         height, width = size
         zoom = tensors.minimum(height / self.height, width / self.width)
         shift = ((width - zoom * self.width) / 2, (height - zoom * self.height) / 2)

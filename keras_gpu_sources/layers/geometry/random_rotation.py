@@ -4,7 +4,7 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.geometry.base import GeometricLayer
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
@@ -18,7 +18,8 @@ class RandomRotation(GeometricLayer):
     Args:
         factor: The range of the angle in whole turns, within -1 to 1. Positive is anticlockwise.
             One number is the range from its negative to it.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" with boxes, keypoints or a `fill_value` that is not 0.
         interpolation: "bilinear" or "nearest". Masks always take the nearest pixel.
         seed: Fixes the draws.
         fill_value: What lies outside the image when `fill_mode="constant"`. Masks get the keyword
@@ -38,7 +39,7 @@ class RandomRotation(GeometricLayer):
     def __init__(
         self,
         factor: float | Range,
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         interpolation: str = "bilinear",
         seed: int | None = None,
         fill_value: float = 0.0,

@@ -4,7 +4,7 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.geometry.base import GeometricLayer
 from keras_gpu_sources.ops import distributions
 from keras_gpu_sources.ops.draws import Draws
@@ -21,7 +21,8 @@ class RandomShear(GeometricLayer):
             range from 0 to it.
         y_factor: Likewise for the shift down for each column.
         interpolation: "bilinear" or "nearest". Masks always take the nearest pixel.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" with boxes, keypoints or a `fill_value` that is not 0.
         fill_value: What lies outside the image when `fill_mode="constant"`. Masks get the keyword
             `mask_fill_value`, 0 by default.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
@@ -42,7 +43,7 @@ class RandomShear(GeometricLayer):
         x_factor: float | Range = 0.0,
         y_factor: float | Range = 0.0,
         interpolation: str = "bilinear",
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         fill_value: float = 0.0,
         data_format: str | None = None,
         seed: int | None = None,

@@ -4,7 +4,7 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.geometry.base import GeometricLayer
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
@@ -19,7 +19,8 @@ class RandomZoom(GeometricLayer):
         height_factor: The range of the zoom, above -1 and up to 1. Positive zooms out: 0.2 shows
             1.2 times the height. One number is the range from its negative to it.
         width_factor: Likewise for the width, drawn on its own. None keeps the aspect ratio.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" with boxes, keypoints or a `fill_value` that is not 0.
         interpolation: "bilinear" or "nearest". Masks always take the nearest pixel.
         seed: Fixes the draws.
         fill_value: What lies outside the image when `fill_mode="constant"`. Masks get the keyword
@@ -38,7 +39,7 @@ class RandomZoom(GeometricLayer):
         self,
         height_factor: float | Range,
         width_factor: float | Range | None = None,
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         interpolation: str = "bilinear",
         seed: int | None = None,
         fill_value: float = 0.0,

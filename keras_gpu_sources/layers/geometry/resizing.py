@@ -3,9 +3,10 @@
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.bundle import Bundle
-from keras_gpu_sources.layers.geometry import moving, sizes
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.geometry import moves, moving, sizes
+from keras_gpu_sources.layers.geometry.moves import Fill
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import resizing, tensors
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.resizing import Span
@@ -28,8 +29,8 @@ class Resizing(sizes.FixedSizeLayer):
         antialias: Widen the filter as much as the image shrinks, as Pillow does, so that every
             pixel counts. It has no effect on "nearest" and "area".
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
-        mask_fill_value: The constant padding of masks.
-        pixel_target_fill_value: That of "pixel_targets". By default `fill_value`.
+        mask_fill_value: The constant padding of masks, by default 0.
+        pixel_target_fill_value: That of "pixel_targets". They need it if `fill_value` is not 0.
 
     Examples:
         >>> stripes = np.array([[[0], [0], [0], [80]] * 2])
@@ -49,7 +50,7 @@ class Resizing(sizes.FixedSizeLayer):
         antialias: bool = False,
         data_format: str | None = None,
         *,
-        mask_fill_value: float = 0,
+        mask_fill_value: float | None = None,
         pixel_target_fill_value: float | None = None,
         **kwargs: Any,
     ) -> None:
@@ -66,16 +67,13 @@ class Resizing(sizes.FixedSizeLayer):
         if crop_to_aspect_ratio and pad_to_aspect_ratio:
             arguments.refuse("pad_to_aspect_ratio", "False with `crop_to_aspect_ratio`", True)
         self.antialias = arguments.flag("antialias", antialias, ValueError)
-        self.fill_mode = arguments.fill_mode(fill_mode)
-        self.fill_value, self.mask_fill_value, self.pixel_target_fill_value = moving.fill_values(
-            fill_value, mask_fill_value, pixel_target_fill_value, self.compute_dtype
-        )
+        moves.set_fill(self, fill_mode, fill_value, mask_fill_value, pixel_target_fill_value)
 
     @property
-    def only_stretches(self) -> bool:
-        return not (self.crop_to_aspect_ratio or self.pad_to_aspect_ratio)
+    def shifts_pixels(self) -> bool:
+        return self.crop_to_aspect_ratio or self.pad_to_aspect_ratio
 
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+    def update_bundle(self, bundle: Bundle) -> None:
         height, width = map(tensors.as_float, bundle.size)
         rows = self._span(height, width * self.height, self.width)
         columns = self._span(width, height * self.width, self.height)
@@ -92,9 +90,9 @@ class Resizing(sizes.FixedSizeLayer):
             own_size = bundle.size_for(x, size)
             return resizing.resize(x, spans, own_size, antialias=self.antialias, **options)
 
-        if not self.only_stretches:  # a stretched image still fits a picture in the labels
+        if self.shifts_pixels:  # a stretched image still fits a picture in the labels
             bundle.refuse_spatial_labels()
-        fill = moving.Fill.of(self) if self.pad_to_aspect_ratio else moving.Fill("nearest")
+        fill = Fill.of(self, bundle.context) if self.pad_to_aspect_ratio else Fill("nearest")
         moving.move_targets(bundle, resample, matrix.inverse().homogeneous, matrix, size, fill)
         moving.move_pictures(bundle, resample, fill, self.interpolation)
 

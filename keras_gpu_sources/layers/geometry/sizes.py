@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.base import ImageLayer
+from keras_gpu_sources.layers.core.base import ImageLayer
 from keras_gpu_sources.ops import distributions, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
@@ -14,7 +14,7 @@ from keras_gpu_sources.ops.tensors import Scalar, Size
 class FixedSizeLayer(ImageLayer):
     """A layer that draws nothing, and gives images of one size in training and at inference."""
 
-    fixes_size = True
+    moves_pixels = fixes_size = True
 
     def __init__(self, height: int, width: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)

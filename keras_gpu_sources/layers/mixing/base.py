@@ -1,15 +1,14 @@
 """What MixUp, CutMix and Mosaic share: partners, and mixing labels."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from keras_gpu_sources.keras_internals import layer_context
-from keras_gpu_sources.layers import data_dict
-from keras_gpu_sources.layers.bundle import Bundle
-from keras_gpu_sources.layers.random_layer import RandomLayer
+from keras_gpu_sources.layers.core import callers
+from keras_gpu_sources.layers.core.random_layer import RandomLayer
+from keras_gpu_sources.layers.targets import data_dict
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import distributions, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.native import native
@@ -19,6 +18,7 @@ from keras_gpu_sources.ops.tensors import Tensor
 class MixingLayer(RandomLayer):
     """A layer that mixes each sample with another one of its batch."""
 
+    mixes_samples = True
     cannot_mix: tuple[str, ...] = ()
 
     def mix_bundle(
@@ -27,7 +27,7 @@ class MixingLayer(RandomLayer):
         """`partner` has a sample's number for each image or frame. See `Bundle.rows_of`."""
         raise NotImplementedError
 
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+    def update_bundle(self, bundle: Bundle) -> None:
         name = type(self).__name__
         for key in filter(bundle.has, self.cannot_mix):
             raise ValueError(
@@ -35,15 +35,15 @@ class MixingLayer(RandomLayer):
                 f'Received: a dict with the key "{key}"'
             )
         if not bundle.batched:
-            warnings.warn(
-                f"`{name}` was given one image, and has nothing to mix it with. Batch first.",
-                stacklevel=2,
+            raise ValueError(
+                f"`{name}` was given one image, and has nothing to mix it with. Batch first. "
+                f"Received: images.shape={tuple(bundle.images.shape[1:])}"
             )
-        if not any(map(bundle.has, data_dict.TARGETS)) and self._is_in_a_model():
-            warnings.warn(
-                f"`{name}` is mixing images but not their labels, which a layer inside a model "
-                "never sees. Take it out of the model, and train `kgs.Augmented(model, augment)`.",
-                stacklevel=2,
+        if not any(map(bundle.has, data_dict.TARGETS)) and callers.is_in_a_model(self):
+            raise ValueError(
+                f"`{name}` would mix images but not their labels, which a layer inside a model "
+                "never sees. Take it out of the model, and train `kgs.Augmented(model, augment)`. "
+                "Received: images with no targets"
             )
         draws, changed = self.start_draws(bundle.samples, bundle.frames)
         # Any sample but itself, unless it is alone.
@@ -51,9 +51,6 @@ class MixingLayer(RandomLayer):
         partner = bundle.sample_numbers() + 1 + distributions.whole(draws, count - 1)
         partner = native.where(partner >= count, partner - count, partner)
         self.mix_bundle(bundle, draws, native.to_index(partner), changed)
-
-    def _is_in_a_model(self) -> bool:
-        return isinstance(layer_context.read(self, None).outermost, keras.Model)
 
     def mix_labels(self, bundle: Bundle, function: Callable[[Tensor], Tensor]) -> None:
         def mix(labels: Tensor) -> Tensor:

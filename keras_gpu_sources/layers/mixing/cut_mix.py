@@ -6,10 +6,10 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers import data_dict
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.mixing.base import MixingLayer, blend
+from keras_gpu_sources.layers.targets import data_dict
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import distributions, rectangles, resizing, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.native import native
@@ -55,6 +55,10 @@ class CutMix(MixingLayer):
         self.factor = arguments.range_from_zero("factor", factor)
 
     cannot_mix = (data_dict.BOXES, data_dict.KEYPOINTS)
+
+    @property
+    def shifts_pixels(self) -> bool:
+        return True
 
     def mix_bundle(
         self, bundle: Bundle, draws: Draws, partner: Tensor, changed: Tensor | None

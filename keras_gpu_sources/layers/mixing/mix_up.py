@@ -5,11 +5,11 @@ from typing import Any
 import keras
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers import data_dict
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.mixing.base import MixingLayer, blend
-from keras_gpu_sources.layers.padding import with_any_count
+from keras_gpu_sources.layers.targets import data_dict
+from keras_gpu_sources.layers.targets.bundle import Bundle
+from keras_gpu_sources.layers.targets.padding import with_any_count
 from keras_gpu_sources.ops import distributions, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.native import native

@@ -7,10 +7,10 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers import data_dict, padding, passing_over
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.mixing.base import MixingLayer
+from keras_gpu_sources.layers.targets import data_dict, padding
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.mosaics import Tiling, draw_sources
@@ -58,6 +58,10 @@ class Mosaic(MixingLayer):
         )
         self.offset = arguments.range_from_zero("offset", offset)
 
+    @property
+    def shifts_pixels(self) -> bool:
+        return True
+
     def mix_bundle(
         self, bundle: Bundle, draws: Draws, partner: Tensor, changed: Tensor | None
     ) -> None:
@@ -92,9 +96,7 @@ class Mosaic(MixingLayer):
         bundle.update_boxes(tiling.boxes, tiling.share_in_view, bundle.size)
         bundle.images = tile(bundle.images)
         if changed is not None:
-            before.update_box_dicts(lambda x: padding.pad_boxes(x, 4 * ops.shape(x["boxes"])[1]))
-            before.update_keypoints(lambda x: padding.pad_keypoints(x, 4 * ops.shape(x)[1]))
-            passing_over.restore_targets(bundle, changed, before)
+            bundle.select(changed, before, (data_dict.PIXELS, data_dict.BOXES, data_dict.KEYPOINTS))
 
     def compute_output_spec(self, inputs: Any, training: bool | None = None) -> Any:
         specs = super().compute_output_spec(inputs)

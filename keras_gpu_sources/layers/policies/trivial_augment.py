@@ -8,15 +8,13 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers import passing_over
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.bundle import Bundle
-from keras_gpu_sources.layers.geometry.base import ResamplingLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.geometry.base import GeometricLayer
 from keras_gpu_sources.layers.policies import operations
-from keras_gpu_sources.ops import color, distributions, tensors
+from keras_gpu_sources.layers.targets.bundle import Bundle
+from keras_gpu_sources.ops import clips, color, distributions, ranges, tensors
 from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.native import native
-from keras_gpu_sources.ops.tensors import Tensor
+from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
 # The paper's "wide" space, at full strength.
 _SHEAR = _ENHANCEMENT = 0.99
@@ -28,7 +26,7 @@ _MAX_BINS = 2**16
 
 
 @register
-class TrivialAugment(ResamplingLayer):
+class TrivialAugment(GeometricLayer):
     """Applies one of fourteen operations to each image, at a random strength. It needs no tuning.
 
     This is the "wide" space of Müller and Hutter (2021): shear by up to 0.99 or a shift by up to 32
@@ -37,7 +35,8 @@ class TrivialAugment(ResamplingLayer):
     auto-contrast; equalization; or nothing. Targets follow the shears, shifts and rotation.
 
     Args:
-        value_range: The `(low, high)` of the pixel values. The changes of tone clip to it.
+        value_range: The `(low, high)` of the pixel values, by default (0, 255). The changes of
+            colour keep values within it that arrive so.
         num_magnitude_bins: How many evenly spaced strengths there are, from none to full.
         interpolation: "bilinear" or "nearest". Masks always take the nearest pixel.
         seed: Fixes the draws.
@@ -57,11 +56,9 @@ class TrivialAugment(ResamplingLayer):
          [ 14  27  41  54]]
     """
 
-    clips_to_value_range = True
-
     def __init__(
         self,
-        value_range: Range = (0, 255),
+        value_range: Range | None = None,
         num_magnitude_bins: int = 31,
         interpolation: str = "bilinear",
         seed: int | None = None,
@@ -81,25 +78,23 @@ class TrivialAugment(ResamplingLayer):
             fill_value=fill_value,
             **kwargs,
         )
-        self.value_range = arguments.value_range(value_range)
+        self.set_value_range(value_range)
         self.num_magnitude_bins = arguments.integer(
             "num_magnitude_bins", num_magnitude_bins, 2, _MAX_BINS
         )
 
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
-        self.warn_if_clipped(bundle.given_dtype)
+    def update_bundle(self, bundle: Bundle) -> None:
         draws, changed = self.start_draws(bundle.samples, bundle.frames)
         bins = self.num_magnitude_bins
         strength = distributions.whole(draws, bins) / (bins - 1)
         signed = distributions.sign(draws) * strength
-        warps, tones = self._warps(bundle, signed), self._tones(strength, signed)
-        picked = distributions.whole(draws, len(warps) + len(tones) + 1)
+        warps = self._warps(bundle, signed)
+        color_ops = self._color_ops(strength, signed, bundle.frames)
+        picked = distributions.whole(draws, len(warps) + len(color_ops) + 1)
         if changed is not None:
             picked = tensors.fill_where(~changed, -1.0, picked)
-        before = bundle.copy()
-        toned = operations.pick_tones(bundle.images, picked - len(warps), tones)
-        warped = operations.apply_picked(self, bundle, picked, warps, toned)
-        passing_over.restore_targets(bundle, warped, before)
+        colored = operations.pick_color_ops(bundle.images, picked - len(warps), color_ops)
+        operations.apply_picked(self, bundle, picked, warps, colored)
 
     def _warps(self, bundle: Bundle, signed: Tensor) -> list[Homography]:
         pixels = ops.round(_PIXELS * signed)
@@ -111,30 +106,28 @@ class TrivialAugment(ResamplingLayer):
             Homography.rotation(_TURNS * signed, *map(tensors.as_float, bundle.size)),
         ]
 
-    def _tones(self, strength: Tensor, signed: Tensor) -> list[Callable]:
+    def _color_ops(self, strength: Tensor, signed: Tensor, frames: Scalar) -> list[Callable]:
         more = _ENHANCEMENT * signed
         # The margin keeps a threshold on a whole level from being rounded above it.
         threshold = 1 - strength - 1e-6
-        tones: list[Callable] = [
+        color_ops: list[Callable] = [
             functools.partial(_scale_from, base=lambda _: self.value_range[0], more=more),
             functools.partial(operations.desaturate_rgb, amount=-more),
-            functools.partial(_scale_from, base=_mean_grey, more=more),
+            functools.partial(_scale_from, base=lambda x: _mean_grey(x, frames), more=more),
             functools.partial(color.adjust_sharpness, amount=(1 + more) / 2),
             functools.partial(color.posterize, bits=8 - ops.floor(_LOST_BITS * strength + 0.501)),
             functools.partial(color.solarize, addition=0.0, threshold=threshold),
-            color.stretch_contrast,
-            color.equalize,
+            *operations.histogram_ops(frames),
         ]
-        return [functools.partial(tone, value_range=self.value_range) for tone in tones]
+        return [functools.partial(op, value_range=self.value_range) for op in color_ops]
 
 
 def _scale_from(images: Tensor, base: Callable, more: Tensor, value_range: Range) -> Tensor:
     """Move each value further from `base`, by `more` times its distance."""
     moved = images + (images - base(images)) * tensors.per_sample(more, images)
-    return native.clip(moved, *value_range)
+    return ranges.clip(moved, images, value_range)
 
 
-def _mean_grey(images: Tensor) -> Tensor:
-    # Down the columns first: those sums run along whole rows, which vectorises.
-    mean = ops.mean(ops.mean(images, axis=1, keepdims=True), axis=2, keepdims=True)
+def _mean_grey(images: Tensor, frames: Scalar) -> Tensor:
+    mean = clips.mean(images, frames)
     return color.luma(mean) if images.shape[-1] == 3 else ops.mean(mean, axis=3, keepdims=True)

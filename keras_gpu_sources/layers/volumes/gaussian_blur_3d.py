@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.base import ImageLayer, register
-from keras_gpu_sources.layers.bundle import Bundle
+from keras_gpu_sources.layers.core.base import ImageLayer, register
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import filters
 
 
@@ -18,7 +18,8 @@ class GaussianBlur3D(ImageLayer):
 
     Args:
         sigma: In voxels: a number, or `(depth, height, width)`. 0 leaves an axis as it is.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" if `fill_value` is not 0.
         fill_value: What lies outside the volume when `fill_mode="constant"`.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
 
@@ -35,7 +36,7 @@ class GaussianBlur3D(ImageLayer):
         self,
         sigma: float | Sequence[float],
         *,
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         fill_value: float = 0.0,
         data_format: str | None = None,
         **kwargs: Any,
@@ -46,7 +47,7 @@ class GaussianBlur3D(ImageLayer):
         self.fill_mode = arguments.fill_mode(fill_mode)
         self.fill_value = arguments.fill_value("fill_value", fill_value, self.compute_dtype)
 
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
+    def update_bundle(self, bundle: Bundle) -> None:
         bundle.images = filters.blur_alike(
-            bundle.images, self.sigma, fill_mode=self.fill_mode, fill_value=self.fill_value
+            bundle.images, self.sigma, **filters.fill_options(self.fill_mode, self.fill_value)
         )

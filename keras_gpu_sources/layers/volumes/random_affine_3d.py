@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.geometry.base import GeometricLayer
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography, center
@@ -29,7 +29,8 @@ class RandomAffine3D(GeometricLayer):
             keeps shapes as they are, and three are each drawn on their own.
         translation: The shift as a share of each side, within -1 to 1, towards higher indices.
         spacing: A voxel's depth, height and width, in any unit. A turn keeps true shapes.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" if `fill_value` is not 0.
         interpolation: "trilinear" or "nearest". Masks always take the nearest voxel.
         fill_value: What lies outside the volume when `fill_mode="constant"`. Masks get the keyword
             `mask_fill_value`, 0 by default.
@@ -53,7 +54,7 @@ class RandomAffine3D(GeometricLayer):
         translation: float | Sequence = 0.0,
         spacing: float | Sequence[float] = (1, 1, 1),
         *,
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         interpolation: str = "trilinear",
         fill_value: float = 0.0,
         seed: int | None = None,

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.base import register
+from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.geometry import sizes
-from keras_gpu_sources.layers.geometry.base import InsideLayer
+from keras_gpu_sources.layers.geometry.base import GeometricLayer
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.tensors import Scalar, Size
 
 
 @register
-class RandomCrop3D(InsideLayer):
+class RandomCrop3D(GeometricLayer):
     """Cuts a block of a fixed size from each volume. At inference it takes the centre.
 
     From a volume that is too small, the largest block of the right shape is enlarged. In a
@@ -35,6 +35,7 @@ class RandomCrop3D(InsideLayer):
     """
 
     spatial_axes = 3
+    looks_outside = False
     fixes_size = True
 
     def __init__(
@@ -58,7 +59,7 @@ class RandomCrop3D(InsideLayer):
     def matrix(self, draws: Draws, *size: Scalar) -> Homography:  # type: ignore[override]
         return sizes.draw_window(draws, self, size)
 
-    def resting_matrix(self, size: Size) -> Homography:
+    def matrix_at_inference(self, size: Size) -> Homography:
         return sizes.center_of(self, size)
 
     def moves_whole_pixels(self, size: Size) -> bool:

@@ -1,15 +1,17 @@
 """The RandomElasticTransform3D layer."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.bundle import Bundle
-from keras_gpu_sources.layers.geometry import runs
-from keras_gpu_sources.layers.geometry.base import ResamplingLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.geometry.base import GeometricLayer
+from keras_gpu_sources.layers.geometry.moves import Move, Sampling
+from keras_gpu_sources.layers.targets.bundle import Bundle
+from keras_gpu_sources.layers.targets.context import Context
 from keras_gpu_sources.ops import distributions
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.tensors import Size
@@ -19,7 +21,7 @@ _MAX_LENGTH = 2**16  # in voxels
 
 
 @register
-class RandomElasticTransform3D(ResamplingLayer):
+class RandomElasticTransform3D(GeometricLayer):
     """Bends each volume by a smooth random displacement.
 
     Both lengths are in voxels. For thick slices give three, for the depth, the height and the
@@ -31,7 +33,8 @@ class RandomElasticTransform3D(ResamplingLayer):
             the range from 0 to it.
         smoothness: The displacement varies like noise under a gaussian blur of this sigma. A
             number, or a range.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" if `fill_value` is not 0.
         interpolation: "trilinear" or "nearest". Masks always take the nearest voxel.
         fill_value: What lies outside the volume when `fill_mode="constant"`. Masks get the keyword
             `mask_fill_value`, 0 by default.
@@ -47,15 +50,13 @@ class RandomElasticTransform3D(ResamplingLayer):
     """
 
     spatial_axes = 3
-    bends = True
-    fixes_size = antialiasing = False
 
     def __init__(
         self,
         magnitude: float | Sequence,
         smoothness: float | Sequence,
         *,
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         interpolation: str = "trilinear",
         fill_value: float = 0.0,
         seed: int | None = None,
@@ -76,19 +77,17 @@ class RandomElasticTransform3D(ResamplingLayer):
         self.magnitude = arguments.for_each_axis("magnitude", magnitude, from_zero)
         self.smoothness = arguments.for_each_axis("smoothness", smoothness, _smoothness)
 
-    def movers(self) -> list[Any]:
-        return [self]
+    def make_sampling(self, context: Context) -> Sampling:
+        return dataclasses.replace(super().make_sampling(context), bends=True)
 
-    def draw_move(self, bundle: Bundle, size: Size, training: bool) -> runs.Move:
+    def draw_move(self, bundle: Bundle, size: Size) -> Move:
         draws, changed = self.start_draws(bundle.samples)
         deviations = distributions.in_step(draws, self.magnitude[::-1])
         waves = Waves.draw(draws, distributions.in_step(draws, self.smoothness[::-1]), deviations)
         if changed is not None:
             waves = waves.where(changed, None)
-        return runs.Move(Homography.identity(3), size, (changed,), (changed,), waves=waves)
-
-    def update_bundle(self, bundle: Bundle, training: bool) -> None:
-        runs.move_by_layers([self], bundle, training)
+        sampling = self.make_sampling(bundle.context)
+        return Move(Homography.identity(3), size, sampling, (changed,), (changed,), waves=waves)
 
 
 def _smoothness(name: str, value: Any) -> Range:

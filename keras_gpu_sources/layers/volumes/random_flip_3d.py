@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.geometry.base import InsideLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.geometry.base import GeometricLayer
 from keras_gpu_sources.layers.geometry.random_flip import flips
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
@@ -13,7 +13,7 @@ from keras_gpu_sources.ops.tensors import Scalar, Size
 
 
 @register
-class RandomFlip3D(InsideLayer):
+class RandomFlip3D(GeometricLayer):
     """Flips each volume with a chance of one half, for each axis on its own.
 
     Args:
@@ -30,6 +30,7 @@ class RandomFlip3D(InsideLayer):
     """
 
     spatial_axes = 3
+    looks_outside = False
 
     def __init__(
         self,

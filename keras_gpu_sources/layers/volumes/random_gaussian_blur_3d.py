@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.layers.base import register
-from keras_gpu_sources.layers.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.core.base import register
+from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.ops import distributions, filters
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
@@ -20,7 +20,8 @@ class RandomGaussianBlur3D(PixelLayer):
         sigma: The range of sigma, in voxels. One number is the range from 0 to it. For thick slices
             give three, for the depth, the height and the width: a sample lies at the same place in
             all three ranges. The cost grows with the largest sigma.
-        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant".
+        fill_mode: "reflect", "mirror", "nearest", "wrap" or "constant". By default "reflect", or
+            "constant" if `fill_value` is not 0.
         fill_value: What lies outside the volume when `fill_mode="constant"`.
         seed: Fixes the draws.
         data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
@@ -39,7 +40,7 @@ class RandomGaussianBlur3D(PixelLayer):
         self,
         sigma: float | Sequence,
         *,
-        fill_mode: str = "reflect",
+        fill_mode: str | None = None,
         fill_value: float = 0.0,
         seed: int | None = None,
         data_format: str | None = None,
@@ -60,5 +61,5 @@ class RandomGaussianBlur3D(PixelLayer):
             )
         ]
         return filters.correlate_separable(
-            images, *taps, fill_mode=self.fill_mode, fill_value=self.fill_value
+            images, *taps, **filters.fill_options(self.fill_mode, self.fill_value)
         )

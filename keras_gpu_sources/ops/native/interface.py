@@ -58,6 +58,9 @@ class Primitives(Protocol):
     def is_concrete(self, x: Tensor) -> bool:
         """Whether the values of `x` can be read now."""
 
+    def is_known_within(self, x: Tensor, low: float, high: float) -> bool:
+        """Whether all of `x` is in a range. False unless looking saves passes, and is no wait."""
+
     def replica(self) -> Scalar:
         """The number of this copy of the program. All copies hold the same seed."""
 

@@ -87,6 +87,10 @@ def is_concrete(x: Any) -> bool:
     return not isinstance(x, jax.core.Tracer)
 
 
+def is_known_within(x: Any, low: float, high: float) -> bool:
+    return False
+
+
 def replica() -> int:
     """One program sees the whole batch, however it is sharded."""
     return 0

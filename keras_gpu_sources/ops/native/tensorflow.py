@@ -112,6 +112,10 @@ def is_concrete(x: Any) -> bool:
     return not tf.is_symbolic_tensor(x)
 
 
+def is_known_within(x: Any, low: float, high: float) -> bool:
+    return False
+
+
 def replica() -> Any:
     context = tf.distribute.get_replica_context()
     if context is None or context.num_replicas_in_sync == 1:

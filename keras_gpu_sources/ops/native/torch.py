@@ -64,6 +64,16 @@ def is_concrete(x: Any) -> bool:
     return not getattr(x, "is_meta", False)
 
 
+def is_known_within(x: Any, low: float, high: float) -> bool:
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not x.is_cpu:
+        return False
+    try:
+        least, most = torch.aminmax(x.detach())
+        return low <= least.item() and most.item() <= high
+    except RuntimeError:  # it is empty, or has no values to read, as under `vmap`
+        return False
+
+
 def replica() -> int:
     distributed = torch.distributed
     return (

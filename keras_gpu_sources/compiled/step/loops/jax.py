@@ -71,7 +71,10 @@ def scan(step: Callable[..., Any], make: Make) -> Callable[..., Any]:
         if len(table) == 1:
             return one(state, table[0])[::-1]
         state, (logs, codes) = jax.lax.scan(one, state, table)
-        return (jax.tree.map(lambda values: values[-1], logs), [each.max(0) for each in codes]), state
+        return (
+            jax.tree.map(lambda values: values[-1], logs),
+            [each.max(0) for each in codes],
+        ), state
 
     return steps
 

@@ -1,0 +1,1 @@
+"""The bases of all layers, with their seeds and configs."""

@@ -1,0 +1,1 @@
+"""How a layer runs in the `map` of `tf.data` and of Grain."""
