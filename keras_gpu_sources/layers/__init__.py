@@ -8,6 +8,7 @@ from keras_gpu_sources.layers.color.random_color_degeneration import RandomColor
 from keras_gpu_sources.layers.color.random_color_jitter import RandomColorJitter
 from keras_gpu_sources.layers.color.random_contrast import RandomContrast
 from keras_gpu_sources.layers.color.random_erasing import RandomErasing
+from keras_gpu_sources.layers.color.random_gamma import RandomGamma
 from keras_gpu_sources.layers.color.random_gaussian_noise import RandomGaussianNoise
 from keras_gpu_sources.layers.color.random_grayscale import RandomGrayscale
 from keras_gpu_sources.layers.color.random_hue import RandomHue
@@ -22,6 +23,7 @@ from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
 from keras_gpu_sources.layers.filters.filter2d import Filter2D
 from keras_gpu_sources.layers.filters.gaussian_blur import GaussianBlur
 from keras_gpu_sources.layers.filters.random_gaussian_blur import RandomGaussianBlur
+from keras_gpu_sources.layers.filters.random_motion_blur import RandomMotionBlur
 from keras_gpu_sources.layers.filters.random_sharpness import RandomSharpness
 from keras_gpu_sources.layers.geometry.base import GeometricLayer
 from keras_gpu_sources.layers.geometry.center_crop import CenterCrop
@@ -32,6 +34,8 @@ from keras_gpu_sources.layers.geometry.random_flip import RandomFlip
 from keras_gpu_sources.layers.geometry.random_perspective import RandomPerspective
 from keras_gpu_sources.layers.geometry.random_resized_crop import RandomResizedCrop
 from keras_gpu_sources.layers.geometry.random_rotation import RandomRotation
+from keras_gpu_sources.layers.geometry.random_rotation_90 import RandomRotation90
+from keras_gpu_sources.layers.geometry.random_scaled_crop import RandomScaledCrop
 from keras_gpu_sources.layers.geometry.random_shear import RandomShear
 from keras_gpu_sources.layers.geometry.random_translation import RandomTranslation
 from keras_gpu_sources.layers.geometry.random_zoom import RandomZoom
@@ -80,17 +84,21 @@ __all__ = [
     "RandomErasing",
     "RandomFlip",
     "RandomFlip3D",
+    "RandomGamma",
     "RandomGaussianBlur",
     "RandomGaussianBlur3D",
     "RandomGaussianNoise",
     "RandomGrayscale",
     "RandomHue",
     "RandomInvert",
+    "RandomMotionBlur",
     "RandomPerspective",
     "RandomPosterization",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomRotation90",
     "RandomSaturation",
+    "RandomScaledCrop",
     "RandomSharpness",
     "RandomShear",
     "RandomTranslation",

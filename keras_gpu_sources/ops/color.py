@@ -30,6 +30,16 @@ def adjust_contrast(
     return ranges.clip(images * gain + mean * (1 - gain), images, value_range)
 
 
+def adjust_gamma(images: Tensor, gamma: Tensor, value_range: Range) -> Tensor:
+    """Raise the shares of the range to a power. Its ends, and what lies beyond, stay."""
+    low, high = value_range
+    between = (images > low) & (images < high)
+    # At 0 a power below 1 has no finite slope, which would spoil every gradient.
+    shares = tensors.fill_where(~between, 1.0, (images - low) * (1 / (high - low)))
+    raised = low + (high - low) * shares ** per_sample(gamma, images)
+    return native.where(between, native.minimum(raised, high), images)
+
+
 def adjust_saturation(images: Tensor, amount: Tensor, value_range: Range) -> Tensor:
     """Scale HSV saturation: `amount` 0 removes it, 0.5 keeps it, and 1 makes it full."""
     images = native.by_planes(images)

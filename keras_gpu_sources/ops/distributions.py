@@ -28,6 +28,24 @@ def sign(draws: Draws) -> Tensor:
     return 2 * whole(draws, 2.0) - 1
 
 
+def position_among(draws: Draws, flags: Tensor) -> tuple[list[Tensor], Tensor]:
+    """The indices of one of the ones in `(batch, *size)`, and which samples have any.
+
+    It picks one axis after another, since a running sum over a volume would outgrow float32.
+    """
+    indices, totals = [], []
+    while len(flags.shape) > 1:
+        batch, length, *rest = ops.shape(flags)
+        counts = ops.sum(flags, axis=tuple(range(2, len(flags.shape)))) if rest else flags
+        running = ops.cumsum(counts, axis=1)
+        totals.append(running[:, -1:])
+        before = (running <= draws.uniform()[:, None] * totals[-1]) & (running < totals[-1])
+        indices.append(ops.sum(native.cast(before, "float32"), axis=1))
+        rows = native.indices(batch) * native.to_index(length) + native.to_index(indices[-1])
+        flags = native.take(native.reshape(flags, (batch * length, *rest)), rows)
+    return indices, totals[0][:, 0] > 0
+
+
 def beta(draws: Draws, alpha: Scalar) -> Tensor:
     """From Beta(alpha, alpha). `alpha` is one number, or one a sample."""
     pair = log_gammas(draws, alpha)

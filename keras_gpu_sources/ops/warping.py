@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from keras import ops
 
@@ -46,11 +47,23 @@ def warp(
     if isinstance(matrix, Mirrors) and interpolation == "nearest" and _can_reverse(images, size):
         # A CPU gathers one pixel at a time. For a GPU, the gather is one kernel fewer.
         return native.by_device(functools.partial(_reversed, matrix=matrix), by_gathers, images)
-    if fill_mode == "nearest" and matrix.is_one_window:
-        return _resize_window(images, matrix, size, interpolation)
+    if matrix.is_one_window:
+        return _resize_window(images, matrix, size, interpolation, fill_mode, fill_value)
     if _suits_a_kernel(interpolation, fill_mode, fill_value):
         return native.warp_bilinear(images, matrix, size, fill_mode, fill_value, by_gathers)
     return by_gathers(images)
+
+
+def mean_along(images: Tensor, line: Points, count: int, **fill: Any) -> Tensor:
+    """The mean of `count` shifts, from minus to plus half of each sample's `(x, y)` in `line`."""
+    if count == 1:
+        return images
+    images, size, total = native.materialize(images), ops.shape(images)[1:3], 0.0
+    for i in range(count):
+        share = i / (count - 1) - 0.5
+        matrix = Homography.affine(shift=(share * line[0], share * line[1]))
+        total = total + warp(images, matrix, size, interpolation="bilinear", **fill)
+    return native.materialize(total * (1 / count))
 
 
 def warp_to(
@@ -89,23 +102,39 @@ def _reversed(images: Tensor, matrix: Mirrors) -> Tensor:
     return images
 
 
-def _resize_window(images: Tensor, matrix: Homography, size: Size, interpolation: str) -> Tensor:
+def _resize_window(
+    images: Tensor, matrix: Homography, size: Size, interpolation: str, mode: str, fill: float
+) -> Tensor:
     """Rows and then columns. Unlike the frameworks' own warps, this exports to any runtime."""
+    inside: Scalar = 1.0
     for axis, (zoom, start) in enumerate(
         zip(matrix.zooms[::-1], matrix.shift[::-1], strict=True), 1
     ):
         centers = (tensors.positions(size[axis - 1]) + 0.5) * zoom + start
-        length = ops.shape(images)[axis]
+        length, along = ops.shape(images)[axis], (-1,) + (1,) * (len(size) + 1 - axis)
+        if mode == "constant":
+            middles = ops.floor(centers) + 0.5 if interpolation == "nearest" else centers
+            inside = inside * native.reshape(_share_inside(middles, length), along)
         if interpolation == "nearest":
-            index = borders.fold(ops.floor(centers), length, "nearest")
+            index = borders.fold(ops.floor(centers), length, mode)
             images = native.take(images, native.to_index(index), axis)
             continue
-        first, step, share = _neighbors(centers - 0.5, length, "nearest")
+        first, step, share = _neighbors(centers - 0.5, length, mode)
         before, after = (native.take(images, index, axis) for index in (first, first + step))
-        later = len(size) + 1 - axis
-        share = native.reshape(native.cast(share, images.dtype), (-1,) + (1,) * later)
+        share = native.reshape(native.cast(share, images.dtype), along)
         images = before + (after - before) * share
-    return images
+    if mode != "constant":
+        return images
+    if interpolation == "nearest":
+        return tensors.fill_where(inside == 0, fill, images)
+    return _with_fill(images, inside, fill)
+
+
+def _with_fill(values: Tensor, inside: Tensor, fill_value: float) -> Tensor:
+    """The edge pixels were read in place of the fill, so they give up its share."""
+    inside = native.cast(inside, values.dtype)
+    fill = tensors.fill_where(inside == 1, 0.0, (1 - inside) * fill_value)
+    return tensors.fill_where(inside == 0, 0.0, values) * inside + fill
 
 
 @native.compiled
@@ -185,11 +214,8 @@ def sample_at(
 
     values = read(corner, 0)
     if fill_mode == "constant":
-        # The edge pixels were read in place of the fill, so they give up its share.
         inside = functools.reduce(operator.mul, [_share_inside(*axis) for axis in axes])
-        inside = native.cast(inside, images.dtype)[..., None]
-        fill = tensors.fill_where(inside == 1, 0.0, (1 - inside) * fill_value)
-        values = tensors.fill_where(inside == 0, 0.0, values) * inside + fill
+        values = _with_fill(values, inside[..., None], fill_value)
     return values
 
 

@@ -283,13 +283,13 @@ def test_it_exports_after_fit_with_the_layers_that_are_always_on(tmp_path):
     x = noise()[..., :1]
     for augment, expected in (([], x), ([make("CenterCrop")], x[:, 2:8, 2:10])):
         model = kgs.Augmented(
-            identity(expected.shape[1:], flatten=True), [make("RandomFlip"), *augment]
+            identity(expected.shape[1:], flatten=True), [make("RandomInvert"), *augment]
         )
         model.compile(keras.optimizers.SGD(0.0), "mae")
-        model.fit(x, np.zeros((16, expected[0].size), "float32"), verbose=0)
+        model.fit(x, np.zeros((16, 1), "float32"), verbose=0)
         model.export(tmp_path / str(len(augment)), verbose=False)
         loaded = tf.saved_model.load(tmp_path / str(len(augment)))
-        np.testing.assert_allclose(loaded.serve(x[:3]), expected[:3].reshape(3, -1), atol=1e-3)
+        np.testing.assert_allclose(loaded.serve(x[:3]), expected[:3].mean(axis=(1, 2)), atol=1e-3)
 
 
 @pytest.mark.once

@@ -54,6 +54,8 @@ PIXEL = {
     "RandomErasing": {"factor": ALWAYS, "scale": (0.1, 0.4)},
     "RandomColorDegeneration": {"factor": (0.2, 0.9)},
     "RandomGaussianNoise": {"sigma": (0.02, 0.1)},
+    "RandomGamma": {"gamma": 2.0},
+    "RandomMotionBlur": {"length": (1, 2)},
     "RandomHaze": {"percent": 30},
 }
 GEOMETRIC = {
@@ -66,6 +68,8 @@ GEOMETRIC = {
     "RandomResizedCrop": {"height": 6, "width": 8, "scale": (0.3, 0.9)},
     "RandomPerspective": {"factor": ALWAYS},
     "RandomElasticTransform": {"factor": ALWAYS, "scale": (0.5, 1.0)},
+    "RandomRotation90": {},
+    "RandomScaledCrop": {"height": 6, "width": 8, "scale": (0.8, 1.6)},
     "RandomSlide": {"pixels": 2},
 }
 MIXING = {"MixUp": {"alpha": 2.0}, "CutMix": {"factor": ALWAYS}, "Mosaic": {}}
@@ -90,7 +94,14 @@ ALL = {**EVERY, **EVERY_3D}
 # What a base does is tested on every layer on torch, and on these on the other backends too.
 ONE_OF_EACH_BASE = ("GaussianBlur", "RandomBrightness", "RandomRotation", "MixUp")
 OWN = {"RandomHaze": RandomHaze, "RandomSlide": RandomSlide}
-CROPS = ("RandomCrop", "RandomResizedCrop", "CenterCrop", "Resizing", "RandomCrop3D")
+CROPS = (
+    "RandomCrop",
+    "RandomResizedCrop",
+    "CenterCrop",
+    "Resizing",
+    "RandomCrop3D",
+    "RandomScaledCrop",
+)
 RGB_ONLY = (
     "RandomSaturation",
     "RandomHue",
@@ -288,6 +299,7 @@ VARIANTS = {
     "constant blur": _variant("GaussianBlur", kernel_size=5, fill_mode="constant", fill_value=3),
     "NaN warp": _pictures("RandomRotation", fill_mode="constant", fill_value=np.nan, p=0.6),
     "NaN blur": _variant("GaussianBlur", fill_mode="constant", fill_value=np.nan),
+    "foreground": _variant("RandomCrop3D", foreground=0.7),
     "coloured erasing": _variant("RandomErasing", fill_value=(1, 2, 3)),
     "large filter": _variant("Filter2D", kernel=np.full((10, 9), 1 / 90)),
     "grey filter": _variant("Filter2D", noise(BATCH, HEIGHT, WIDTH, 1)),

@@ -58,7 +58,11 @@ def test_the_examples_cover_every_layer():
         "ImagesOnly",
         "RandomChoice",
         "RandomGaussianNoise",
+        "RandomGamma",
+        "RandomMotionBlur",
         "RandomResizedCrop",
+        "RandomRotation90",
+        "RandomScaledCrop",
         "TrivialAugment",
     }
 
@@ -97,7 +101,7 @@ def test_draws_differ_by_sample_by_call_and_by_seed(name):
     layer = make(name)
     first, second = outcomes(layer), outcomes(layer)
     few = {"RandomFlip": 4, "RandomGrayscale": 2, "RandomInvert": 2, "RandomPosterization": 5}
-    assert distinct(first) >= (few | {"RandomFlip3D": 5}).get(name, 8)
+    assert distinct(first) >= (few | {"RandomFlip3D": 5, "RandomRotation90": 4}).get(name, 8)
     assert not np.array_equal(first, second)
     assert not np.array_equal(first, outcomes(make(name, seed=8)))
     np.testing.assert_array_equal(first, outcomes(make(name)))
@@ -250,7 +254,7 @@ def test_a_bad_value_of_any_argument_is_refused_under_its_name(name):
         if argument not in ("seed", "value_range") and not argument.endswith("fill_value"):
             bad += [-3, (-3, 0.5)]
         if "factor" in argument or argument in ("p", "scale", "rotation", "zoom", "translation"):
-            bad += [9, (0.5, 9)]
+            bad += [9] if (name, argument) == ("RandomScaledCrop", "scale") else [9, (0.5, 9)]
         for value in bad:
             with pytest.raises(ValueError, match=f"`{argument}` must be .* Received: {argument}="):
                 make(name, **{argument: value})

@@ -10,6 +10,7 @@ from keras_gpu_sources.ops import warping
 from tests.layers.helpers import (
     ALWAYS,
     HEIGHT,
+    SCIPY_MODES,
     WIDTH,
     compiled,
     copies,
@@ -17,7 +18,9 @@ from tests.layers.helpers import (
     make,
     noise,
     numpy,
+    once_but,
     scipy_warp,
+    with_targets,
 )
 
 layers = kgs.layers
@@ -214,3 +217,57 @@ def test_bad_pipelines_are_refused():
         layers.Pipeline(
             [make("RandomFlip", bounding_box_format="xywh")], bounding_box_format="xyxy"
         )
+
+
+def test_quarter_turns_are_exact_and_equally_likely_and_the_targets_follow():
+    x, data = noise(64, 10, 10, 3) / 7, with_targets("", noise(64, 10, 10, 3))
+    result = numpy(
+        layers.RandomRotation90(seed=0, bounding_box_format="xyxy")({**data, "images": x})
+    )
+    boxes = [[2, 3, 7, 8], [3, 3, 8, 8], [3, 2, 8, 7], [2, 2, 7, 7]]
+    points, counts = [[4.5, 5.5], [5.5, 5.5], [5.5, 4.5], [4.5, 4.5]], [0] * 4
+    for i, image in enumerate(result["images"]):
+        (k,) = [k for k in range(4) if np.array_equal(image, np.rot90(x[i], k))]
+        counts[k] += 1
+        masks = (result["segmentation_masks"][i], np.rot90(data["segmentation_masks"][i], k))
+        np.testing.assert_array_equal(*masks)
+        np.testing.assert_allclose(result["bounding_boxes"]["boxes"][i, 0], boxes[k], atol=1e-4)
+        np.testing.assert_allclose(result["keypoints"][i, 0], points[k], atol=1e-4)
+    assert stats.chisquare(counts).pvalue > 1e-3
+
+
+@pytest.mark.once
+def test_a_scaled_crop_is_one_factor_at_any_place_where_it_cuts_or_pads():
+    x, data = (
+        noise(256, HEIGHT, WIDTH, 1),
+        {"keypoints": np.tile(np.float32([[0, 0], [12, 10]]), (256, 1, 1))},
+    )
+    result = numpy(layers.RandomScaledCrop(8, 6, fill_value=114, seed=0)({"images": x, **data}))
+    start, end = np.moveaxis(result["keypoints"], 1, 0)
+    factors = (end - start) / (12, 10)
+    np.testing.assert_allclose(factors[:, 0], factors[:, 1], rtol=1e-4)
+    assert stats.kstest(factors[:, 0] / 0.5, stats.uniform(0.5, 1.5).cdf).pvalue > 1e-3  # 0.5 fits
+    for shares in (start / ((6, 8) - (end - start))).T:
+        assert stats.kstest(shares, "uniform").pvalue > 1e-3
+    for i in range(8):
+        forward = [[factors[i, 0], 0, start[i, 0]], [0, factors[i, 0], start[i, 1]], [0, 0, 1]]
+        expected = scipy_warp(x[i], np.linalg.inv(forward), "constant", 114, size=(8, 6))
+        np.testing.assert_allclose(result["images"][i], expected, atol=0.02)
+
+
+@pytest.mark.parametrize("mode", once_but(SCIPY_MODES, "constant"))
+def test_a_scaled_crop_is_a_centred_letterbox_at_inference(mode):
+    options = {"fill_value": 114, "mask_fill_value": 255, "bounding_box_format": "xyxy"}
+    layer, data = (
+        layers.RandomScaledCrop(23, 16, fill_mode=mode, **options),
+        with_targets("", noise()),
+    )
+    result, top = numpy(layer(data, training=False)), (23 - 10 * 4 / 3) / 2
+    matrix = [[0.75, 0, 0], [0, 0.75, -0.75 * top], [0, 0, 1]]
+    expected = scipy_warp(data["images"][0], matrix, mode, 114, size=(23, 16))
+    np.testing.assert_allclose(result["images"][0], expected, atol=0.02)
+    mask = scipy_warp(data["segmentation_masks"][0, ..., None], matrix, mode, 255, 0, (23, 16))
+    clear = np.abs((np.arange(23) + 0.5 - top) * 0.75 % 1 - 0.5) < 0.49  # not on a pixel's edge
+    np.testing.assert_array_equal(result["segmentation_masks"][0, clear], mask[clear, :, 0])
+    box = np.array([2, 3, 7, 8]) * 4 / 3 + [0, top, 0, top]
+    np.testing.assert_allclose(result["bounding_boxes"]["boxes"][0, 0], box, atol=1e-4)

@@ -107,7 +107,7 @@ def test_an_empty_batch_stays_empty(name):
     result = numpy(layer(keras.tree.map_structure(lambda x: x[:0], data), training=True))
     size = (6, 8) if name in (*CROPS, "Pipeline", "detection") else data["images"].shape[1:-1]
     others = {"letterbox": (6, 4), "clips": (2, 6, 8), "volumes": (3, 6, 8)}
-    size = others.get("volumes" if name == "RandomCrop3D" else name, size)
+    size = others.get("volumes" if name in ("RandomCrop3D", "foreground") else name, size)
     assert result["images"].shape == (0, *size, data["images"].shape[-1])
     assert {len(leaf) for leaf in keras.tree.flatten(result)} == {0}
 

@@ -29,7 +29,7 @@ def test_a_copy_of_the_images_stays_one(name):
 @pytest.mark.parametrize("name", MOVING)
 def test_a_finer_and_a_coarser_target_show_the_same_places(name):
     options = {"height": 21, "width": 24} if name in helpers.CROPS else {}
-    options |= {"fill_mode": "nearest"} if name == "RandomPerspective" else {}
+    options |= {"fill_mode": "nearest"} if name in ("RandomPerspective", "RandomScaledCrop") else {}
     pictures = [places(scale * HEIGHT, scale * WIDTH) for scale in (1, 3, 9)]
     result = numpy(make(name, **options)({"images": pictures[1], "pixel_targets": pictures[::2]}))
     coarse, fine = result["pixel_targets"]

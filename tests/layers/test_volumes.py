@@ -6,7 +6,7 @@ import re
 import keras
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, stats
 from scipy.spatial.transform import Rotation
 
 import keras_gpu_sources as kgs
@@ -334,3 +334,24 @@ def test_a_layer_that_drops_slices_but_not_their_masks_is_refused():
     layer = kgs.layers.Pipeline([keras.layers.Cropping3D((1, 0, 0))])
     with pytest.raises(ValueError, match="changes their size"):
         layer(with_targets(FLIP, volumes()))
+
+
+@pytest.mark.once
+def test_a_share_of_the_blocks_is_centred_on_the_foreground():
+    index = np.tile(np.arange(7 * 9 * 11, dtype="float32").reshape(7, 9, 11, 1), (400, 1, 1, 1, 1))
+    masks = np.zeros(index.shape[:-1], "uint8")
+    masks[:300, 3, 4, 5] = masks[:300, 3, 2, 7] = masks[:300, 6, 0, 10] = 2
+    data = {"images": index, "segmentation_masks": masks}
+
+    def centres(foreground):
+        layer = kgs.layers.Pipeline([kgs.layers.RandomCrop3D(3, foreground, seed=0)])
+        return numpy(layer(data))["images"][:, 1, 1, 1, 0]
+
+    always = centres(1.0)
+    voxels, counts = np.unique(always[:300], return_counts=True)
+    nearest = [index[0, 3, 2, 7, 0], index[0, 3, 4, 5, 0], index[0, 5, 1, 9, 0]]
+    assert voxels.tolist() == nearest and stats.chisquare(counts).pvalue > 1e-3
+    np.testing.assert_array_equal(always[300:], centres(0.0)[300:])
+    assert np.isin(centres(0.3)[:300], nearest).mean() == pytest.approx(0.3, abs=0.08)
+    with pytest.raises(ValueError, match="`foreground` needs"):
+        kgs.layers.RandomCrop3D(3, 0.5)(index)

@@ -8,7 +8,7 @@ from keras_gpu_sources.layers.core.base import ImageLayer
 from keras_gpu_sources.ops import distributions, tensors
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.tensors import Scalar, Size
+from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 
 class FixedSizeLayer(ImageLayer):
@@ -45,6 +45,16 @@ def draw_window(draws: Draws, crop: Any, size: Size) -> Homography:
 def center_of(crop: Any, size: Size) -> Homography:
     zoom, spares = _window(crop, size)
     return Homography.upright([zoom] * len(size), [tensors.floor(spare / 2) for spare in spares])
+
+
+def window_around(crop: Any, size: Size, pixel: list[Tensor]) -> Homography:
+    """The window whose centre is nearest to the pixel with these indices."""
+    zoom, spares = _window(crop, size)
+    starts = [
+        tensors.minimum(tensors.maximum(tensors.floor(at + 0.5 - zoom * side / 2), 0.0), spare)
+        for at, side, spare in zip(pixel[::-1], crop.size_after(size)[::-1], spares, strict=True)
+    ]
+    return Homography.upright([zoom] * len(size), starts)
 
 
 def is_known_to_fit(crop: Any, size: Size) -> bool:

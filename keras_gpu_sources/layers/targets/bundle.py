@@ -136,6 +136,17 @@ class Bundle:
             own.update_keypoints(lambda points: points)
         return {key: value for key, value in (own._entries or {}).items() if key in keys}  # noqa: SLF001
 
+    def masks(self) -> list[Tensor]:
+        """Each as `update_masks` shows it."""
+        found: list[Tensor] = []
+
+        def collect(mask: Tensor) -> Tensor:
+            found.append(mask)
+            return mask
+
+        self.copy().update_masks(collect)
+        return found
+
     def pack(self) -> Any:
         """The layer's output."""
         images = tensors.from_batch(self._unfolded(self.images), self._data_format, self.batched)
