@@ -42,11 +42,12 @@ def adjust_gamma(images: Tensor, gamma: Tensor, value_range: Range) -> Tensor:
 
 def adjust_saturation(images: Tensor, amount: Tensor, value_range: Range) -> Tensor:
     """Scale HSV saturation: `amount` 0 removes it, 0.5 keeps it, and 1 makes it full."""
-    images = native.by_planes(images)
-    value, chroma, black = _value_chroma_and_black(*_rgb(images), value_range)
+    channels = _rgb(native.by_planes(images))
+    value, chroma, black = _value_chroma_and_black(*channels, value_range)
     gain = _saturated(chroma, value - black, amount) / _nonzero(chroma)
-    result = value[..., None] - (value[..., None] - images) * gain[..., None]
-    return native.maximum(result, black[..., None])
+    return native.stack_channels(
+        [native.maximum(value - (value - x) * gain, black) for x in channels]
+    )
 
 
 def adjust_hue(

@@ -11,6 +11,8 @@ pytestmark = [pytest.mark.colab, pytest.mark.once]
 
 # Each has its upgrade step in CHANGELOG.md.
 CHANGED = {"cache": ["KEYWORD_ONLY shuffle had the default False"]}
+# It has gained `foreground` after its only one, which breaks no call.
+CHANGED["RandomCrop3D"] = ["the positional parameters have changed"]
 # In the layers, the filters and `Augmented`, None now tells that these were left out.
 NOW_NONE = {
     "fill_mode": "'reflect'",

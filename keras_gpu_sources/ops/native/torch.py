@@ -67,10 +67,12 @@ def is_concrete(x: Any) -> bool:
 def is_known_within(x: Any, low: float, high: float) -> bool:
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or not x.is_cpu:
         return False
+    x = x.detach()
     try:
-        least, most = torch.aminmax(x.detach())
+        # `aminmax` is one pass, but would first copy images that are stored by planes.
+        least, most = torch.aminmax(x) if x.is_contiguous() else (x.amin(), x.amax())
         return low <= least.item() and most.item() <= high
-    except RuntimeError:  # it is empty, or has no values to read, as under `vmap`
+    except (RuntimeError, IndexError):  # it is empty, or has no values to read, as under `vmap`
         return False
 
 
