@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from keras import ops
 
@@ -24,12 +25,8 @@ def warp(
     interpolation: str,
     fill_mode: str,
     fill_value: float,
-    stored: bool = True,
 ) -> Tensor:
-    """Resample each image through its matrix to `size`. Nearest interpolation takes any dtype.
-
-    `stored` is as in `sample_at`.
-    """
+    """Resample each image through its matrix to `size`. Nearest interpolation takes any dtype."""
     shift = matrix.whole_shift
     if shift is not None and _window_fits(shift[::-1], size, images.shape[1:-1]):
         window = [slice(start, start + side) for start, side in zip(shift[::-1], size, strict=True)]
@@ -45,17 +42,28 @@ def warp(
             interpolation=interpolation,
             fill_mode=fill_mode,
             fill_value=fill_value,
-            stored=stored,
         )
 
     if isinstance(matrix, Mirrors) and interpolation == "nearest" and _can_reverse(images, size):
         # A CPU gathers one pixel at a time. For a GPU, the gather is one kernel fewer.
         return native.by_device(functools.partial(_reversed, matrix=matrix), by_gathers, images)
-    if fill_mode == "nearest" and matrix.is_one_window:
-        return _resize_window(images, matrix, size, interpolation)
+    if matrix.is_one_window:
+        return _resize_window(images, matrix, size, interpolation, fill_mode, fill_value)
     if _suits_a_kernel(interpolation, fill_mode, fill_value):
         return native.warp_bilinear(images, matrix, size, fill_mode, fill_value, by_gathers)
     return by_gathers(images)
+
+
+def mean_along(images: Tensor, line: Points, count: int, **fill: Any) -> Tensor:
+    """The mean of `count` shifts, from minus to plus half of each sample's `(x, y)` in `line`."""
+    if count == 1:
+        return images
+    images, size, total = native.materialize(images), ops.shape(images)[1:3], 0.0
+    for i in range(count):
+        share = i / (count - 1) - 0.5
+        matrix = Homography.affine(shift=(share * line[0], share * line[1]))
+        total = total + warp(images, matrix, size, interpolation="bilinear", **fill)
+    return native.materialize(total * (1 / count))
 
 
 def warp_to(
@@ -64,9 +72,10 @@ def warp_to(
     """`sample_at`, by the framework's own kernel if it has one."""
 
     def by_gathers(x: Tensor) -> Tensor:
-        return sample_at(
+        values = sample_at(
             x, points, interpolation=interpolation, fill_mode=fill_mode, fill_value=fill_value
         )
+        return values if interpolation == "nearest" else native.materialize(values)
 
     if interpolation == "nearest":
         return native.sample_nearest(images, points, fill_mode, fill_value, by_gathers)
@@ -93,23 +102,39 @@ def _reversed(images: Tensor, matrix: Mirrors) -> Tensor:
     return images
 
 
-def _resize_window(images: Tensor, matrix: Homography, size: Size, interpolation: str) -> Tensor:
+def _resize_window(
+    images: Tensor, matrix: Homography, size: Size, interpolation: str, mode: str, fill: float
+) -> Tensor:
     """Rows and then columns. Unlike the frameworks' own warps, this exports to any runtime."""
+    inside: Scalar = 1.0
     for axis, (zoom, start) in enumerate(
         zip(matrix.zooms[::-1], matrix.shift[::-1], strict=True), 1
     ):
         centers = (tensors.positions(size[axis - 1]) + 0.5) * zoom + start
-        length = ops.shape(images)[axis]
+        length, along = ops.shape(images)[axis], (-1,) + (1,) * (len(size) + 1 - axis)
+        if mode == "constant":
+            middles = ops.floor(centers) + 0.5 if interpolation == "nearest" else centers
+            inside = inside * native.reshape(_share_inside(middles, length), along)
         if interpolation == "nearest":
-            index = borders.fold(ops.floor(centers), length, "nearest")
+            index = borders.fold(ops.floor(centers), length, mode)
             images = native.take(images, native.to_index(index), axis)
             continue
-        first, step, share = _neighbors(centers - 0.5, length, "nearest")
+        first, step, share = _neighbors(centers - 0.5, length, mode)
         before, after = (native.take(images, index, axis) for index in (first, first + step))
-        later = len(size) + 1 - axis
-        share = native.reshape(native.cast(share, images.dtype), (-1,) + (1,) * later)
+        share = native.reshape(native.cast(share, images.dtype), along)
         images = before + (after - before) * share
-    return images
+    if mode != "constant":
+        return images
+    if interpolation == "nearest":
+        return tensors.fill_where(inside == 0, fill, images)
+    return _with_fill(images, inside, fill)
+
+
+def _with_fill(values: Tensor, inside: Tensor, fill_value: float) -> Tensor:
+    """The edge pixels were read in place of the fill, so they give up its share."""
+    inside = native.cast(inside, values.dtype)
+    fill = tensors.fill_where(inside == 1, 0.0, (1 - inside) * fill_value)
+    return tensors.fill_where(inside == 0, 0.0, values) * inside + fill
 
 
 @native.compiled
@@ -121,13 +146,10 @@ def sample_at(
     interpolation: str,
     fill_mode: str,
     fill_value: float,
-    stored: bool = True,
 ) -> Tensor:
     """Read images at pixel-edge positions that broadcast to `(batch, *size)`.
 
     Each sample reads its own image, or at each position the one that `samples` names.
-    A blend is `stored`, or a compiler would compute it again for each later use. A caller that has
-    more to do in the same pass turns that off, and calls `native.materialize` itself.
     """
     batch, *size, channels = ops.shape(images)
     count = functools.reduce(operator.mul, size, batch)
@@ -192,12 +214,9 @@ def sample_at(
 
     values = read(corner, 0)
     if fill_mode == "constant":
-        # The edge pixels were read in place of the fill, so they give up its share.
         inside = functools.reduce(operator.mul, [_share_inside(*axis) for axis in axes])
-        inside = native.cast(inside, images.dtype)[..., None]
-        fill = tensors.fill_where(inside == 1, 0.0, (1 - inside) * fill_value)
-        values = tensors.fill_where(inside == 0, 0.0, values) * inside + fill
-    return native.materialize(values) if stored else values
+        values = _with_fill(values, inside[..., None], fill_value)
+    return values
 
 
 def _window_fits(start: tuple, size: tuple, limits: tuple) -> bool:
@@ -234,8 +253,7 @@ def _warp_by_gathers(
     interpolation: str,
     fill_mode: str,
     fill_value: float,
-    stored: bool,
 ) -> Tensor:
     points = Homography.join(stacked, known).grid(*size)
     fill = {"fill_mode": fill_mode, "fill_value": fill_value}
-    return sample_at(images, points, interpolation=interpolation, stored=stored, **fill)
+    return sample_at(images, points, interpolation=interpolation, **fill)
