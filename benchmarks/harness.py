@@ -32,6 +32,7 @@ _PACKAGES = (
     "kornia",
     "torchvision",
     "dm_pix",
+    "albumentationsx",
     "monai",
     "opencv-python-headless",
     "opencv-python",
@@ -189,6 +190,10 @@ def installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @functools.cache
 def gpu_name() -> str | None:
     """The GPU that the active framework computes on, if any."""
@@ -223,7 +228,6 @@ def describe_machine() -> str:
     if info.exists():
         names = [line for line in info.read_text().splitlines() if line.startswith("model name")]
         cpu = names[0].split(":", 1)[1].strip() if names else cpu
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     backend = keras.config.backend()
     versions = [f"{backend} {sys.modules[backend].__version__}"]
     for package in _PACKAGES:
@@ -233,7 +237,7 @@ def describe_machine() -> str:
             continue
     if backend == "tensorflow":  # on a CPU it changes convolutions tenfold
         versions.append(f"TF_ENABLE_ONEDNN_OPTS={os.environ.get('TF_ENABLE_ONEDNN_OPTS', 'unset')}")
-    return f"{gpu_name() or 'No GPU'}; {cpu}, {cores} cores. {', '.join(versions)}."
+    return f"{gpu_name() or 'No GPU'}; {cpu}, {cores()} cores. {', '.join(versions)}."
 
 
 def _checked(contender: Contender, check: Callable[[Any], float] | None) -> float | None:

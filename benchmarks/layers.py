@@ -19,7 +19,7 @@ _OUR_TOLERANCE, _KERAS_TOLERANCE = 1e-4, 0.03
 
 def run(report: Report) -> None:
     batch, sizes = (2, [32]) if report.quick else (32, [224, 32])
-    known = ("cv2", "dm_pix", "kornia", "torchvision")
+    known = ("cv2", "albumentations", "dm_pix", "kornia", "torchvision")
     absent = [name for name in known if not harness.installed(name)]
     if absent:
         report.note(f"Not installed, and so left out: {', '.join(absent)}.")

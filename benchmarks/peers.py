@@ -3,7 +3,11 @@
 Their parameters are drawn once, outside the timing, and their geometry is one warp.
 """
 
+import copy
+import os
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -16,6 +20,7 @@ from benchmarks.workloads import Workload
 
 # OpenCV rounds a warp's coordinates, and a GPU may convolve in TF32.
 _TOLERANCE = 3e-3
+_BYTE_TOLERANCE = 2 / 255
 
 
 def contenders(work: Workload, images: np.ndarray) -> Iterator[Contender]:
@@ -32,7 +37,38 @@ def contenders(work: Workload, images: np.ndarray) -> Iterator[Contender]:
         tolerance = _TOLERANCE if work.kind in ("blur", "geometry") else None
         yield Contender("torchvision v2", _torchvision(work, images), tolerance=tolerance)
     if harness.installed("cv2"):
-        yield Contender("OpenCV (CPU)", _opencv(work, images), tolerance=_TOLERANCE)
+        yield from _on_all_cores("OpenCV", _opencv(work, images), len(images), _TOLERANCE)
+    if harness.installed("albumentations"):
+        # Its colours are torchvision's, and it draws its own coins.
+        tolerance = _BYTE_TOLERANCE if work.kind == "blur" else None
+        one = _albumentations(work, images)
+        yield from _on_all_cores("AlbumentationsX on uint8", one, len(images), tolerance)
+
+
+def _on_all_cores(name: str, one: Callable, count: int, tolerance: Any) -> Iterator[Contender]:
+    """Image by image: on OpenCV's own threads, and on a worker for each core as in a loader."""
+    import cv2
+
+    pool = ThreadPoolExecutor(harness.cores())
+
+    def runner(threads: int, each: Callable) -> Callable:
+        def run() -> list:
+            if cv2.getNumThreads() != threads:
+                cv2.setNumThreads(threads)
+            return each()
+
+        return run
+
+    def in_order(rows: Any) -> list:
+        return [one(i) for i in rows]
+
+    shares = np.array_split(np.arange(count), harness.cores())
+    ways = {
+        "its threads": runner(harness.cores(), lambda: in_order(range(count))),
+        "workers": runner(1, lambda: [x for share in pool.map(in_order, shares) for x in share]),
+    }
+    for way, run in ways.items():
+        yield Contender(f"{name} (CPU), {way}", run, tolerance=tolerance)
 
 
 def _coins(work: Workload, batch: int) -> dict[str, np.ndarray]:
@@ -191,4 +227,38 @@ def _opencv(work: Workload, images: np.ndarray) -> Callable:
             )
         return x
 
-    return lambda: [one(i) for i in range(len(images))]
+    return one
+
+
+def _albumentations(work: Workload, images: np.ndarray) -> Callable:
+    # Or importing it would ask the network for a newer version, and a call would be reported.
+    os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", ALBUMENTATIONS_NO_TELEMETRY="1")
+    import albumentations as a
+    import cv2
+
+    def affine(zoom: float, **options: Any) -> Any:
+        return a.Affine(scale=w.pin(1 / (1 + zoom)), border_mode=cv2.BORDER_REFLECT, p=1, **options)
+
+    def blur(chance: float) -> Any:
+        return a.GaussianBlur((work.taps, work.taps), w.pin(work.sigma), p=chance)
+
+    gains = (1 + w.BRIGHTNESS, w.CONTRAST_GAIN, w.SATURATION_GAIN, w.HUE_TURNS)
+    jitter = a.ColorJitter(*map(w.pin, gains), p=1)
+    if work.kind == "blur":
+        steps = [blur(1)]
+    elif work.kind == "geometry":
+        turn, shift, shear = map(w.pin, (360 * w.TURNS, w.SHIFT, np.degrees(w.SHEAR)))
+        steps = [a.HorizontalFlip(), affine(w.ZOOM, rotate=turn, translate_percent=shift, shear=shear)]
+    elif work.kind == "jitter":
+        steps = [jitter]
+    else:
+        gray = a.ToGray(p=w.GRAY_CHANCE)
+        steps = [affine(w.CROP_ZOOM), a.HorizontalFlip(), jitter, gray, blur(w.BLUR_CHANCE)]
+    local, pixels = threading.local(), np.uint8(np.round(255 * images))
+
+    def one(i: int) -> np.ndarray:
+        if not hasattr(local, "augment"):  # a pipeline serves one thread at a time
+            local.augment = a.Compose(copy.deepcopy(steps), telemetry=False)
+        return local.augment(image=pixels[i])["image"]
+
+    return one

@@ -100,6 +100,7 @@ class Workload:
 
         def error(result: Any) -> float:
             images = np.asarray(result)[inner]
+            images = images / 255 if images.dtype == np.uint8 else images
             return max(np.abs(outcomes - image).max(axis=(1, 2, 3)).min() for image in images)
 
         return error

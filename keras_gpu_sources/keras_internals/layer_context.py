@@ -67,6 +67,12 @@ def read(layer: Any, training: Any) -> CallContext:
     return CallContext(None, calls[-1].layer, step)
 
 
+def is_in_a_step_or_training() -> bool:
+    """Whether the caller is in a step of Keras's, or in a layer that was given `training=True`."""
+    calls, step = _enclosing_calls(sys._getframe(1))
+    return step.model is not None or bool(calls and calls[-1].given)
+
+
 def entry_layer(default: Any = None) -> Any:
     """The outermost layer whose `__call__` is running, by Keras's own record."""
     return getattr(global_state.get_global_attribute("current_call_ctx"), "entry_layer", default)

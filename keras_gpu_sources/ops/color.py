@@ -3,16 +3,99 @@
 A value that lay in `value_range` stays in it, and no other is clipped.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 from keras import ops
 
 from keras_gpu_sources.arguments import Range
-from keras_gpu_sources.ops import clips, filters, ranges, tensors
+from keras_gpu_sources.ops import clips, filters, histograms, ranges, tensors
+from keras_gpu_sources.ops.cpu import calling, choice, codes
+from keras_gpu_sources.ops.cpu.codes import LUMA
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor, per_sample
 
-_LUMA = (0.2989, 0.5870, 0.1140)  # ITU-R BT.601, to the digits that Keras uses
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]]) / 13
+
+
+class Adjustment(NamedTuple):
+    """A call of one of the functions here, as plain data."""
+
+    kind: int  # from `codes`
+    value_range: Range
+    first: Scalar = None
+    second: Scalar = None
+
+
+# The adjustments of each layer, and the samples that get them: None for all.
+Run = Sequence[tuple[Sequence[Adjustment], Tensor | None]]
+
+
+def adjust(images: Tensor, run: Run, frames: Scalar = None, is_random: bool = True) -> Tensor:
+    """Make the adjustments in order. The images are floats, or uint8 that stands for floats."""
+    channels = images.shape[-1]
+    # The ranges are plain tuples here, and no longer what Keras tracks.
+    run = [
+        ([a._replace(value_range=tuple(a.value_range)) for a in own], chosen)
+        for own, chosen in run
+        if channels != 1 or [a.kind for a in own] != [codes.GRAYSCALE]
+    ]
+    kinds = [adjustment.kind for own, _ in run for adjustment in own]
+    if not kinds or (frames is not None and codes.CONTRAST in kinds):
+        return _adjusted(images, run, frames)
+    return choice.either(_adjusted_by_routine, _adjusted, images, run, is_random=is_random)
+
+
+def _adjusted_by_routine(images: Tensor, run: Run) -> Tensor:
+    """A `second` of 0.5 keeps the saturation."""
+    steps = [(adjustment, chosen) for own, chosen in run for adjustment in own]
+    args = []
+    for (kind, value_range, first, second), chosen in steps:
+        assert kind < codes.SATURATION or images.shape[-1] == 3
+        args += [kind, calling.given(chosen, 1), *value_range]
+        args += [calling.given(first, 0), calling.given(second, 0.5)]
+    args = [calling.given(value) for value in args]
+    return calling.run("cpu.color", ops.shape(images), images, len(steps), *args)
+
+
+def _adjusted(images: Tensor, run: Run, frames: Scalar = None) -> Tensor:
+    images = tensors.as_working(images)
+    for own, chosen in run:
+        result = images
+        for adjustment in own:
+            result = _apply(result, adjustment, frames)
+        images = tensors.select(chosen, result, images)
+    return images
+
+
+def _apply(images: Tensor, adjustment: Adjustment, frames: Scalar) -> Tensor:
+    kind, value_range, first, second = adjustment
+    match kind:
+        case codes.BRIGHTNESS:
+            return adjust_brightness(images, first, value_range)
+        case codes.CONTRAST:
+            return adjust_contrast(images, first, value_range, frames)
+        case codes.AUTO_CONTRAST:
+            return histograms.auto_contrast(images, value_range=value_range)
+        case codes.INVERT:
+            return invert(images, value_range)
+        case codes.POSTERIZE:
+            return posterize(images, first, value_range)
+        case codes.SOLARIZE:
+            return solarize(images, first, second, value_range)
+        case codes.SATURATION:
+            return adjust_saturation(images, first, value_range)
+        case codes.HUE:
+            return adjust_hue(images, first, value_range, second)
+        case codes.DESATURATE:
+            return desaturate(images, first, value_range)
+    return luma(images) + ops.zeros((3,), images.dtype)
+
+
+def auto_contrast(images: Tensor, value_range: Range, is_random: bool = False) -> Tensor:
+    run = [([Adjustment(codes.AUTO_CONTRAST, value_range)], None)]
+    return adjust(images, run, is_random=is_random)
 
 
 def adjust_brightness(images: Tensor, amount: Scalar, value_range: Range) -> Tensor:
@@ -25,7 +108,6 @@ def adjust_contrast(
     images: Tensor, gain: Scalar, value_range: Range, frames: Scalar = None
 ) -> Tensor:
     """Scale the distance from each channel's mean, which for a clip is that of all its `frames`."""
-    images = native.by_planes(images)
     mean, gain = clips.mean(images, frames), per_sample(gain, images)
     return ranges.clip(images * gain + mean * (1 - gain), images, value_range)
 
@@ -42,19 +124,17 @@ def adjust_gamma(images: Tensor, gamma: Tensor, value_range: Range) -> Tensor:
 
 def adjust_saturation(images: Tensor, amount: Tensor, value_range: Range) -> Tensor:
     """Scale HSV saturation: `amount` 0 removes it, 0.5 keeps it, and 1 makes it full."""
-    channels = _rgb(native.by_planes(images))
+    channels = _rgb(images)
     value, chroma, black = _value_chroma_and_black(*channels, value_range)
     gain = _saturated(chroma, value - black, amount) / _nonzero(chroma)
-    return native.stack_channels(
-        [native.maximum(value - (value - x) * gain, black) for x in channels]
-    )
+    return ops.stack([native.maximum(value - (value - x) * gain, black) for x in channels], -1)
 
 
 def adjust_hue(
     images: Tensor, turns: Tensor, value_range: Range, saturation: Tensor | None = None
 ) -> Tensor:
     """Turn the HSV hue. `saturation` does `adjust_saturation` in the same pass."""
-    red, green, blue = _rgb(native.by_planes(images))
+    red, green, blue = _rgb(images)
     value, chroma, black = _value_chroma_and_black(red, green, blue, value_range)
     # Hue in sixths of a turn, with the primaries at 0, 2 and 4. The branches agree at ties, so
     # a compiler that rounds a channel differently in two places does no harm.
@@ -69,13 +149,13 @@ def adjust_hue(
         away = abs(away - 6 * ops.floor(away * (1 / 6) + 0.5))
         return native.maximum(value - chroma * native.clip(away - 1, 0.0, 1.0), black)
 
-    return native.stack_channels([channel(0), channel(2), channel(4)])
+    return ops.stack([channel(0), channel(2), channel(4)], -1)
 
 
 def luma(images: Tensor) -> Tensor:
     """The grey level, with one channel."""
     red, green, blue = _rgb(images)
-    return (_LUMA[0] * red + _LUMA[1] * green + _LUMA[2] * blue)[..., None]
+    return (LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue)[..., None]
 
 
 def desaturate(images: Tensor, amount: Scalar, value_range: Range) -> Tensor:

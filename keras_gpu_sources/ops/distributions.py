@@ -15,7 +15,7 @@ _CANDIDATES = 5
 
 def whole(draws: Draws, count: Scalar) -> Tensor:
     """One of `0 .. count - 1`."""
-    return ops.floor(draws.uniform() * count)
+    return tensors.floor(draws.uniform() * count)
 
 
 def in_step(draws: Draws, ranges: Sequence[Sequence[float]]) -> list[Tensor]:

@@ -11,17 +11,15 @@ from typing import Any
 from keras import ops
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.ops import clips, tensors
+from keras_gpu_sources.ops import clips, expressions, tensors
+from keras_gpu_sources.ops.expressions import BITS, MIX, ODD, Expression
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Tensor
 
 _GOLDEN = 0x9E3779B9
 _FRAMES = 0x5BD1E995  # sets the salts of frames apart from those of their clips
-# Spreads seeds and steps out, so that no small change of the salt equals a small change of them.
-_ODD = 0x2C1B3C6D
 # Single numbers are made this many at a time, which is all that most layers need.
 _BLOCK = 8
-_BITS = 23  # so that the half fits in float32, and neither 0 nor 1 can come out
 
 
 class Draws:
@@ -54,8 +52,7 @@ class Draws:
         sizes = _sizes(shape)
         if not sizes:
             if not self._columns:
-                block = self._unit((_BLOCK,))
-                self._columns = list(ops.unstack(native.materialize(block), axis=1))
+                self._columns = self._block()
             unit = self._columns.pop(0)
         else:
             unit = self._unit(sizes)
@@ -72,11 +69,11 @@ class Draws:
         """int32 numbers from `low` up to, but not including, `high`."""
         for name, bound in (("low", low), ("high", high)):
             if isinstance(bound, numbers.Real):  # float32 holds every integer up to here
-                arguments.integer(name, bound, -(2**_BITS), 2**_BITS)
+                arguments.integer(name, bound, -(2**BITS), 2**BITS)
         unit = self.uniform(shape=shape)
         low, high = _parameter("low", low, unit), _parameter("high", high, unit)
-        if tensors.is_known(low) and tensors.is_known(high) and not 0 < high - low <= 2**_BITS:
-            arguments.refuse("high", f"above low={low:g}, by at most 2**{_BITS}", high)
+        if tensors.is_known(low) and tensors.is_known(high) and not 0 < high - low <= 2**BITS:
+            arguments.refuse("high", f"above low={low:g}, by at most 2**{BITS}", high)
         return native.cast(low + ops.floor(unit * (high - low)), "int32")
 
     def chance(self, p: Scalar, *, shape: Any = ()) -> Tensor:
@@ -93,12 +90,17 @@ class Draws:
         """Draws that differ between the frames of a clip, as noise does. For images, these."""
         if self._frames is None:
             return self
+        return Draws(self._state, self._next_salt() ^ _FRAMES, self._count * self._frames)
+
+    def _next_salt(self) -> int:
         self._salt = (self._salt + _GOLDEN) % 2**32
-        return Draws(self._state, self._salt ^ _FRAMES, self._count * self._frames)
+        return self._salt
 
     def _next_salts(self) -> tuple[Any, Any]:
-        self._salt = (self._salt + _GOLDEN) % 2**32
-        return native.to_words(self._salt), native.to_words(native.replica())
+        return native.to_words(self._next_salt()), native.to_words(native.replica())
+
+    def _block(self) -> list[Tensor]:
+        return list(ops.unstack(native.materialize(self._unit((_BLOCK,))), axis=1))
 
     def _unit(self, sizes: tuple) -> Tensor:
         """`(batch, *sizes)` numbers, uniform in the open interval from 0 to 1."""
@@ -106,8 +108,21 @@ class Draws:
         if math.prod(known) > arguments.MAX_DRAWS:
             expected = f"small enough for at most {arguments.MAX_DRAWS} numbers in the whole batch"
             arguments.refuse("shape", expected, sizes)
-        unit = _uniform(self._state, *self._next_salts(), shape=(self._count, *sizes))
+        if expressions.can_draw_from(self._state):
+            unit = expressions.uniform(self._state, self._next_salt(), (self._count, *sizes))
+        else:
+            unit = _uniform(self._state, *self._next_salts(), shape=(self._count, *sizes))
         return clips.repeat(unit, self._frames)
+
+
+class DeferredDraws(Draws):
+    """The same numbers, but those of `uniform` and `chance` as expressions where that pays."""
+
+    def _block(self) -> list[Tensor]:
+        if self._frames is not None or not expressions.can_draw_from(self._state):
+            return super()._block()
+        salt = self._next_salt()
+        return [expressions.draw(self._state, salt, i, _BLOCK) for i in range(_BLOCK)]
 
 
 class KeyTensor:
@@ -124,6 +139,8 @@ class KeyTensor:
 def _parameter(name: str, value: Any, like: Tensor) -> Scalar:
     if tensors.is_known(value) or isinstance(value, numbers.Real):
         return float(value)
+    if isinstance(value, Expression):
+        return value
     shape = getattr(value, "shape", None)
     if shape is None or not (len(shape) == 0 or tensors.agree(shape, like.shape[:1])):
         arguments.refuse(name, "a number, or a tensor with one for each sample", value)
@@ -142,16 +159,16 @@ def _sizes(shape: Any) -> tuple:
 
 @native.compiled
 def _uniform(state: Tensor, salt: Any, replica: Any, *, shape: tuple) -> Tensor:
-    key = _mix(native.to_words(state) * native.to_words(_ODD) + salt)
+    key = _mix(native.to_words(state) * native.to_words(ODD) + salt)
     counter = native.to_words(native.indices(math.prod(shape)))
     words = _mix(_mix(counter + key[0]) ^ (key[1] + replica))
-    unit = (native.cast(native.shift_right(words, 32 - _BITS), "float32") + 0.5) * 2.0**-_BITS
+    unit = (native.cast(native.shift_right(words, 32 - BITS), "float32") + 0.5) * 2.0**-BITS
     return native.reshape(unit, shape)
 
 
 @native.compiled
 def _key(state: Tensor, salt: Any, replica: Any) -> Tensor:
-    bits = _mix(native.to_words(state) * native.to_words(_ODD) + salt)
+    bits = _mix(native.to_words(state) * native.to_words(ODD) + salt)
     # The replica joins the seed's word. In the call count's, it could equal another call's key.
     first = (bits + replica)[:1]
     return native.concatenate([first, bits[1:], bits ^ bits], 0)  # and a row offset of 0
@@ -160,7 +177,7 @@ def _key(state: Tensor, salt: Any, replica: Any) -> Tensor:
 def _mix(words: Tensor) -> Tensor:
     """Chris Wellons's `lowbias32`: one-to-one, and each input bit flips half of the output."""
     # On torch these work in place, which saves a large allocation each. `words` is used up.
-    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+    for shift, factor in MIX:
         words ^= native.shift_right(words, shift)
         words *= native.to_words(factor)
     words ^= native.shift_right(words, 16)

@@ -1,5 +1,6 @@
 """Linear filters: the gaussian blur, and correlation with any kernel."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from keras import ops
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.ops import borders, clips, tensors
+from keras_gpu_sources.ops.cpu import calling, choice, codes
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Tensor, span
 
@@ -157,21 +159,51 @@ def _truncated_taps(sigma: np.ndarray) -> np.ndarray:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-@native.compiled
 def correlate_separable(
-    images: Tensor, *taps: Tensor, fill_mode: str, fill_value: float = 0.0
+    images: Tensor,
+    *taps: Tensor,
+    fill_mode: str,
+    fill_value: float = 0.0,
+    chosen: Tensor | None = None,
+    is_random: bool = False,
 ) -> Tensor:
-    """Filter along each axis with symmetric taps: `(batch, size)`, or `(1, size)` for all."""
-    taps = tuple(native.cast(x, images.dtype) for x in taps)
-    if fill_mode == "constant" and not math.isfinite(fill_value):
-        blurred = correlate_separable(images, *taps, fill_mode=fill_mode)
-        return blurred + _where_reached(correlate_separable, images, taps, fill_value)
-    sides = images.shape[1:-1]
-    taps = tuple(_folded(x, side, fill_mode) for x, side in zip(taps, sides, strict=True))
-    if len(taps) == 3:
-        return _separable_in_volumes(images, taps, fill_mode, fill_value)
-    taps_y, taps_x = taps
+    """Filter along each axis with symmetric taps: `(batch, size)`, or `(1, size)` for all.
 
+    Only the `chosen` samples change. The images are floats, or uint8 that stands for floats.
+    """
+    fill: dict[str, Any] = {"fill_mode": fill_mode, "fill_value": fill_value}
+    if fill_mode == "constant" and not math.isfinite(fill_value):
+        images = tensors.as_working(images)
+        blurred = correlate_separable(images, *taps, fill_mode=fill_mode)
+        blurred = blurred + _where_reached(correlate_separable, images, taps, fill_value)
+        return tensors.select(chosen, blurred, images)
+    dtype, sides = tensors.working_dtype(tensors.dtype_of(images)), images.shape[1:-1]
+    taps = tuple(
+        _folded(native.cast(x, dtype), side, fill_mode) for x, side in zip(taps, sides, strict=True)
+    )
+    if len(taps) == 3:
+        images = tensors.as_working(images)
+        return tensors.select(chosen, _separable_in_volumes(images, taps, fill, is_random), images)
+
+    def portable(x: Tensor, taps: tuple, chosen: Tensor | None) -> Tensor:
+        x = tensors.as_working(x)
+        return tensors.select(chosen, _separable(x, *taps, **fill), x)
+
+    routine = functools.partial(_separable_by_routine, **fill)
+    return choice.either(routine, portable, images, taps, chosen, is_random=is_random)
+
+
+def _separable_by_routine(
+    images: Tensor, taps: tuple, chosen: Tensor | None, fill_mode: str, fill_value: float
+) -> Tensor:
+    args = codes.MODES.index(fill_mode), float(fill_value), calling.given(chosen, 1)
+    return calling.run("cpu.blur", ops.shape(images), images, *taps, *args)
+
+
+@native.compiled
+def _separable(
+    images: Tensor, taps_y: Tensor, taps_x: Tensor, *, fill_mode: str, fill_value: float
+) -> Tensor:
     def strips(x: Tensor, axis: int, radius: int) -> list[Tensor]:
         return borders.strips(x, axis, (radius, radius), fill_mode, fill_value)
 
@@ -204,21 +236,28 @@ def _folded(taps: Tensor, side: Any, fill_mode: str) -> Tensor:
     return native.concatenate([sums[:, :1] / 2, sums[:, 1:], sums[:, :1] / 2], 1)
 
 
-def _separable_in_volumes(volumes: Tensor, taps: tuple, mode: str, value: float) -> Tensor:
+def _separable_in_volumes(volumes: Tensor, taps: tuple, fill: dict, is_random: bool) -> Tensor:
     """Each slice as an image, and then along the depth, where a slice is one long row."""
     batch, depth, height, width, channels = shape = ops.shape(volumes)
     deep, *within = taps
     within = [x if x.shape[0] == 1 else clips.repeat(x, depth) for x in within]
-    x = correlate_separable(clips.fold(volumes), *within, fill_mode=mode, fill_value=value)
-    x, radius = native.reshape(x, (batch, depth, height * width * channels)), deep.shape[1] // 2
-    if radius:
-        padded = native.by_device(
-            lambda x: native.materialize(borders.pad(x, 1, (radius, radius), mode, value)),
-            lambda x: borders.pad_rows_by_gather(x, radius, mode, value),
-            native.materialize(x),
-        )
-        x = _sum_of_shifts(padded, deep, 1, depth, 1)
+    x = correlate_separable(clips.fold(volumes), *within, **fill, is_random=is_random)
+    if deep.shape[1] > 1:
+        x = native.reshape(x, (batch, depth, height * width, channels))
+
+        def routine(x: Tensor, deep: Tensor) -> Tensor:
+            return _separable_by_routine(x, (deep, ops.ones((1, 1), "float32")), None, **fill)
+
+        x = choice.either(routine, functools.partial(_down, **fill), x, deep, is_random=is_random)
     return native.reshape(x, shape)
+
+
+@native.compiled
+def _down(images: Tensor, taps: Tensor, *, fill_mode: str, fill_value: float) -> Tensor:
+    batch, height, width, channels = shape = ops.shape(images)
+    x = native.materialize(native.reshape(images, (batch, height, width * channels)))
+    padded = borders.pad_rows_by_gather(x, taps.shape[1] // 2, fill_mode, fill_value)
+    return native.reshape(_sum_of_shifts(padded, taps, 1, height, 1), shape)
 
 
 def _separable_by_shifts(images: Tensor, taps_y: Tensor, taps_x: Tensor, fill: tuple) -> Tensor:
@@ -226,22 +265,10 @@ def _separable_by_shifts(images: Tensor, taps_y: Tensor, taps_x: Tensor, fill: t
     # channels do not cut the loops short, and each pass is kept from being folded into the next.
     batch, height, width, channels = ops.shape(images)
     top, left = taps_y.shape[1] // 2, taps_x.shape[1] // 2
-
-    def pad_across(x: Tensor) -> Tensor:
-        x = borders.pad(native.reshape(x, (batch, height, width, channels)), 2, (left, left), *fill)
-        return native.reshape(x, (batch, height, (width + 2 * left) * channels))
-
-    def down(x: Tensor) -> Tensor:
-        return native.materialize(_sum_of_shifts(native.materialize(x), taps_y, 1, height, 1))
-
-    def pad_each_pass(x: Tensor) -> Tensor:  # plain copies, which a CPU vectorises
-        x = native.reshape(x, (batch, height, width * channels))
-        return native.materialize(pad_across(down(borders.pad(x, 1, (top, top), *fill))))
-
-    def pad_once(x: Tensor) -> Tensor:  # one pass fewer, which is what counts on a GPU
-        return down(borders.pad_rows_by_gather(pad_across(x), top, *fill))
-
-    x = native.by_device(pad_each_pass, pad_once, native.materialize(images))
+    x = borders.pad(native.materialize(images), 2, (left, left), *fill)
+    x = native.reshape(x, (batch, height, (width + 2 * left) * channels))
+    x = native.materialize(borders.pad_rows_by_gather(x, top, *fill))
+    x = native.materialize(_sum_of_shifts(x, taps_y, 1, height, 1))
     x = _sum_of_shifts(x, taps_x, 2, width * channels, channels)
     return native.reshape(x, (batch, height, width, channels))
 

@@ -26,7 +26,6 @@ _LEVELS = 256
 def auto_contrast(images: Tensor, *, value_range: Range) -> Tensor:
     """Stretch the finite values over the whole range. A flat channel stays as it is."""
     low, high = value_range
-    images = native.by_planes(images)
     finite = abs(images) < math.inf
     darkest = native.amin(tensors.fill_where(~finite, math.inf, images), (1, 2), keepdims=True)
     brightest = native.amax(tensors.fill_where(~finite, -math.inf, images), (1, 2), keepdims=True)

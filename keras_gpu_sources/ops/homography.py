@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_gpu_sources.ops import tensors
 from keras_gpu_sources.ops.native import native
-from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor, is_known
+from keras_gpu_sources.ops.tensors import NUMBERS, Scalar, Size, Tensor, is_known
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Homography:
 
         A pixel is `aspect` times as long along the second as along the first.
         """
-        cos, sin = ops.cos(2 * math.pi * turns), ops.sin(2 * math.pi * turns)
+        cos, sin = tensors.cos(2 * math.pi * turns), tensors.sin(2 * math.pi * turns)
         rows, (i, j) = cls.identity(len(pivot)).linear_part, plane
         rows[i][i] = rows[j][j] = cos
         rows[i][j], rows[j][i] = _dot((-sin,), (aspect,)), _dot((sin,), (1 / aspect,))
@@ -97,7 +97,7 @@ class Homography:
 
     @property
     def axes(self) -> int:
-        return {9: 2, 16: 3}[len(self.entries)]
+        return 2 if len(self.entries) == 9 else 3
 
     @property
     def linear_part(self) -> list[list[Scalar]]:
@@ -162,13 +162,13 @@ class Homography:
             return other
         side = self.axes + 1
         columns = [other.entries[j::side] for j in range(side)]
-        return Homography(tuple(_dot(row, column) for row in self.rows for column in columns))
+        return Homography(tuple([_dot(row, column) for row in self.rows for column in columns]))
 
     def where(self, chosen: Tensor, other: "Homography") -> "Homography":
         """This map for the `chosen` samples, and `other` for the rest."""
         return Homography(
             tuple(
-                a if is_known(b) and _equals(a, b) else native.where(chosen, a, b)
+                a if is_known(b) and _equals(a, b) else tensors.where(chosen, a, b)
                 for a, b in zip(self.entries, other.entries, strict=True)
             )
         )
@@ -258,13 +258,15 @@ def _adjugate(m: Any) -> list[Scalar]:
 
 
 def _equals(value: Scalar, number: float) -> bool:
-    return is_known(value) and value == number
+    return isinstance(value, NUMBERS) and value == number
 
 
 def _dot(left: Any, right: Any) -> Scalar:
-    terms = [
-        b if _equals(a, 1) else a if _equals(b, 1) else a * b
-        for a, b in zip(left, right, strict=True)
-        if not (_equals(a, 0) or _equals(b, 0))
-    ]
-    return sum(terms[1:], terms[0]) if terms else 0.0
+    """With no operation for a known 0 or 1. On torch this loop runs 60 times for a short chain."""
+    total = None
+    for a, b in zip(left, right):  # noqa: B905 (`strict` takes a tenth of the time)
+        x, y = a if isinstance(a, NUMBERS) else None, b if isinstance(b, NUMBERS) else None
+        if x != 0 and y != 0:
+            term = b if x == 1 else a if y == 1 else a * b
+            total = term if total is None else total + term
+    return 0.0 if total is None else total

@@ -1,11 +1,9 @@
 """Keeping values within a `value_range`, without touching those that never were."""
 
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.ops.cpu.codes import ROUNDING
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Tensor
-
-# As a share of the range. A blur or a warp may round white to a little more than white.
-_ROUNDING = 1e-5
 
 
 def is_inside(images: Tensor, value_range: Range) -> Tensor:
@@ -27,5 +25,5 @@ def where_inside(given: Tensor, value_range: Range, inside: Tensor, outside: Ten
 
 def _widened(value_range: Range) -> Range:
     low, high = value_range
-    margin = _ROUNDING * (high - low)
+    margin = ROUNDING * (high - low)
     return low - margin, high + margin

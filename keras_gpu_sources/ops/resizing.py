@@ -5,11 +5,12 @@ a GPU may compute that in TF32, and one NaN would spoil a whole column.
 """
 
 import math
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from keras import ops
 
 from keras_gpu_sources.ops import borders, tensors
+from keras_gpu_sources.ops.cpu import calling, choice
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
@@ -20,8 +21,7 @@ _MAX_UNROLLED = 32  # taps; beyond it the compile time would grow with the shrin
 _ROUNDING = 1e-5  # a weight below this is a zero of the filter
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """What the output shows along one axis, in pixel edges. A negative `length` mirrors it.
 
     Both are numbers, or one for each sample. Those of a sample must lie inside the image.
@@ -46,35 +46,73 @@ def resize(
     With a `fill_mode`, the window is cut out, or padded, before it is resized. With none, the
     filter sees the image around the window. Either way it is cut off and scaled up at the edge.
     """
-    for axis, (span, count) in enumerate(zip(spans, size, strict=True), 1):
-        pixels = ops.shape(images)[axis]
-        known = all(map(tensors.is_known, (span.start, span.length, pixels, count)))
-        if known and span.start == 0 and span.length == pixels == count:
-            continue
-        shared = not any(len(getattr(v, "shape", ())) for v in (span.start, span.length))
-        zoom = (abs(span.length) if shared else tensors.as_float(pixels)) / tensors.as_float(count)
-        reach = _reach(interpolation, antialias, zoom)
-        # TensorFlow would fold an unused fill into an operation that a GPU lacks for uint8.
-        inset = zoom / 2 if interpolation == "nearest" else 0.0
-        inside = (
-            known
-            and span.start + inset >= 0
-            and span.start + span.length - inset <= pixels - min(inset, 1e-2)
-        )
-        images = _resize_axis(
-            images,
-            span.start,
-            span.length,
-            axis=axis,
-            count=count,
-            taps=tensors.to_size(-tensors.floor(_ROUNDING - 2 * reach)),
-            shared=shared,
-            interpolation=interpolation,
-            antialias=antialias,
-            fill_mode="nearest" if inside and fill_mode == "constant" else fill_mode,
-            fill_value=fill_value,
-        )
-    return images
+    options: dict[str, Any] = {
+        "interpolation": interpolation,
+        "antialias": antialias,
+        "fill_mode": fill_mode,
+    }
+
+    def axes(x: Tensor, spans: tuple[Span, ...]) -> list[tuple[Span, _Axis | None]]:
+        sides = zip(spans, ops.shape(x)[1:-1], size, strict=True)
+        return [(span, _plan(span, pixels, count, **options)) for span, pixels, count in sides]
+
+    def portable(x: Tensor, spans: tuple[Span, ...]) -> Tensor:
+        x = x if interpolation == "nearest" else tensors.as_working(x)
+        for axis, (span, plan) in enumerate(axes(x, spans), 1):
+            x = _resize_axis(x, *span, axis=axis, plan=plan, fill_value=fill_value) if plan else x
+        return x
+
+    def routine(x: Tensor, spans: tuple[Span, ...]) -> Tensor:
+        tables = []
+        for (span, plan), count in zip(axes(x, spans), size, strict=True):
+            same = tensors.positions(count)[None, :, None]
+            tables += _table(*span, plan=plan) if plan else (same, ops.ones_like(same))
+        shape = ops.shape(x)[0], *size, x.shape[3]
+        return calling.run("cpu.resize", shape, x, *tables, float(fill_value))
+
+    plans = [plan for _, plan in axes(images, spans) if plan]
+    if not plans or interpolation == "nearest" or not math.isfinite(fill_value):
+        return portable(images, spans)
+    is_random = not all(plan.shared for plan in plans)
+    return choice.either(routine, portable, images, spans, size=size, is_random=is_random)
+
+
+class _Axis(NamedTuple):
+    """How one axis is resized."""
+
+    pixels: Scalar
+    outputs: Scalar
+    taps: Scalar
+    shared: bool  # whether all samples have one span
+    interpolation: str
+    antialias: bool
+    fill_mode: str | None
+
+
+def _plan(
+    span: Span,
+    pixels: Scalar,
+    count: Scalar,
+    interpolation: str,
+    antialias: bool,
+    fill_mode: str | None,
+) -> _Axis | None:
+    """None if the axis stays as it is."""
+    known = all(map(tensors.is_known, (span.start, span.length, pixels, count)))
+    if known and span.start == 0 and span.length == pixels == count:
+        return None
+    shared = not any(len(getattr(v, "shape", ())) for v in span)
+    zoom = (abs(span.length) if shared else tensors.as_float(pixels)) / tensors.as_float(count)
+    taps = tensors.to_size(-tensors.floor(_ROUNDING - 2 * _reach(interpolation, antialias, zoom)))
+    # TensorFlow would fold an unused fill into an operation that a GPU lacks for uint8.
+    inset = zoom / 2 if interpolation == "nearest" else 0.0
+    inside = (
+        known
+        and span.start + inset >= 0
+        and span.start + span.length - inset <= pixels - min(inset, 1e-2)
+    )
+    fill_mode = "nearest" if inside and fill_mode == "constant" else fill_mode
+    return _Axis(pixels, count, taps, shared, interpolation, antialias, fill_mode)
 
 
 def _reach(interpolation: str, antialias: bool, zoom: Scalar) -> Scalar:
@@ -105,27 +143,50 @@ def _filter(interpolation: str, distance: Tensor, reach: Scalar) -> Tensor:
     return tensors.fill_where((x >= radius) | (abs(inside) < _ROUNDING), 0.0, inside)
 
 
-@native.compiled
-def _resize_axis(
-    images: Tensor,
-    start: Scalar,
-    length: Scalar,
-    *,
-    axis: int,
-    count: Scalar,
-    taps: Scalar,
-    shared: bool,
-    interpolation: str,
-    antialias: bool,
-    fill_mode: str | None,
-    fill_value: float,
-) -> Tensor:
-    pixels, outputs = tensors.as_float(ops.shape(images)[axis]), tensors.as_float(count)
-    centers = tensors.positions(count)[None, :, None] + 0.5  # (batch or 1, count, taps)
+def _centers(start: Scalar, length: Scalar, plan: _Axis) -> tuple[Tensor, Tensor]:
+    """Where each output lies, and the pixel that holds that place. Both `(batch or 1, count, 1)`."""
+    outputs = tensors.as_float(plan.outputs)
+    centers = tensors.positions(plan.outputs)[None, :, None] + 0.5
     start, length = (tensors.per_sample(value, centers) for value in (start, length))
     centers = centers * (length / outputs) + start
     # A centre on an edge takes the later pixel, however the product was rounded.
-    nearest = ops.floor(centers + tensors.minimum(0.25 / outputs, 1e-3))
+    return centers, ops.floor(centers + tensors.minimum(0.25 / outputs, 1e-3))
+
+
+def _taps(start: Scalar, length: Scalar, plan: _Axis) -> tuple[Tensor, Tensor, Tensor]:
+    """The pixels to read and their weights, `(batch or 1, count, taps)`, and the nearest pixels."""
+    centers, nearest = _centers(start, length, plan)
+    start, length = (tensors.per_sample(value, centers) for value in (start, length))
+    zoom = abs(length) / tensors.as_float(plan.outputs)
+    reach = _reach(plan.interpolation, plan.antialias, zoom)
+    index = ops.floor(centers - reach + 0.5) + tensors.positions(plan.taps)
+    whole = 0.0, tensors.as_float(plan.pixels)
+    low, high = whole if plan.fill_mode is None else (start, start + length)
+    weights = _filter(plan.interpolation, abs(index + 0.5 - centers), reach)
+    weights = tensors.fill_where((index + 0.999 <= low) | (index + 0.001 >= high), 0.0, weights)
+    return index, weights / ops.sum(weights, axis=-1, keepdims=True), nearest
+
+
+def _weighty(index: Tensor, weights: Tensor, nearest: Tensor) -> Tensor:
+    """0 times NaN is NaN, so a tap with no weight reads a pixel that counts anyway."""
+    return native.where(weights == 0, nearest, index)
+
+
+@native.compiled
+def _table(start: Scalar, length: Scalar, *, plan: _Axis) -> tuple[Tensor, Tensor]:
+    """For the routine, which takes a pixel outside the image for the fill."""
+    index, weights, nearest = _taps(start, length, plan)
+    index = _weighty(index, weights, nearest)
+    if plan.fill_mode != "constant":
+        index = borders.fold(index, plan.pixels, plan.fill_mode or "nearest")
+    return index, weights
+
+
+@native.compiled
+def _resize_axis(
+    images: Tensor, start: Scalar, length: Scalar, *, axis: int, plan: _Axis, fill_value: float
+) -> Tensor:
+    pixels, _, taps, shared, interpolation, _, fill_mode = plan
 
     def inside(index: Tensor) -> Tensor:
         return native.to_index(borders.fold(index, pixels, fill_mode or "nearest"))
@@ -135,24 +196,18 @@ def _resize_axis(
         return values[..., None, None] if axis == 1 else values[:, None, ..., None]
 
     if interpolation == "nearest":
-        values = _gather(images, inside(nearest[..., 0]), axis, shared)
+        nearest = _centers(start, length, plan)[1][..., 0]
+        values = _gather(images, inside(nearest), axis, shared)
         if fill_mode != "constant":
             return values
-        outside = borders.is_outside(nearest[..., 0], pixels)
-        return tensors.fill_where(along(outside), fill_value, values)
+        return tensors.fill_where(along(borders.is_outside(nearest, pixels)), fill_value, values)
 
-    reach = _reach(interpolation, antialias, abs(length) / outputs)
-    index = ops.floor(centers - reach + 0.5) + tensors.positions(taps)
-    low, high = (0.0, pixels) if fill_mode is None else (start, start + length)
-    weights = _filter(interpolation, abs(index + 0.5 - centers), reach)
-    weights = tensors.fill_where((index + 0.999 <= low) | (index + 0.001 >= high), 0.0, weights)
-    weights = weights / ops.sum(weights, axis=-1, keepdims=True)
+    index, weights, nearest = _taps(start, length, plan)
     if fill_mode == "constant":
         outside = borders.is_outside(index, pixels)
         share = ops.sum(tensors.fill_where(~outside, 0.0, weights), axis=-1)
         weights = tensors.fill_where(outside, 0.0, weights)
-    # 0 times NaN is NaN, so a tap with no weight reads a pixel that counts anyway.
-    index = native.materialize(inside(native.where(weights == 0, nearest, index)))
+    index = native.materialize(inside(_weighty(index, weights, nearest)))
     weights = native.materialize(native.cast(weights, images.dtype))
 
     def by_gathers(x: Tensor) -> Tensor:

@@ -8,10 +8,13 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_gpu_sources.ops import expressions
+from keras_gpu_sources.ops.expressions import Expression
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.native.interface import Scalar, Tensor
 
 Size = tuple[Scalar, ...]  # one entry for each spatial axis: perhaps depth, height and width
+NUMBERS = (int, float)
 
 
 def dtype_of(x: Tensor) -> str:
@@ -23,7 +26,7 @@ def is_float(x: Tensor) -> bool:
 
 
 def is_known(value: Scalar) -> bool:
-    return isinstance(value, int | float)
+    return isinstance(value, NUMBERS)
 
 
 def agree(a: Any, b: Any) -> bool:
@@ -67,16 +70,32 @@ def through_floats(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return native.cast(result, x.dtype)
 
 
-def minimum(a: Scalar, b: Scalar) -> Scalar:
-    return min(a, b) if is_known(a) and is_known(b) else native.minimum(a, b)
+def _on_scalars(on_numbers: Callable, operation: int, on_tensors: Callable) -> Callable:
+    def function(*values: Scalar) -> Scalar:
+        if all(map(is_known, values)):
+            return on_numbers(*values)
+        if any(isinstance(value, Expression) for value in values):
+            return Expression(operation, *values)
+        return on_tensors(*values)
+
+    return function
 
 
-def maximum(a: Scalar, b: Scalar) -> Scalar:
-    return max(a, b) if is_known(a) and is_known(b) else native.maximum(a, b)
+# Each takes numbers, tensors and expressions, as arithmetic does.
+minimum = _on_scalars(min, expressions.MINIMUM, native.minimum)
+maximum = _on_scalars(max, expressions.MAXIMUM, native.maximum)
+floor = _on_scalars(lambda x: float(math.floor(x)), expressions.FLOOR, ops.floor)
+sqrt = _on_scalars(math.sqrt, expressions.SQRT, ops.sqrt)
+exp = _on_scalars(math.exp, expressions.EXP, ops.exp)
+log = _on_scalars(math.log, expressions.LOG, ops.log)
+cos = _on_scalars(math.cos, expressions.COS, ops.cos)
+sin = _on_scalars(math.sin, expressions.SIN, ops.sin)
+where = _on_scalars(lambda flag, a, b: a if flag else b, expressions.WHERE, native.where)
 
 
-def floor(value: Scalar) -> Scalar:
-    return float(math.floor(value)) if is_known(value) else ops.floor(value)
+def as_working(images: Tensor) -> Tensor:
+    """Images that were left as uint8 for a routine to read, as floats."""
+    return images if is_float(images) else native.cast(images, "float32")
 
 
 def positions(size: Scalar) -> Tensor:
@@ -91,8 +110,10 @@ def per_sample(value: Scalar, like: Tensor) -> Scalar:
     return native.cast(native.reshape(value, (-1,) + (1,) * (len(like.shape) - 1)), like.dtype)
 
 
-def select(chosen: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """The samples of `a` where the vector `chosen` is true, and those of `b` elsewhere."""
+def select(chosen: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
+    """The samples of `a` where the vector `chosen` is true or None, and elsewhere those of `b`."""
+    if chosen is None:
+        return a
     return native.where(native.reshape(chosen, (-1,) + (1,) * (len(a.shape) - 1)), a, b)
 
 

@@ -4,11 +4,13 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from keras import ops
 
 from keras_gpu_sources.ops import borders, tensors
+from keras_gpu_sources.ops.cpu import calling, choice, codes
 from keras_gpu_sources.ops.homography import Homography, Mirrors
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.native.interface import PairReader
@@ -16,8 +18,99 @@ from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 
 Points = Sequence[Tensor]  # x, y and perhaps z, in pixel edges
 
+_COPIED = (*choice.PIXELS, "bool", "int8", "int16", "uint16", "int32", "int64", "float16")
 
-def warp(
+
+class Samples(NamedTuple):
+    """Which samples a warp treats in which way. Each choice is a boolean for each, or None: all."""
+
+    blended: Tensor | None = None  # the rest take their nearest pixels
+    changed: Tensor | None = None  # the rest are those of `others`
+    others: Tensor | None = None
+
+
+def warp(images: Tensor, matrix: Homography, size: Size, **options: Any) -> Tensor:
+    """Resample each image through its matrix to `size`. Nearest interpolation takes any dtype.
+
+    The `options` are `interpolation`, `fill_mode` and `fill_value`.
+    """
+    return _either(images, matrix, size, Samples(), True, options)
+
+
+def warp_images(
+    images: Tensor, matrix: Homography, size: Size, samples: Samples, **options: Any
+) -> Tensor:
+    """`warp`, for floats or uint8 that stands for floats, and with a choice for each sample."""
+    return _either(images, matrix, size, samples, False, options)
+
+
+def _either(
+    images: Tensor,
+    matrix: Homography,
+    size: Size,
+    samples: Samples,
+    keeps_dtype: bool,
+    options: dict[str, Any],
+) -> Tensor:
+    shift = matrix.whole_shift if samples.changed is None else None
+    if shift is not None and _window_fits(shift[::-1], size, images.shape[1:-1]):
+        window = [slice(start, start + side) for start, side in zip(shift[::-1], size, strict=True)]
+        return images[(slice(None), *window)]
+    kind, blends = type(matrix), options["interpolation"] != "nearest"
+
+    def by_routine(x: Tensor, entries: tuple, samples: Samples) -> Tensor:
+        dtype, fill = tensors.dtype_of(x) if keeps_dtype else "float32", options["fill_value"]
+        with np.errstate(all="ignore"):  # a fill that is not used need not fit
+            bits = np.array(fill).astype(dtype).tobytes().ljust(8, b"\0")
+        return calling.run(
+            "cpu.warp",
+            (ops.shape(x)[0], *size, x.shape[3]),
+            x,
+            x if samples.changed is None else samples.others,
+            codes.MODES.index(options["fill_mode"]),
+            float(fill),
+            int.from_bytes(bits, "little", signed=True),
+            calling.given(samples.changed, 1),
+            calling.given(samples.blended, blends),
+            *map(calling.given, entries),
+            dtype=dtype,
+        )
+
+    def portable(x: Tensor, entries: tuple, samples: Samples) -> Tensor:
+        if keeps_dtype:
+            return _warp_each(x, kind(entries), size, **options)
+        return _warp_some(x, kind(entries), size, samples, **options)
+
+    return choice.either(
+        by_routine,
+        portable,
+        images,
+        matrix.entries,
+        samples,
+        size=size,
+        dtypes=_COPIED if keeps_dtype and not blends else choice.PIXELS,
+        keeps_dtype=keeps_dtype,
+        is_random=not matrix.is_one_window,
+    )
+
+
+def _warp_some(
+    images: Tensor, matrix: Homography, size: Size, samples: Samples, **options: Any
+) -> Tensor:
+    images = tensors.as_working(images)
+    result = _warp_each(images, matrix, size, **options)
+    if samples.blended is not None:
+        exact = {"interpolation": "nearest", "fill_mode": "nearest", "fill_value": 0.0}
+        copied = _warp_each(images, matrix, size, **exact)
+        result = tensors.select(samples.blended, result, copied)
+    if samples.changed is not None:
+        result = tensors.select(samples.changed, result, tensors.as_working(samples.others))
+    if options["interpolation"] == "nearest" or matrix.is_one_window:
+        return result
+    return native.materialize(result)  # or a compiler would gather again for each later use
+
+
+def _warp_each(
     images: Tensor,
     matrix: Homography,
     size: Size,
@@ -26,12 +119,6 @@ def warp(
     fill_mode: str,
     fill_value: float,
 ) -> Tensor:
-    """Resample each image through its matrix to `size`. Nearest interpolation takes any dtype."""
-    shift = matrix.whole_shift
-    if shift is not None and _window_fits(shift[::-1], size, images.shape[1:-1]):
-        window = [slice(start, start + side) for start, side in zip(shift[::-1], size, strict=True)]
-        return images[(slice(None), *window)]
-
     def by_gathers(x: Tensor) -> Tensor:
         stacked, known = matrix.split(ops.shape(x)[0])
         return _warp_by_gathers(

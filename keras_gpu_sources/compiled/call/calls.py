@@ -184,9 +184,21 @@ class Result(NamedTuple):
     dtype: str
 
 
+class Routine(NamedTuple):
+    """A function for the CPU that is an entry as it stands, and the words that it takes."""
+
+    address: int
+    words: tuple[Word, ...]
+
+    @property
+    def code(self) -> str:
+        """What tells it from another of its name, in any process."""
+        return repr(self.words)
+
+
 @dataclasses.dataclass(frozen=True)
 class Call:
-    kernel: Any  # a Numba kernel, or a `CudaKernel` with its headers' stamp
+    kernel: Any  # a Numba kernel, a `CudaKernel` with its headers' stamp, or a `Routine`
     name: str
     parameters: tuple[Parameter, ...]
     results: tuple[Result, ...]

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from numba import types
 from numba.extending import intrinsic
 
-from keras_gpu_sources.compiled.call import calls, memory, unpacking
+from keras_gpu_sources.compiled.call import calls, unpacking
 from keras_gpu_sources.compiled.call.calls import Call, Parameter, Word
 from keras_gpu_sources.kernels.c import on_cpu
 from keras_gpu_sources.kernels.c.source import CudaKernel
 from keras_gpu_sources.kernels.cache import machine_code
-from keras_gpu_sources.kernels.cpu import half, runner, thread, workers
+from keras_gpu_sources.kernels.cpu import addresses, half, runner, thread, workers
 from keras_gpu_sources.kernels.cpu.thread import I8, I64
 
 _REPORT_BYTES = 64  # room for a `Report` of kgs_loops.h
@@ -29,9 +29,11 @@ class CpuEntry(NamedTuple):
 
 
 def prepare(call: Call) -> CpuEntry:
+    if isinstance(call.kernel, calls.Routine):
+        return CpuEntry(call.kernel.address, list(call.kernel.words), False, _REPORT_BYTES)
     if isinstance(call.kernel, CudaKernel):
         compiled = on_cpu.program(call.kernel)
-        address = memory.address_of(compiled.function)
+        address = addresses.address_of(compiled.function)
         return CpuEntry(address, _c_words(call), compiled.is_cooperative, _REPORT_BYTES)
 
     parameters = unpacking.types_only(call.parameters)
@@ -49,13 +51,13 @@ def prepare(call: Call) -> CpuEntry:
 def _c_words(call: Call) -> list[Word]:
     """The address of each argument. For an array that is a further word, with its pointer."""
     leaves = list(calls.leaves(call.parameters))
-    addresses = [
+    places = [
         Word(calls.WORD_ADDRESS, len(leaves) + place)
         if isinstance(leaf, calls.Array)
         else calls.pointer(leaf)
         for place, leaf in enumerate(leaves)
     ]
-    return addresses + [calls.pointer(leaf) for leaf in leaves]
+    return places + [calls.pointer(leaf) for leaf in leaves]
 
 
 @functools.cache
@@ -72,7 +74,7 @@ def _stub(parameters: tuple[Parameter, ...], is_cooperative: bool, frame_bytes: 
             return thread.make_array(context, builder, kind, data, shape)
 
         def word(start: Any, index: int) -> Any:
-            return builder.load(memory.word_at(builder, start, I64(index)))
+            return builder.load(addresses.word_at(builder, start, I64(index)))
 
         values = [array(kinds[0], plan, workers.PLAN_WORDS)]
         if is_cooperative:
@@ -91,7 +93,9 @@ def _stub(parameters: tuple[Parameter, ...], is_cooperative: bool, frame_bytes: 
         function_type = convention.get_function_type(types.int64, kinds)
         function = builder.inttoptr(word(words, count), function_type.as_pointer())
         outcome, _ = convention.call_function(builder, function, types.int64, kinds, values)
-        builder.store(builder.zext(outcome.is_error, I64), memory.word_at(builder, scratch, I64(0)))
+        builder.store(
+            builder.zext(outcome.is_error, I64), addresses.word_at(builder, scratch, I64(0))
+        )
         return I64(0)
 
     @intrinsic

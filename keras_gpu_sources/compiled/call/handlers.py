@@ -12,7 +12,9 @@ import numpy as np
 
 from keras_gpu_sources.compiled.call import calls, records
 from keras_gpu_sources.compiled.call import xla_ffi as xla
-from keras_gpu_sources.compiled.call.memory import (
+from keras_gpu_sources.kernels.cache import machine_code
+from keras_gpu_sources.kernels.cpu import thread, workers
+from keras_gpu_sources.kernels.cpu.addresses import (
     address_of,
     call,
     emitting,
@@ -24,8 +26,6 @@ from keras_gpu_sources.compiled.call.memory import (
     poke,
     struct_at,
 )
-from keras_gpu_sources.kernels.cache import machine_code
-from keras_gpu_sources.kernels.cpu import thread, workers
 from keras_gpu_sources.kernels.cpu.workers import BLOCK, GRID
 
 TARGET = "keras_gpu_sources_launch"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_gpu_sources.compiled.call import cpu_entry, gpu_entry
-from keras_gpu_sources.compiled.call.calls import Call, Word
+from keras_gpu_sources.compiled.call.calls import Call, Routine, Word
 from keras_gpu_sources.kernels.cpu import workers
 
 MOST_GPUS, BUCKETS = 64, 256
@@ -74,6 +74,8 @@ def _for_cpu(call: Call) -> tuple[np.ndarray, str]:
     record = _record(call, entry.words)
     record[ENTRY], record[WHOLE_BLOCKS] = entry.address, entry.whole_blocks
     record[SCRATCH_BYTES] = entry.scratch_bytes
+    if isinstance(call.kernel, Routine):
+        return record, "got no memory for its scratch rows, or arguments for another batch size."
     return record, (
         "failed: an index is out of bounds, or it raised an error. A launch can have more threads "
         "than rows, so guard with `if i < x.shape[0]`. In an ordinary source, `batch.launch` "

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import pathlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from keras_gpu_sources.compiled.call.calls import Call, Result
 from keras_gpu_sources.compiled.launching.interface import Tensor, no_export, no_gradient
 from keras_gpu_sources.handover.tensorflow import cuda_numbers
 from keras_gpu_sources.keras_internals import exporting
-from keras_gpu_sources.ops.native.tensorflow import is_in_dataset
+from keras_gpu_sources.ops.native.tensorflow import is_in_dataset, xla_api
 
 _ELEMENTS = {"bool": "i1", "bfloat16": "bf16", "complex64": "complex<f32>"}
 _ELEMENTS["complex128"] = "complex<f64>"
@@ -155,9 +154,7 @@ def _function(call: Call, operands: tuple[Result, ...], on_gpu: bool) -> Any:
 @functools.cache
 def _register(on_gpu: bool) -> None:
     """TensorFlow has no Python call for this, but its library exports XLA's C interface."""
-    path = next(pathlib.Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework*2*"), None)
-    get_api = path and getattr(ctypes.CDLL(str(path)), "XLA_FFI_GetApi", None)
-    if not get_api:
+    if not (get_api := xla_api()):
         raise RuntimeError(
             f"This build of TensorFlow {tf.__version__} does not let a plugin add a call to XLA, "
             "which `kgs.ops.launch` and `compiled=True` need. Use its Linux wheel, 2.20 or later."

@@ -84,6 +84,16 @@ class Scheduler:
         self._seconds_per_unit = max(seconds / busy, self._seconds_per_unit / 2)
 
 
+def share(task: Task, units: int, cores: int) -> None:
+    """For work that is known to be short, and that takes its units one at a time."""
+    plan = np.zeros(PLAN_WORDS, np.int64)
+    plan[TOTAL] = units
+    if cores > 1:
+        _Job(task, plan).run(cores - 1)
+    else:
+        task(plan)
+
+
 def _timed(task: Task, plan: np.ndarray) -> float:
     start = time.perf_counter()
     units = task(plan)

@@ -6,7 +6,7 @@ from typing import Any
 from keras_gpu_sources.arguments import Range
 from keras_gpu_sources.layers.core.base import ImageLayer, register
 from keras_gpu_sources.layers.targets.bundle import Bundle
-from keras_gpu_sources.ops import clips, histograms
+from keras_gpu_sources.ops import clips, color
 
 
 @register
@@ -33,5 +33,5 @@ class AutoContrast(ImageLayer):
         self.set_value_range(value_range)
 
     def update_bundle(self, bundle: Bundle) -> None:
-        stretch = functools.partial(histograms.auto_contrast, value_range=tuple(self.value_range))
-        bundle.images = clips.as_one_image(stretch, bundle.images, bundle.frames)
+        stretch = functools.partial(color.auto_contrast, value_range=self.value_range)
+        bundle.images = clips.as_one_image(stretch, bundle.pixels, bundle.frames)

@@ -4,15 +4,15 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.color.base import ColorLayer
 from keras_gpu_sources.layers.core.base import register
-from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
-from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops.color import Adjustment
+from keras_gpu_sources.ops.cpu import codes
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.tensors import Tensor
 
 
 @register
-class RandomBrightness(PixelLayer):
+class RandomBrightness(ColorLayer):
     """Adds a random amount to each image.
 
     Args:
@@ -43,5 +43,5 @@ class RandomBrightness(PixelLayer):
         self.factor = arguments.range_about_zero("factor", factor)
         self.set_value_range(value_range)
 
-    def transform(self, images: Tensor, draws: Draws) -> Tensor:
-        return color.adjust_brightness(images, draws.uniform(*self.factor), self.value_range)
+    def draw_adjustments(self, draws: Draws) -> list[Adjustment]:
+        return [Adjustment(codes.BRIGHTNESS, self.value_range, draws.uniform(*self.factor))]

@@ -4,15 +4,16 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.color.base import ColorLayer
 from keras_gpu_sources.layers.core.base import register
-from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
-from keras_gpu_sources.ops import color, distributions
+from keras_gpu_sources.ops import distributions
+from keras_gpu_sources.ops.color import Adjustment
+from keras_gpu_sources.ops.cpu import codes
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.tensors import Tensor
 
 
 @register
-class RandomColorJitter(PixelLayer):
+class RandomColorJitter(ColorLayer):
     """Changes brightness, contrast, saturation and hue, in that order.
 
     Args:
@@ -60,20 +61,20 @@ class RandomColorJitter(PixelLayer):
         self.hue_factor = _optional(arguments.range_from_zero, "hue_factor", hue_factor)
         self.needs_rgb = bool(self.saturation_factor or self.hue_factor)
 
-    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+    def draw_adjustments(self, draws: Draws) -> list[Adjustment]:
+        drawn: list[tuple] = []
         if self.brightness_factor:
-            amount = draws.uniform(*self.brightness_factor)
-            images = color.adjust_brightness(images, amount, self.value_range)
+            drawn.append((codes.BRIGHTNESS, draws.uniform(*self.brightness_factor)))
         if self.contrast_factor:
-            gain = draws.uniform(1 - self.contrast_factor[0], 1 + self.contrast_factor[1])
-            images = color.adjust_contrast(images, gain, self.value_range, draws.frames)
+            low, high = self.contrast_factor
+            drawn.append((codes.CONTRAST, draws.uniform(1 - low, 1 + high)))
         saturation = draws.uniform(*self.saturation_factor) if self.saturation_factor else None
         if self.hue_factor:
             turns = distributions.sign(draws) * draws.uniform(*self.hue_factor) / 2
-            return color.adjust_hue(images, turns, self.value_range, saturation)
-        if saturation is not None:
-            return color.adjust_saturation(images, saturation, self.value_range)
-        return images
+            drawn.append((codes.HUE, turns, saturation))
+        elif saturation is not None:
+            drawn.append((codes.SATURATION, saturation))
+        return [Adjustment(kind, self.value_range, *amounts) for kind, *amounts in drawn]
 
 
 def _optional(check: Any, name: str, value: Any, *bounds: float) -> Range | None:

@@ -4,15 +4,15 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.color.base import ColorLayer
 from keras_gpu_sources.layers.core.base import register
-from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
-from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops.color import Adjustment
+from keras_gpu_sources.ops.cpu import codes
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.tensors import Tensor
 
 
 @register
-class RandomContrast(PixelLayer):
+class RandomContrast(ColorLayer):
     """Scales each channel's distance from its mean.
 
     Args:
@@ -43,6 +43,6 @@ class RandomContrast(PixelLayer):
         self.factor = arguments.pair("factor", factor, 0.0, 1.0)
         self.set_value_range(value_range)
 
-    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+    def draw_adjustments(self, draws: Draws) -> list[Adjustment]:
         gain = draws.uniform(1 - self.factor[0], 1 + self.factor[1])
-        return color.adjust_contrast(images, gain, self.value_range, draws.frames)
+        return [Adjustment(codes.CONTRAST, self.value_range, gain)]

@@ -2,18 +2,16 @@
 
 from typing import Any
 
-from keras import ops
-
 from keras_gpu_sources import arguments
+from keras_gpu_sources.layers.color.base import ColorLayer
 from keras_gpu_sources.layers.core.base import register
-from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
-from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops.color import Adjustment
+from keras_gpu_sources.ops.cpu import codes
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.tensors import Tensor
 
 
 @register
-class RandomGrayscale(PixelLayer):
+class RandomGrayscale(ColorLayer):
     """Turns some RGB images grey. They keep their three channels. One channel stays as it is.
 
     Args:
@@ -48,7 +46,5 @@ class RandomGrayscale(PixelLayer):
         if self.channels_in(shape) != 1:
             super().check_image_shape(shape)
 
-    def transform(self, images: Tensor, draws: Draws) -> Tensor:
-        if images.shape[-1] == 1:
-            return images
-        return color.luma(images) + ops.zeros((3,), images.dtype)
+    def draw_adjustments(self, draws: Draws) -> list[Adjustment]:
+        return [Adjustment(codes.GRAYSCALE, (0, 255))]  # it needs no range

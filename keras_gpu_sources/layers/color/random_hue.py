@@ -4,15 +4,16 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.color.base import ColorLayer
 from keras_gpu_sources.layers.core.base import register
-from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
-from keras_gpu_sources.ops import color, distributions
+from keras_gpu_sources.ops import distributions
+from keras_gpu_sources.ops.color import Adjustment
+from keras_gpu_sources.ops.cpu import codes
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.tensors import Tensor
 
 
 @register
-class RandomHue(PixelLayer):
+class RandomHue(ColorLayer):
     """Turns the HSV hue of each RGB image, in either direction.
 
     Args:
@@ -47,6 +48,6 @@ class RandomHue(PixelLayer):
         self.factor = arguments.range_from_zero("factor", factor)
         self.set_value_range(value_range)
 
-    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+    def draw_adjustments(self, draws: Draws) -> list[Adjustment]:
         turns = distributions.sign(draws) * draws.uniform(*self.factor) / 2
-        return color.adjust_hue(images, turns, self.value_range)
+        return [Adjustment(codes.HUE, self.value_range, turns)]

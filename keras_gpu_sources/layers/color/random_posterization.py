@@ -4,15 +4,16 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.color.base import ColorLayer
 from keras_gpu_sources.layers.core.base import register
-from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
-from keras_gpu_sources.ops import color, distributions
+from keras_gpu_sources.ops import distributions
+from keras_gpu_sources.ops.color import Adjustment
+from keras_gpu_sources.ops.cpu import codes
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.tensors import Tensor
 
 
 @register
-class RandomPosterization(PixelLayer):
+class RandomPosterization(ColorLayer):
     """Keeps only the highest bits of each 8-bit level.
 
     Args:
@@ -45,8 +46,7 @@ class RandomPosterization(PixelLayer):
         self.factor = (arguments.integer("factor", fewest), arguments.integer("factor", most))
         self.set_value_range(value_range)
 
-    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+    def draw_adjustments(self, draws: Draws) -> list[Adjustment]:
         fewest, most = self.factor
-        return color.posterize(
-            images, fewest + distributions.whole(draws, most - fewest + 1), self.value_range
-        )
+        bits = fewest + distributions.whole(draws, most - fewest + 1)
+        return [Adjustment(codes.POSTERIZE, self.value_range, bits)]

@@ -4,15 +4,15 @@ from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
+from keras_gpu_sources.layers.color.base import ColorLayer
 from keras_gpu_sources.layers.core.base import register
-from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
-from keras_gpu_sources.ops import color
+from keras_gpu_sources.ops.color import Adjustment
+from keras_gpu_sources.ops.cpu import codes
 from keras_gpu_sources.ops.draws import Draws
-from keras_gpu_sources.ops.tensors import Tensor
 
 
 @register
-class Solarization(PixelLayer):
+class Solarization(ColorLayer):
     """Brightens each image, then inverts the pixels at or above a threshold.
 
     Args:
@@ -47,7 +47,7 @@ class Solarization(PixelLayer):
         self.threshold_factor = arguments.range_from_zero("threshold_factor", threshold_factor)
         self.set_value_range(value_range)
 
-    def transform(self, images: Tensor, draws: Draws) -> Tensor:
+    def draw_adjustments(self, draws: Draws) -> list[Adjustment]:
         addition = draws.uniform(*self.addition_factor)
         threshold = draws.uniform(*self.threshold_factor)
-        return color.solarize(images, addition, threshold, self.value_range)
+        return [Adjustment(codes.SOLARIZE, self.value_range, addition, threshold)]

@@ -7,6 +7,7 @@ import keras
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.keras_internals import layer_kinds
+from keras_gpu_sources.layers.color.base import ColorLayer
 from keras_gpu_sources.layers.compose import adapter
 from keras_gpu_sources.layers.core.base import Layer
 from keras_gpu_sources.layers.core.random_layer import RandomLayer
@@ -55,6 +56,22 @@ def first_run(layers: Sequence[Any], context: Context) -> tuple[int, Sampling | 
             break
         count, sampling = count + 1, joined
     return count, sampling
+
+
+def first_color_run(layers: Sequence[Any], context: Context) -> int:
+    """How many of the first layers can adjust the images in one pass. Perhaps none."""
+
+    def joins(layer: Any) -> bool:
+        if not (isinstance(layer, ColorLayer) and layer.only_adjusts and runs_directly(layer)):
+            return False
+        # In a narrower dtype each layer rounds its result.
+        is_alike = layer.data_format == layers[0].data_format and layer.compute_dtype == "float32"
+        return is_alike and not layer.ignored_hooks
+
+    count = 0
+    while context.training and count < len(layers) and joins(layers[count]):
+        count += 1
+    return count
 
 
 def call(layer: Any, inputs: Any, context: Context) -> Any:

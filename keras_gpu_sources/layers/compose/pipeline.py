@@ -9,6 +9,7 @@ import keras
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.keras_internals import layer_kinds
+from keras_gpu_sources.layers.color import base as color_layers
 from keras_gpu_sources.layers.compose import conflicts, members, traits
 from keras_gpu_sources.layers.core import configs
 from keras_gpu_sources.layers.core.base import Layer, register
@@ -137,10 +138,17 @@ class Pipeline(Layer):
     def _run(self, layers: list[Any], inputs: Any, context: Context, visibility: Visibility) -> Any:
         while layers:
             context = context.inside(self, inputs)  # anew, since a layer may have added boxes
-            count, _ = members.first_run(layers, context)
+            colors = members.first_color_run(layers, context)
+            count = colors or members.first_run(layers, context)[0]
             run, layers = layers[:count], layers[count:]
             if count == 1 or not any(layer.changes_inputs(context.training) for layer in run):
                 inputs = members.call(run[0], inputs, context)
+            elif colors:
+                for layer in run:
+                    layer.check_image_shape(data_dict.images_of(inputs).shape)
+                bundle = run[0].unpack(inputs, context)
+                color_layers.adjust(bundle, run)
+                inputs = bundle.pack()
             else:
                 bundle = run[0].unpack(inputs, context)
                 moving.apply(bundle, moves.draw(run, bundle, bundle.size))

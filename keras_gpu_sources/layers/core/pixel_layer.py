@@ -68,7 +68,7 @@ class PixelLayer(RandomLayer):
 
         def change(images: Tensor) -> Tensor:
             result = (self.transform if ours else self._checked)(images, draws)
-            return result if changed is None else tensors.select(changed, result, images)
+            return tensors.select(changed, result, images)
 
         # A user's `transform` may hold what XLA cannot compile.
         bundle.images = native.merged(change, bundle.images) if ours else change(bundle.images)

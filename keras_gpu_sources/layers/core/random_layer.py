@@ -41,7 +41,9 @@ class RandomLayer(ImageLayer):
             self._class_salt = zlib.crc32(b"again", self._class_salt)
         taken.add(key)
 
-    def start_draws(self, count: Scalar, frames: Scalar = None) -> tuple[Draws, Tensor | None]:
+    def start_draws(
+        self, count: Scalar, frames: Scalar = None, kind: type[Draws] = Draws
+    ) -> tuple[Draws, Tensor | None]:
         """This call's random numbers, and which samples to change: None for all of them.
 
         For clips, both have a sample's entry once for each of its `frames`.
@@ -52,7 +54,7 @@ class RandomLayer(ImageLayer):
             low, high = (self.factor,) * 2 if isinstance(self.factor, int | float) else self.factor
             chance *= (low + high) / 2
         salt = self._class_salt + seeds.worker_salt(self._parent_process)
-        draws = Draws(seeds.next_state(self), salt, count, frames)
+        draws = kind(seeds.next_state(self), salt, count, frames)
         changed = draws.chance(chance)  # drawn even so, so that `p` moves no other draw
         return draws, None if chance == 1 else changed
 

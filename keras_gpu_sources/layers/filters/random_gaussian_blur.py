@@ -8,6 +8,7 @@ from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
 from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.core.pixel_layer import PixelLayer
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import filters
 from keras_gpu_sources.ops.draws import Draws
 from keras_gpu_sources.ops.tensors import Tensor
@@ -67,10 +68,17 @@ class RandomGaussianBlur(PixelLayer):
             arguments.check_reach(self.sigma)
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
+        return self._blur(images, draws, None)
+
+    def update_bundle(self, bundle: Bundle) -> None:
+        if type(self).transform is not RandomGaussianBlur.transform:
+            return super().update_bundle(bundle)
+        bundle.images = self._blur(bundle.pixels, *self.start_draws(bundle.samples, bundle.frames))
+
+    def _blur(self, images: Tensor, draws: Draws, chosen: Tensor | None) -> Tensor:
         sigma, largest = draws.uniform(*self.sigma), self.sigma[1]
         sizes = self.kernel_size or (3 if largest <= 1 else filters.kernel_size_for(largest),) * 2
         by_size = {size: filters.gaussian_taps(sigma, size) for size in set(sizes)}
         taps = [by_size[size] for size in sizes]
-        return filters.correlate_separable(
-            images, *taps, **filters.fill_options(self.fill_mode, self.fill_value)
-        )
+        fill = filters.fill_options(self.fill_mode, self.fill_value)
+        return filters.correlate_separable(images, *taps, **fill, chosen=chosen, is_random=True)

@@ -11,7 +11,7 @@ from keras_gpu_sources.layers.geometry.moves import Fill, Move, Sampling
 from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.layers.targets.context import Context
 from keras_gpu_sources.ops import tensors
-from keras_gpu_sources.ops.draws import Draws
+from keras_gpu_sources.ops.draws import DeferredDraws, Draws
 from keras_gpu_sources.ops.homography import Homography
 from keras_gpu_sources.ops.tensors import Scalar, Size
 
@@ -111,7 +111,9 @@ class GeometricLayer(RandomLayer):
         move = Move(centred, self.size_after(size), sampling, blends=blends, has_whole=whole)
         if not bundle.context.training:
             return move
-        draws, changed = self.start_draws(bundle.samples, bundle.frames)
+        # A user's `matrix` may call any function of Keras's, so it gets tensors.
+        kind = DeferredDraws if len(size) == 2 and configs.is_ours(type(self).matrix) else Draws
+        draws, changed = self.start_draws(bundle.samples, bundle.frames, kind)
         matrix = self.draw_matrix(draws, sides, bundle)
         return dataclasses.replace(
             move,

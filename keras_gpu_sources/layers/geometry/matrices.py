@@ -29,7 +29,7 @@ def checked(rows: Any, layer: Any, bundle: Bundle) -> Homography:
         if isinstance(value, numbers.Real):
             return float(value) if arguments.is_number(value) else refuse("finite numbers", value)
         shape = tuple(value.shape) if hasattr(value, "shape") else None
-        if shape is None or not (shape == () or tensors.agree(shape, bundle.images.shape[:1])):
+        if shape is None or not (shape == () or tensors.agree(shape, bundle.pixels.shape[:1])):
             found = repr(value) if shape is None else f"an entry of shape {shape}"
             refuse("entries that are each a number, or one for each sample, `(batch,)`", found)
         value = native.cast(value, "float32")

@@ -4,6 +4,7 @@ A layer that can share a resample has `plan_resample`, which gives its `Sampling
 Neighbours that do share one are a *run*.
 """
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
@@ -13,14 +14,15 @@ from typing import Any
 from keras_gpu_sources import arguments
 from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.layers.targets.context import Context
-from keras_gpu_sources.ops import keypoints
+from keras_gpu_sources.ops import expressions, keypoints
 from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.tensors import Size, Tensor
+from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
 from keras_gpu_sources.ops.waves import Waves
 
 Samples = Any  # a boolean for each sample, or None for all of them
 
 PIXEL_FILL = "pixel_target_fill_value"
+_LAYERS_IN_A_PROGRAM = 16  # expressions are read by recursion, which has a limit
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Fill:
             return cls(mode)
         mask_value = context.mask_fill_for(layer) or 0.0
         return cls(mode, layer.fill_value, mask_value, layer.pixel_target_fill_value)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords for the images."""
+        return {"fill_mode": self.mode, "fill_value": self.value}
 
 
 def set_fill(layer: Any, mode: Any, value: Any, mask_value: Any, pixel_value: Any) -> None:
@@ -117,14 +124,25 @@ class Move:
             self.at_inference or later.at_inference,
         )
 
+    def evaluated(self, count: Scalar) -> "Move":
+        """With a tensor for each expression. One launch computes them all."""
+        pairs, swapped = zip(*self.swaps, strict=True) if self.swaps else ((), ())
+        parts = self.matrix.entries, self.changes, self.blends, swapped
+        values = iter(expressions.evaluate([value for part in parts for value in part], count))
+        entries, changes, blends, swapped = [tuple([next(values) for _ in part]) for part in parts]
+        matrix, swaps = type(self.matrix)(entries), tuple(zip(pairs, swapped, strict=True))
+        return dataclasses.replace(self, matrix=matrix, changes=changes, blends=blends, swaps=swaps)
+
 
 def draw(run: Sequence[Any], bundle: Bundle, size: Size) -> Move:
     """The product of the layers' moves, for images of `size`."""
     move = None
-    for layer in run:
+    for count, layer in enumerate(run, 1):
         if layer.changes_inputs(bundle.context.training):
             drawn = layer.draw_move(bundle, move.size if move else size)
             move = move.then(drawn) if move else drawn
+            if count % _LAYERS_IN_A_PROGRAM == 0:
+                move = move.evaluated(bundle.count)
     return move or Move.none(size)
 
 

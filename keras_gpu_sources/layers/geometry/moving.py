@@ -8,10 +8,9 @@ import numpy as np
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.layers.geometry.moves import PIXEL_FILL, Fill, Move, any_of
-from keras_gpu_sources.layers.targets.bundle import INEXACT, Bundle
+from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.layers.targets.data_dict import (
     BOXES,
-    IMAGES,
     KEYPOINTS,
     MASKS,
     PIXELS,
@@ -19,7 +18,6 @@ from keras_gpu_sources.layers.targets.data_dict import (
 )
 from keras_gpu_sources.ops import boxes, keypoints, resizing, tensors, warping
 from keras_gpu_sources.ops.homography import Homography
-from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Size, Tensor
 from keras_gpu_sources.ops.waves import Waves
 
@@ -28,29 +26,19 @@ _NO_FILL = Fill("nearest")
 
 def apply(bundle: Bundle, move: Move, skipped: Bundle | None = None) -> None:
     """Resample `bundle`. The samples that `move` skips are as at inference, or as in `skipped`."""
-    skipped = skipped or bundle.copy()
-    _resample(bundle, move)
+    move, skipped = move.evaluated(bundle.count), skipped or bundle.copy()
     changed = any_of(move.changes)
+    if changed is not None and move.at_inference:
+        apply(skipped, move.at_inference)
+    _resample(bundle, move, changed if move.blends else None, skipped)
     if changed is not None:
-        if move.at_inference:
-            apply(skipped, move.at_inference)
-        keys = INEXACT if move.blends else (PIXELS, BOXES, KEYPOINTS)
-        bundle.select(changed, skipped, (*keys, MASKS, WEIGHTS) if _resizes(move) else keys)
-    if _is_gathered_blend(move):
-        # Or a compiler would compute it again for each later use. The select joins this pass.
-        bundle.images = native.materialize(bundle.images)
+        # The nearest pixel of a mask or a weight is exact already, unless it was resized.
+        resized = (MASKS, WEIGHTS) if move.sampling.crop and move.blends else ()
+        bundle.select(changed, skipped, (PIXELS, BOXES, KEYPOINTS, *resized))
 
 
-def _resizes(move: Move) -> bool:
-    return bool(move.sampling.crop and move.blends)
-
-
-def _is_gathered_blend(move: Move) -> bool:
-    blends = bool(move.blends) and move.sampling.interpolation != "nearest"
-    return blends and not (move.sampling.antialias or move.waves or move.matrix.is_one_window)
-
-
-def _resample(bundle: Bundle, move: Move) -> None:
+def _resample(bundle: Bundle, move: Move, changed: Tensor | None, skipped: Bundle) -> None:
+    """The images that are not `changed` become those of `skipped`."""
     bundle.refuse_spatial_labels()
     for key in filter(bundle.has, (BOXES, KEYPOINTS) if len(move.size) == 3 else ()):
         raise ValueError(
@@ -60,7 +48,11 @@ def _resample(bundle: Bundle, move: Move) -> None:
     matrix, size, sampling, exact = move.matrix, move.size, move.sampling, bundle.copy()
     fill, interpolation = sampling.fill or _NO_FILL, sampling.interpolation or "bilinear"
     off_grid = interpolation if sampling.crop else None
+    interpolation = interpolation if move.blends else "nearest"
+    # A sample that is only flipped or cropped is as exact as without the other layers.
+    blended = any_of(move.blends) if move.has_whole and interpolation != "nearest" else None
     resample = _resampler(bundle, matrix, size, bool(sampling.antialias), move.waves)
+    copy = _resampler(exact, matrix, size)
 
     def forward(x: Tensor, y: Tensor) -> tuple:
         return matrix.inverse().homogeneous(x, y)
@@ -68,12 +60,24 @@ def _resample(bundle: Bundle, move: Move) -> None:
     for pairs, chosen in move.swaps:
         bundle.update_keypoints(functools.partial(keypoints.swap, pairs=pairs, chosen=chosen))
     move_targets(bundle, resample, forward, matrix, size, fill)
-    move_pictures(bundle, resample, fill, interpolation if move.blends else "nearest", off_grid)
-    blended = any_of(move.blends)
-    if blended is not None and move.has_whole and interpolation != "nearest":
-        # A sample that is only flipped or cropped is as exact as without the other layers.
-        move_pictures(exact, _resampler(exact, matrix, size), _NO_FILL, "nearest", off_grid)
-        bundle.select(blended, exact, (IMAGES, PIXELS))
+    move_pixel_targets(bundle, resample, fill, interpolation, off_grid)
+    if blended is not None:
+        move_pixel_targets(exact, copy, _NO_FILL, "nearest", off_grid)
+        bundle.select(blended, exact, (PIXELS,))
+
+    options = {"interpolation": interpolation, **fill.options}
+    if move.waves or sampling.antialias:
+        images = resample(bundle.images, **options)
+        if blended is not None:
+            copied = copy(exact.images, interpolation="nearest", **_NO_FILL.options)
+            images = tensors.select(blended, images, copied)
+        bundle.images = (
+            images if changed is None else tensors.select(changed, images, skipped.images)
+        )
+    else:
+        others = None if changed is None else skipped.pixels
+        samples = warping.Samples(blended, changed, others)
+        bundle.images = warping.warp_images(bundle.pixels, matrix, size, samples, **options)
 
 
 def _resampler(
@@ -114,7 +118,7 @@ def move_targets(
     fill: Fill,
     per_side: int = 1,
 ) -> None:
-    """Apply a warp to masks, weights, keypoints and boxes. `move_pictures` comes after it.
+    """Apply a warp to masks, weights, keypoints and boxes. The images come after their targets.
 
     Args:
         bundle: Changed in place.
@@ -143,14 +147,14 @@ def move_targets(
     )
 
 
-def move_pictures(
+def move_pixel_targets(
     bundle: Bundle,
     resample: Callable,
     fill: Fill,
     interpolation: str,
     off_grid: str | None = None,
 ) -> None:
-    """Apply a warp to what is interpolated: the pixel targets, and the images.
+    """Apply a warp to the targets that are interpolated.
 
     A move by whole pixels of the images falls between those of a coarser target, which then takes
     the interpolation `off_grid`.
@@ -173,8 +177,6 @@ def move_pictures(
         return move(x) if own == "nearest" else tensors.through_floats(move, x)
 
     bundle.update_pixel_targets(move_target)
-    options = {"fill_mode": fill.mode, "fill_value": fill.value}
-    bundle.images = resample(bundle.images, interpolation=interpolation, **options)
 
 
 def _check_fits(name: str, value: float, dtype: str, kind: str) -> None:

@@ -8,6 +8,7 @@ from keras_gpu_sources.arguments import Range
 from keras_gpu_sources.layers.core.base import register
 from keras_gpu_sources.layers.geometry import moves, moving
 from keras_gpu_sources.layers.geometry.base import GeometricLayer
+from keras_gpu_sources.layers.targets import data_dict
 from keras_gpu_sources.layers.targets.bundle import Bundle
 from keras_gpu_sources.ops import tensors, warping
 from keras_gpu_sources.ops.elastic import ElasticField
@@ -96,7 +97,9 @@ class RandomElasticTransform(GeometricLayer):
         fill, before = moves.Fill.of(self, bundle.context), bundle.copy()
         bundle.refuse_spatial_labels()
         moving.move_targets(bundle, resample, forward, field, bundle.size, fill, _PER_SIDE)
-        moving.move_pictures(bundle, resample, fill, str(self.interpolation))
+        moving.move_pixel_targets(bundle, resample, fill, str(self.interpolation))
         if changed is not None:
-            bundle.select(changed, before)
-        bundle.images = native.materialize(bundle.images)
+            bundle.select(changed, before, (data_dict.PIXELS, data_dict.BOXES, data_dict.KEYPOINTS))
+        images = bundle.images
+        warped = resample(images, interpolation=self.interpolation, **fill.options)
+        bundle.images = native.materialize(tensors.select(changed, warped, images))

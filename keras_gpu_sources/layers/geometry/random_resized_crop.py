@@ -3,8 +3,6 @@
 import dataclasses
 from typing import Any
 
-from keras import ops
-
 from keras_gpu_sources import arguments
 from keras_gpu_sources.arguments import Range
 from keras_gpu_sources.layers.core import configs
@@ -88,9 +86,9 @@ class RandomResizedCrop(GeometricLayer):
         largest = tensors.minimum(width * width / narrowest, height * height * widest)
         low, high = (tensors.minimum(share * height * width, largest) for share in self.scale)
         area = draws.uniform(low, high)
-        low = ops.log(tensors.maximum(area / (height * height), narrowest))
-        high = ops.log(tensors.minimum(width * width / area, widest))
-        across = ops.sqrt(area * ops.exp(draws.uniform(low, high)))
+        low = tensors.log(tensors.maximum(area / (height * height), narrowest))
+        high = tensors.log(tensors.minimum(width * width / area, widest))
+        across = tensors.sqrt(area * tensors.exp(draws.uniform(low, high)))
         down = area / across
         shift = (draws.uniform(0.0, width - across), draws.uniform(0.0, height - down))
         return Homography.affine(xx=across / self.width, yy=down / self.height, shift=shift)

@@ -94,7 +94,9 @@ class Resizing(sizes.FixedSizeLayer):
             bundle.refuse_spatial_labels()
         fill = Fill.of(self, bundle.context) if self.pad_to_aspect_ratio else Fill("nearest")
         moving.move_targets(bundle, resample, matrix.inverse().homogeneous, matrix, size, fill)
-        moving.move_pictures(bundle, resample, fill, self.interpolation)
+        moving.move_pixel_targets(bundle, resample, fill, self.interpolation)
+        images = bundle.images if self.interpolation == "nearest" else bundle.pixels
+        bundle.images = resample(images, interpolation=self.interpolation, **fill.options)
 
     def _span(self, side: Scalar, product: Scalar, divisor: int) -> Span:
         """In whole pixels, as in Keras. `product / divisor` is the side that keeps the shape."""

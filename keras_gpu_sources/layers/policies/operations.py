@@ -46,7 +46,7 @@ def histogram_ops(frames: Scalar) -> list[Callable]:
 
     def stretch(images: Tensor, value_range: Any) -> Tensor:
         # Unlike the layer this is off at inference, so it must not bring values into the range.
-        stretched = histograms.auto_contrast(images, value_range=value_range)
+        stretched = color.auto_contrast(images, value_range, is_random=True)
         return ranges.where_inside(images, value_range, stretched, images)
 
     functions = (stretch, histograms.equalize)

@@ -11,7 +11,6 @@ from keras_gpu_sources.layers.targets import data_dict, ragged, selection
 from keras_gpu_sources.layers.targets.context import Context
 from keras_gpu_sources.layers.targets.data_dict import (
     BOXES,
-    IMAGES,
     KEYPOINTS,
     LABELS,
     MASKS,
@@ -21,9 +20,6 @@ from keras_gpu_sources.layers.targets.data_dict import (
 from keras_gpu_sources.ops import boxes, clips, tensors
 from keras_gpu_sources.ops.native import native
 from keras_gpu_sources.ops.tensors import Scalar, Size, Tensor
-
-# What a move by the identity may change. The nearest pixel of a mask or a weight stays exact.
-INEXACT = (IMAGES, PIXELS, BOXES, KEYPOINTS)
 
 
 def cast_images(images: Tensor, dtype: str) -> Tensor:
@@ -58,15 +54,28 @@ class Bundle:
         if self._axes > spatial_axes:
             self._leading = tuple(images.shape[:2])
             self._clips, self.frames = ops.shape(images)[:2]
-        self.images = native.cast(self._folded(images), tensors.working_dtype(dtype))
+        working = tensors.working_dtype(dtype)
+        # The images, but still uint8 if they came so. A routine reads those with no pass to cast.
+        self.pixels = self._folded(images)
+        if (tensors.dtype_of(images), working) != ("uint8", "float32"):
+            self.pixels = native.cast(self.pixels, working)
         self._entries = dict(inputs) if isinstance(inputs, Mapping) else None
         self._data_format = data_format
         self._dtype = dtype
 
     @property
+    def images(self) -> Tensor:
+        self.pixels = tensors.as_working(self.pixels)
+        return self.pixels
+
+    @images.setter
+    def images(self, images: Tensor) -> None:
+        self.pixels = images
+
+    @property
     def count(self) -> Scalar:
         """How many `images` there are. Each frame of a clip is one."""
-        return ops.shape(self.images)[0]
+        return ops.shape(self.pixels)[0]
 
     @property
     def samples(self) -> Scalar:
@@ -85,14 +94,14 @@ class Bundle:
 
     @property
     def size(self) -> Size:
-        return ops.shape(self.images)[1:-1]
+        return ops.shape(self.pixels)[1:-1]
 
     def has(self, key: str) -> bool:
         return self._entries is not None and self._entries.get(key) is not None
 
     def scale_of(self, x: Tensor) -> tuple[Scalar, ...] | None:
         """The pixels of a target to each one of the images, along each axis. None if it is one."""
-        if x is self.images or not self.has(PIXELS):
+        if x is self.pixels or not self.has(PIXELS):
             return None
         scale = tensors.ratios(ops.shape(x)[1:-1], self.size)
         return None if all(tensors.is_known(s) and s == 1 for s in scale) else scale
@@ -114,11 +123,9 @@ class Bundle:
         """A bundle of the same tensors, which updates to this one leave alone."""
         return copy.copy(self)  # an update replaces the dict of entries
 
-    def select(self, chosen: Tensor, other: "Bundle", keys: Collection[str] = INEXACT) -> None:
-        """Keep the `chosen` samples. The others get what `other` has under `keys`."""
-        if IMAGES in keys:
-            self.images = tensors.select(chosen, self.images, other.images)
-        keys = [key for key in keys if key != IMAGES and self.has(key)]
+    def select(self, chosen: Tensor, other: "Bundle", keys: Collection[str]) -> None:
+        """Keep the `chosen` samples. The others get the targets that `other` has under `keys`."""
+        keys = [key for key in keys if self.has(key)]
         if self._entries is None or not keys:
             return
         chosen = chosen if self.frames is None else self._unfolded(chosen)[:, 0]
@@ -244,7 +251,7 @@ class Bundle:
     def refuse_spatial_labels(self) -> None:
         """Labels stay where they are, so masks or boxes given as labels would go silently wrong."""
         labels = self._entries.get(LABELS) if self._entries else None
-        size = tuple(self.images.shape[1:-1])
+        size = tuple(self.pixels.shape[1:-1])
         for leaf in keras.tree.flatten(labels):
             shape = () if leaf is None else tuple(leaf.shape)[self.batched :]
             starts = (0, len(shape) - len(size), len(self._leading) - 1)
@@ -301,9 +308,9 @@ class Bundle:
         standard = leaf[..., None] if flat else leaf
         if len(leaf.shape) == self._axes + 2:
             standard = tensors.to_batch(leaf, self._data_format, self._axes)
-        standard, size = self._frames_of(key, standard, 5, leaf), tuple(self.images.shape[1:-1])
+        standard, size = self._frames_of(key, standard, 5, leaf), tuple(self.pixels.shape[1:-1])
         if key == PIXELS or (key == WEIGHTS and self.has(PIXELS)):
-            _check_picture(key, leaf, standard, len(self.images.shape))
+            _check_picture(key, leaf, standard, len(self.pixels.shape))
         elif not tensors.agree(standard.shape[1:-1], size):
             raise ValueError(
                 f'"{key}" must have the {"depth, " * (len(size) - 2)}height and width of the '

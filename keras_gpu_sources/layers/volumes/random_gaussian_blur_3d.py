@@ -60,6 +60,5 @@ class RandomGaussianBlur3D(PixelLayer):
                 distributions.in_step(draws, self.sigma), self.sigma, strict=True
             )
         ]
-        return filters.correlate_separable(
-            images, *taps, **filters.fill_options(self.fill_mode, self.fill_value)
-        )
+        fill = filters.fill_options(self.fill_mode, self.fill_value)
+        return filters.correlate_separable(images, *taps, **fill, is_random=True)

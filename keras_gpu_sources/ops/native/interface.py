@@ -5,13 +5,20 @@ refuse an empty tensor, upload a number, add a pass over the pixels, or miss a f
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 Tensor = Any
 Scalar = Any  # a Python number if it is known while tracing; else a tensor, maybe one a sample
 Plain = Callable[[Tensor], Tensor]  # the same work in plain operations, for want of a kernel
 Strips = Callable[[Tensor, int, int], list[Tensor]]  # (x, axis, radius) to the two borders
 PairReader = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+class Result(NamedTuple):
+    shape: tuple
+    dtype: str
 
 
 class Primitives(Protocol):
@@ -31,7 +38,6 @@ class Primitives(Protocol):
     def maximum(self, a: Scalar, b: Scalar, /) -> Tensor: ...
     def cast(self, x: Scalar, dtype: Any) -> Tensor: ...
     def take(self, x: Tensor, index: Tensor, axis: int = 0) -> Tensor: ...
-    def stack_channels(self, channels: list[Tensor]) -> Tensor: ...
     def shift_right(self, words: Tensor, bits: int) -> Tensor: ...
 
     def entry_point(self, function: Callable) -> Callable:
@@ -48,6 +54,28 @@ class Primitives(Protocol):
 
     def by_device(self, on_cpu: Plain, elsewhere: Plain, x: Tensor) -> Tensor:
         """One of two ways to the same result, picked by the device that computes it."""
+
+    def may_use_routines(self, is_random: bool) -> bool:
+        """False if it is already plain that this call needs the portable code."""
+
+    def choose(
+        self, routine: Callable, portable: Callable, tensors: list[Tensor], result: Result
+    ) -> Tensor:
+        """`routine(*tensors)` on one CPU. On any other device, and for a gradient, `portable`."""
+
+    def calls_directly(self) -> bool:
+        """Whether Python calls a routine now, rather than a compiled program later."""
+
+    def on_host(self, x: Tensor) -> np.ndarray:
+        """A CPU's tensor in C order, with no copy if it is in that order."""
+
+    def from_host(self, array: np.ndarray) -> Tensor: ...
+
+    def threads(self, cores: int) -> int:
+        """How many of `cores` the framework has been told to use."""
+
+    def eager_device(self, x: Tensor) -> str | None:
+        """The kind of device of `x`, if no compiler will ever merge the operations on it."""
 
     def materialize(self, x: Tensor) -> Tensor:
         """Keep the compiler from computing `x` again for each element that reads it."""
@@ -87,9 +115,6 @@ class Primitives(Protocol):
 
     def pair_reader(self, pixels: Tensor) -> PairReader | None:
         """What reads the rows at `index` and `index + 1` at once, if that beats two `take`s."""
-
-    def by_planes(self, images: Tensor) -> Tensor:
-        """The same images, stored in the way that suits work on single channels."""
 
     def count(self, index: Tensor, size: Scalar) -> Tensor:
         """How often each of `0 .. size - 1` occurs in the vector `index`, as float32."""

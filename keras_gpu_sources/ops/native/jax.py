@@ -8,10 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from keras_gpu_sources.keras_internals import exporting
 from keras_gpu_sources.ops.native import counter
-from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
+from keras_gpu_sources.ops.native.interface import PairReader, Plain, Result, Strips
 
 amax = jnp.max
 amin = jnp.min
@@ -56,6 +58,69 @@ def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
     if exporting.by_jax2onnx():
         return on_cpu(x)
     return jax.lax.platform_dependent(x, cpu=on_cpu, default=elsewhere)
+
+
+def may_use_routines(is_random: bool) -> bool:
+    return not exporting.by_jax2onnx()
+
+
+def choose(routine: Callable, portable: Callable, tensors: list, result: Result) -> Any:
+    if not isinstance(result.shape[0], int):  # an export for any batch size
+        return portable(*tensors)
+    return _choice.bind(*tensors, routine=routine, portable=portable, result=result)
+
+
+# JAX differentiates, exports and picks a device after tracing, so the choice has to wait in this.
+_choice = Primitive("kgs_routine_or_portable")
+
+
+@_choice.def_impl
+def _choose_now(*tensors: Any, routine: Callable, portable: Callable, result: Result) -> Any:
+    devices = {device for x in tensors for device in jnp.asarray(x).devices()}
+    return (routine if [x.platform for x in devices] == ["cpu"] else portable)(*tensors)
+
+
+@_choice.def_abstract_eval
+def _kind(images: Any, *others: Any, routine: Callable, portable: Callable, result: Result) -> Any:
+    return images.update(shape=result.shape, dtype=np.dtype(result.dtype), weak_type=False)
+
+
+def _lower(context: Any, *xs: Any, routine: Callable, portable: Callable, result: Result) -> Any:
+    module = context.module_context
+    suits = (
+        tuple(module.platforms) == ("cpu",)
+        and getattr(module.axis_context, "num_devices", None) == 1
+        and not module.lowering_parameters.for_export
+    )
+    return mlir.lower_fun(routine if suits else portable, multiple_results=False)(context, *xs)
+
+
+def _differentiate(xs: Any, tangents: Any, *, portable: Callable, **_: Any) -> Any:
+    return jax.jvp(portable, tuple(xs), tuple(map(ad.instantiate_zeros, tangents)))
+
+
+def _map(xs: Any, axes: Any, *, portable: Callable, **_: Any) -> Any:
+    return jax.vmap(portable, tuple(axes))(*xs), 0
+
+
+mlir.register_lowering(_choice, _lower)
+ad.primitive_jvps[_choice] = _differentiate
+batching.primitive_batchers[_choice] = _map
+
+
+def calls_directly() -> bool:
+    return False
+
+
+on_host, from_host = np.asarray, jnp.asarray
+
+
+def threads(cores: int) -> int:
+    return cores  # a launch runs on XLA's own pool
+
+
+def eager_device(x: Any) -> str | None:
+    return None
 
 
 def materialize(x: Any) -> Any:
@@ -143,14 +208,6 @@ def take(x: Any, index: Any, axis: int = 0) -> Any:
 
 def pair_reader(pixels: Any) -> PairReader | None:
     return None
-
-
-def by_planes(images: Any) -> Any:
-    return images
-
-
-def stack_channels(channels: list) -> Any:
-    return jnp.stack(channels, axis=-1)
 
 
 def count(index: Any, size: Any) -> Any:

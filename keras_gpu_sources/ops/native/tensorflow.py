@@ -1,15 +1,17 @@
 """Image primitives for TensorFlow, with and without XLA."""
 
+import ctypes
 import functools
+import pathlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from keras_gpu_sources.keras_internals import exporting
+from keras_gpu_sources.keras_internals import exporting, layer_context
 from keras_gpu_sources.ops.native import counter
-from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
+from keras_gpu_sources.ops.native.interface import PairReader, Plain, Result, Strips
 
 amax = tf.reduce_max
 amin = tf.reduce_min
@@ -83,6 +85,58 @@ def _functions_being_traced() -> Iterator[Any]:
     while graph is not None and hasattr(graph, "outer_graph"):
         yield graph
         graph = graph.outer_graph
+
+
+def may_use_routines(is_random: bool) -> bool:
+    if _is_for_gpu() or tf.distribute.has_strategy():
+        return False
+    if tf.executing_eagerly():
+        return True
+    # A graph that serves may be handed to a converter long after it was traced.
+    stays_here = is_random or is_in_dataset() or layer_context.is_in_a_step_or_training()
+    return stays_here and xla_api() is not None and not exporting.by_any_tool()
+
+
+@functools.cache
+def xla_api() -> Any:
+    """`XLA_FFI_GetApi`, which the library of the Linux wheel exports, or None."""
+    path = next(pathlib.Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework*2*"), None)
+    return path and getattr(ctypes.CDLL(str(path)), "XLA_FFI_GetApi", None)
+
+
+def choose(routine: Callable, portable: Callable, tensors: list, result: Result) -> Any:
+    """A graph cannot tell whether it will be differentiated, so the routine goes forwards."""
+    if result.dtype != "float32":
+        return routine(*tensors)
+
+    @tf.custom_gradient
+    def run(*xs: Any) -> Any:
+        def gradient(upstream: Any) -> Any:
+            floats = [x for x in xs if x.dtype.is_floating]
+            with tf.GradientTape() as tape:
+                tape.watch(floats)
+                y = portable(*xs)
+            found = iter(tape.gradient(y, floats, upstream))
+            return [next(found) if x.dtype.is_floating else None for x in xs]
+
+        return routine(*map(tf.stop_gradient, xs)), gradient
+
+    return run(*tensors)
+
+
+def calls_directly() -> bool:
+    return tf.executing_eagerly()  # XLA would compile for each new shape
+
+
+on_host, from_host = np.asarray, tf.convert_to_tensor
+
+
+def threads(cores: int) -> int:
+    return min(cores, tf.config.threading.get_intra_op_parallelism_threads() or cores)
+
+
+def eager_device(x: Any) -> str | None:
+    return None
 
 
 def materialize(x: Any) -> Any:
@@ -234,14 +288,6 @@ def _take_pairs(pixels: Any, index: Any) -> tuple[Any, Any]:
     return gather(pixels)
 
 
-def by_planes(images: Any) -> Any:
-    return images
-
-
-def stack_channels(channels: list) -> Any:
-    return tf.stack(channels, axis=-1)
-
-
 def count(index: Any, size: Any) -> Any:
     return tf.math.unsorted_segment_sum(tf.ones_like(index, "float32"), index, size)
 
@@ -307,8 +353,6 @@ def sum_taps(images: Any, index: Any, weights: Any, axis: int, plain: Plain) -> 
 def warp_bilinear(
     images: Any, matrix: Any, size: tuple, mode: str, fill: float, plain: Plain
 ) -> Any:
-    if _pays_to_compile(images):
-        return merged(plain, images)
     if (
         fuses()
         or mode not in _WARP_FILL_MODES
@@ -316,7 +360,7 @@ def warp_bilinear(
         or not matrix.is_affine
         or matrix.axes != 2
     ):
-        return plain(images)
+        return merged(plain, images)
     rows = matrix.between_centers().stacked(tf.shape(images)[0])
     with tf.device("CPU:0"):  # the kernel reads it on the host, and would download it at each call
         fill_value = tf.constant(fill, "float32")

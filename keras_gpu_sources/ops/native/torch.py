@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 
 from keras_gpu_sources.ops.native import counter
-from keras_gpu_sources.ops.native.interface import PairReader, Plain, Strips
+from keras_gpu_sources.ops.native.interface import PairReader, Plain, Result, Strips
 
 amax = torch.amax
 amin = torch.amin
@@ -30,6 +30,7 @@ _GRID_MODES = {
     "nearest": ("border", False),
     "constant": ("zeros", False),
 }
+_ONE_CALL = np.array([0, 1])
 
 
 def entry_point(function: Callable) -> Callable:
@@ -50,6 +51,45 @@ def merged(function: Plain, images: Any) -> Any:
 
 def by_device(on_cpu: Plain, elsewhere: Plain, x: Any) -> Any:
     return on_cpu(x) if x.is_cpu else elsewhere(x)
+
+
+def may_use_routines(is_random: bool) -> bool:
+    """Each of these would miss a routine, and keep its result as a constant."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._len_torch_dispatch_stack()  # noqa: SLF001 (`make_fx` and fake tensors)
+        or torch._C._are_functorch_transforms_active()  # noqa: SLF001 (`vmap` and `grad`)
+        or torch.autograd.forward_ad._current_level >= 0  # noqa: SLF001
+    )
+
+
+def choose(routine: Callable, portable: Callable, tensors: list, result: Result) -> Any:
+    tracks = torch.is_grad_enabled()
+    suits = all(
+        type(x) is torch.Tensor and x.is_cpu and not (tracks and x.requires_grad) for x in tensors
+    )
+    return (routine if suits else portable)(*tensors)
+
+
+def calls_directly() -> bool:
+    return True
+
+
+def on_host(x: Any) -> np.ndarray:
+    return x.contiguous().numpy(force=True)
+
+
+def from_host(array: np.ndarray) -> Any:
+    return torch.from_numpy(array)
+
+
+def threads(cores: int) -> int:
+    return min(cores, torch.get_num_threads())  # which is 1 in a `DataLoader`'s worker
+
+
+def eager_device(x: Any) -> str | None:
+    return x.device.type if may_use_routines(True) and type(x) is torch.Tensor else None
 
 
 def materialize(x: Any) -> Any:
@@ -90,8 +130,8 @@ def advance(state: Any) -> Any:
 
 def _step(state: Any) -> Any:
     # `SeedGenerator.next` would upload its increment at each call.
-    value = state.value * 1
-    state.assign(value + indices(2).to(value.dtype))
+    value = state.value.clone()
+    state.assign(value + constant(_ONE_CALL, value))
     return value
 
 
@@ -149,14 +189,6 @@ def take(x: Any, index: Any, axis: int = 0) -> Any:
 
 def pair_reader(pixels: Any) -> PairReader | None:
     return None
-
-
-def by_planes(images: Any) -> Any:
-    return images.permute(0, 3, 1, 2).contiguous().permute(0, 2, 3, 1)
-
-
-def stack_channels(channels: list) -> Any:
-    return torch.stack(channels, 1).permute(0, 2, 3, 1)
 
 
 def count(index: Any, size: int) -> Any:
