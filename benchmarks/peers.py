@@ -248,7 +248,10 @@ def _albumentations(work: Workload, images: np.ndarray) -> Callable:
         steps = [blur(1)]
     elif work.kind == "geometry":
         turn, shift, shear = map(w.pin, (360 * w.TURNS, w.SHIFT, np.degrees(w.SHEAR)))
-        steps = [a.HorizontalFlip(), affine(w.ZOOM, rotate=turn, translate_percent=shift, shear=shear)]
+        steps = [
+            a.HorizontalFlip(),
+            affine(w.ZOOM, rotate=turn, translate_percent=shift, shear=shear),
+        ]
     elif work.kind == "jitter":
         steps = [jitter]
     else:

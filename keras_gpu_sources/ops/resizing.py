@@ -144,7 +144,7 @@ def _filter(interpolation: str, distance: Tensor, reach: Scalar) -> Tensor:
 
 
 def _centers(start: Scalar, length: Scalar, plan: _Axis) -> tuple[Tensor, Tensor]:
-    """Where each output lies, and the pixel that holds that place. Both `(batch or 1, count, 1)`."""
+    """Where each output lies, and the pixel there. Both `(batch or 1, count, 1)`."""
     outputs = tensors.as_float(plan.outputs)
     centers = tensors.positions(plan.outputs)[None, :, None] + 0.5
     start, length = (tensors.per_sample(value, centers) for value in (start, length))

@@ -1,11 +1,14 @@
 """One example of each layer, and small tools that the layer tests share."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
 from scipy import ndimage
 
 import keras_gpu_sources as kgs
+from keras_gpu_sources.ops.cpu import choice
 from tests.layers.own_layers import RandomHaze, RandomSlide
 
 BACKEND = keras.config.backend()
@@ -200,17 +203,31 @@ def compiled(layer, training=True):
     return run
 
 
+def portable():
+    """A context in which no vector routine runs, so that the layers compute as a GPU does."""
+    return mock.patch.object(choice, "enabled", False)
+
+
 def both_ways(function, *arrays):
-    """The results of `function` in each way that the backend can run it."""
-    results = [function(*map(keras.ops.convert_to_tensor, arrays))] if BACKEND != "jax" else []
-    if BACKEND == "tensorflow":
-        import tensorflow as tf
+    """The results of `function` in each way that the backend can run it. The last is portable."""
 
-        results.append(tf.function(function, jit_compile=True, autograph=False)(*arrays))
-    if BACKEND == "jax":
-        import jax
+    def run():
+        if BACKEND == "jax":
+            import jax
 
-        results.append(jax.jit(function)(*arrays))
+            return [jax.jit(lambda *xs: function(*xs))(*arrays)]  # a new function is traced anew
+        results = [function(*map(keras.ops.convert_to_tensor, arrays))]
+        if BACKEND == "tensorflow":
+            import tensorflow as tf
+
+            results.append(tf.function(function, jit_compile=True, autograph=False)(*arrays))
+        return results
+
+    with mock.patch.object(choice, "either", wraps=choice.either) as either:
+        results = run()
+    if either.called:
+        with portable():
+            results += run()
     return numpy(results)
 
 

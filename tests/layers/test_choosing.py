@@ -71,8 +71,8 @@ def test_each_sample_is_as_one_layer_gives_it_and_warps_share_a_resample(others,
     choice = layers.RandomChoice(options(), p=0.8, seed=1, bounding_box_format="xyxy")
     assert set(matches(numpy(choice(data)), [*alone, data])) == set(range(len(alone) + 1))
 
-    calls, warp = [], warping.warp
-    monkeypatch.setattr(warping, "warp", lambda *a, **k: calls.append(k) or warp(*a, **k))
+    calls, warp = [], warping.warp_images
+    monkeypatch.setattr(warping, "warp_images", lambda *a, **k: calls.append(k) or warp(*a, **k))
     layers.Pipeline([make("RandomTranslation"), choice])(noise())
     assert len(calls) == (3 if others else 1)  # a perspective has another fill
 

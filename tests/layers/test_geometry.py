@@ -128,8 +128,8 @@ def test_layers_of_different_kinds_are_independent_even_with_one_seed():
 
 @pytest.fixture
 def resamples(monkeypatch):
-    calls, warp = [], warping.warp
-    monkeypatch.setattr(warping, "warp", lambda *a, **k: calls.append(k) or warp(*a, **k))
+    calls, warp = [], warping.warp_images
+    monkeypatch.setattr(warping, "warp_images", lambda *a, **k: calls.append(k) or warp(*a, **k))
     return calls
 
 

@@ -15,6 +15,7 @@ from tests.layers.helpers import (
     make,
     noise,
     numpy,
+    portable,
     slow_but,
     with_targets,
 )
@@ -65,8 +66,13 @@ def test_it_gives_the_eager_result(name):
 
 
 @pytest.mark.parametrize("size", [(None, 26), (19, 26)], ids=["unknown", "tiny"])
-def test_other_image_sizes_are_not_compiled(size):
-    assert not compiles(traced(chain(), (None, *size, 3)))
+def test_the_portable_code_is_not_compiled_for_other_image_sizes(size):
+    with portable():
+        assert not compiles(traced(chain(), (None, *size, 3)))
+
+
+def test_a_routine_is_not_compiled_for_each_size_of_image():
+    assert not compiles(traced(chain(), (None, None, 26, 3)))
 
 
 def test_a_users_transform_is_not_compiled():

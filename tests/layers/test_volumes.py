@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.ops import warping, waves
+from keras_gpu_sources.ops.cpu import choice
 from keras_gpu_sources.ops.native import native
 from tests import processes
 from tests.layers.helpers import (
@@ -207,6 +208,7 @@ def test_a_large_volume_in_slabs_equals_one_in_a_piece(monkeypatch):
     data = with_targets(ELASTIC, volumes())
     expected = numpy(pipeline(AFFINE, ELASTIC)(data))
     monkeypatch.setattr(waves, "_VOXELS_FOR_SLABS", 1)
+    monkeypatch.setattr(choice, "enabled", False)
     if BACKEND == "torch":  # which has no slabs, but another product on a GPU
         monkeypatch.setattr(native, "by_device", lambda on_cpu, elsewhere, x: elsewhere(x))
     result = compiled(pipeline(AFFINE, ELASTIC))(data)

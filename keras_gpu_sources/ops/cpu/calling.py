@@ -32,14 +32,18 @@ def run(module: str, shape: Sequence[Any], *args: Any, dtype: str = "float32") -
         words = [_words(arg) if isinstance(arg, int | float) else arg for arg in args]
         return api.launch(module, _address(module), shape, dtype, _header(args), words)
 
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    out = np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
-    if size:
+    out = empty(shape, dtype)
+    if out.size:
         arrays = [native.on_host(arg) if keras.ops.is_tensor(arg) else arg for arg in args]
         words = [_words(out), _header(args), *map(_words, arrays)]
         _run_here(module, np.array(words, np.int64), out)
     return native.from_host(out)
+
+
+def empty(shape: Sequence[int], dtype: str) -> np.ndarray:
+    """Aligned, so that TensorFlow takes it with no copy."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
 def given(value: Any, default: float = 0.0) -> Any:

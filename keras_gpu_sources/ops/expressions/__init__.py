@@ -10,7 +10,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 
 from keras_gpu_sources.ops.cpu import calling, choice
@@ -24,8 +23,8 @@ ABS, FLOOR, SQRT, EXP, LOG, COS, SIN = range(10, 17)
 LESS, AT_LEAST, AND, OR = range(17, 21)  # these give booleans
 STEP_WORDS = 5
 
-# The constants of the hash in `ops/draws.py`. The first spreads seeds and steps out, so that no small
-# change of the salt equals a small change of them.
+# The constants of the hash in `ops/draws.py`. The first spreads seeds and steps out, so that no
+# small change of the salt equals a small change of them.
 ODD = 0x2C1B3C6D
 MIX = ((16, 0x7FEB352D), (15, 0x846CA68B))
 BITS = 23  # so that the half fits in float32, and neither 0 nor 1 can come out
@@ -105,7 +104,8 @@ class _Program:
                 self.states.setdefault(id(state), state)
                 self.words += DRAW, 2 * list(self.states).index(id(state)), *rest
             else:
-                self.words += (value.operation, *map(self.add, value.operands), 0, 0, 0)[:STEP_WORDS]
+                step = value.operation, *map(self.add, value.operands), 0, 0, 0
+                self.words += step[:STEP_WORDS]
             self._places[value] = len(self.words) // STEP_WORDS - 1
         return len(self.words) // STEP_WORDS - 1
 

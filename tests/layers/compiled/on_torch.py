@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.layers.helpers import VARIANTS
+from tests.layers.compiled import results
+from tests.layers.helpers import VARIANTS, numpy, portable
 
 
 def check(name):
@@ -23,6 +24,17 @@ def check(name):
     layer, data = VARIANTS[name]()
     small, large = (keras.tree.map_structure(resized(rows), data) for rows in (8, 11))
     assert warm_call(layer, small).operations == warm_call(layer, large).operations  # no loop
+    _check_that_routines_agree(name)
+
+
+def _check_that_routines_agree(name):
+    def result():
+        layer, data = VARIANTS[name]()
+        return numpy(layer(data, training=True))
+
+    with portable():
+        expected = result()
+    results.assert_close(name, result(), expected)
 
 
 def resized(rows):

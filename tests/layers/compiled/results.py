@@ -20,7 +20,7 @@ def assert_as_on_torch(name, call, data, spoil=True):
     *inputs, spoiled = reference.calls(data) if spoil else (data, data, None)
     *expected, of_spoiled = reference.on_torch()[name]
     for x, theirs in zip(inputs, expected, strict=True):
-        _assert_close(name, numpy(call(x)), theirs)
+        assert_close(name, numpy(call(x)), theirs)
     if not spoil:
         return
 
@@ -33,7 +33,7 @@ def assert_as_on_torch(name, call, data, spoil=True):
     # No sample's NaN reaches one that takes no share of it.
     images = of_spoiled["images"].reshape(len(skipped), -1)
     clean = np.isfinite(images).all(axis=1) & (np.arange(len(images)) % 4 == 3)
-    _assert_close(name, *({"images": x["images"][clean]} for x in (result, of_spoiled)))
+    assert_close(name, *({"images": x["images"][clean]} for x in (result, of_spoiled)))
 
 
 def assert_empty(name, result):
@@ -44,7 +44,7 @@ def assert_empty(name, result):
     )
 
 
-def _assert_close(name, result, expected):
+def assert_close(name, result, expected):
     keras.tree.assert_same_structure(result, expected)
     pairs = zip(keras.tree.flatten_with_path(result), keras.tree.flatten(expected), strict=True)
     for (path, ours), theirs in pairs:
