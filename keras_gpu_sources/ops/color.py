@@ -166,8 +166,17 @@ def desaturate(images: Tensor, amount: Scalar, value_range: Range) -> Tensor:
 
 def adjust_sharpness(images: Tensor, amount: Scalar, value_range: Range) -> Tensor:
     """Blend with a smoothed copy: `amount` 0 is that copy, 0.5 the image, and 1 sharper."""
-    smooth = filters.correlate(images, native.constant(_SMOOTH, images), fill_mode="reflect")
-    result = images + (smooth - images) * per_sample(1 - 2 * amount, images)
+
+    def portable(x: Tensor, amount: Scalar) -> Tensor:
+        smooth = filters.correlate(x, native.constant(_SMOOTH, x), fill_mode="reflect")
+        return x + (smooth - x) * per_sample(1 - 2 * amount, x)
+
+    def by_routine(x: Tensor, amount: Scalar) -> Tensor:
+        thirds = (native.constant(np.full((1, 3), 1 / 3), x),) * 2
+        mean = filters.separable_by_routine(x, thirds, None, "reflect", 0.0)
+        return x + (mean - x) * per_sample((1 - 2 * amount) * (9 / 13), x)
+
+    result = choice.either(by_routine, portable, images, amount, dtypes=["float32"], is_random=True)
     return ranges.clip(result, images, value_range)
 
 

@@ -189,11 +189,11 @@ def correlate_separable(
         x = tensors.as_working(x)
         return tensors.select(chosen, _separable(x, *taps, **fill), x)
 
-    routine = functools.partial(_separable_by_routine, **fill)
+    routine = functools.partial(separable_by_routine, **fill)
     return choice.either(routine, portable, images, taps, chosen, is_random=is_random)
 
 
-def _separable_by_routine(
+def separable_by_routine(
     images: Tensor, taps: tuple, chosen: Tensor | None, fill_mode: str, fill_value: float
 ) -> Tensor:
     args = codes.MODES.index(fill_mode), float(fill_value), calling.given(chosen, 1)
@@ -246,7 +246,7 @@ def _separable_in_volumes(volumes: Tensor, taps: tuple, fill: dict, is_random: b
         x = native.reshape(x, (batch, depth, height * width, channels))
 
         def routine(x: Tensor, deep: Tensor) -> Tensor:
-            return _separable_by_routine(x, (deep, ops.ones((1, 1), "float32")), None, **fill)
+            return separable_by_routine(x, (deep, ops.ones((1, 1), "float32")), None, **fill)
 
         x = choice.either(routine, functools.partial(_down, **fill), x, deep, is_random=is_random)
     return native.reshape(x, shape)

@@ -60,13 +60,13 @@ def _clipped(result: Any, given: Any, low: float, high: float) -> Any:
 
 
 @native
-def _adjust_values(chunk: int, size: int, kind: int, p: Any, patterns: int) -> None:
+def _adjust_values(target: int, source: int, size: int, kind: int, p: Any, patterns: int) -> None:
     """A step that treats all channels alike."""
     low, high, first, second = p[_LOW], p[_HIGH], p[_FIRST], p[_SECOND]
     span = np.float32(high - low)
     levels = 1 << int(first) if kind == POSTERIZE and 0 <= first <= 8 else 256
     for j in range(0, size, 4 * _LANES):
-        x = load(chunk + j, _LANES)
+        x = load(source + j, _LANES)
         if kind == CONTRAST:
             x = _clipped(x * first + load(patterns + j, _LANES), x, low, high)
         elif kind == INVERT:
@@ -82,7 +82,7 @@ def _adjust_values(chunk: int, size: int, kind: int, p: Any, patterns: int) -> N
             x = _clipped(x + first * span, x, low, high)
             if kind == SOLARIZE:
                 x = where(x < low + second * span, x, (low + high) - x)
-        store(chunk + j, x)
+        store(target + j, x)
 
 
 @inline
@@ -93,12 +93,12 @@ def _turned(hue: Any, value: Any, chroma: Any, black: Any) -> Any:
 
 
 @native
-def _adjust_colors(chunk: int, size: int, kind: int, p: Any) -> None:
+def _adjust_colors(target: int, source: int, size: int, kind: int, p: Any) -> None:
     low, high, first = p[_LOW], p[_HIGH], p[_FIRST]
     amount = p[_SECOND] if kind == HUE else first
     vividness = amount / max(np.float32(1) - amount, np.float32(1e-12))
     for j in range(0, size, 4 * _RGB_LANES):
-        pixels = load(chunk + j, _RGB_LANES)
+        pixels = load(source + j, _RGB_LANES)
         red, green, blue = channel(pixels, 0), channel(pixels, 1), channel(pixels, 2)
         gray = red * LUMA[0] + green * LUMA[1] + blue * LUMA[2]
         if kind == GRAYSCALE:
@@ -124,21 +124,38 @@ def _adjust_colors(chunk: int, size: int, kind: int, p: Any) -> None:
                 red = _turned(hue, value, saturated, black)
                 green = _turned(hue - 2.0, value, saturated, black)
                 blue = _turned(hue - 4.0, value, saturated, black)
-        store(chunk + j, interleave(red, green, blue))
+        store(target + j, interleave(red, green, blue))
 
 
 @native
-def _adjust(chunk: int, size: int, settings: int, steps: int) -> None:
-    """The first `steps`. The two patterns of each follow the chunk."""
+def _adjust(target: int, source: int, chunk: int, size: int, settings: int, steps: int) -> int:
+    """The first `steps`, by way of the chunk, which the two patterns of each follow.
+
+    Returns where the result lies: at `target`, unless no step is chosen.
+    """
+    p = pointer(settings, float32)
+    while steps and not p[_STEP_ARGUMENTS * (steps - 1) + _CHOSEN]:
+        steps -= 1
     for step in range(steps):
         p = pointer(settings + 4 * _STEP_ARGUMENTS * step, float32)
-        kind = int(p[_KIND])
+        kind, result = int(p[_KIND]), target if step == steps - 1 else chunk
         if not p[_CHOSEN]:
             continue
         if kind >= SATURATION:
-            _adjust_colors(chunk, size, kind, p)
+            _adjust_colors(result, source, size, kind, p)
         else:
-            _adjust_values(chunk, size, kind, p, chunk + (1 + 2 * step) * size)
+            _adjust_values(result, source, size, kind, p, chunk + (1 + 2 * step) * size)
+        source = result
+    return source
+
+
+@inline
+def _whole(chunk: int, size: int, source: int, itemsize: int, count: int) -> int:
+    """Where `size` bytes of floats can be read, the first `count` being those of `source`."""
+    if itemsize * count == size:
+        return source
+    w.read(chunk, source, itemsize, count)
+    return chunk
 
 
 @native
@@ -153,11 +170,12 @@ def _measure(chunk: int, size: int, settings: int, step: int, images: Array, sam
     w.fill(second, 0.0 if is_mean else -math.inf, length)
     for start in range(0, count, length):
         used = min(length, count - start)
-        w.read(chunk, w.row_of(images, sample, 0) + start * images.itemsize, images.itemsize, used)
-        _adjust(chunk, size, settings, step)
+        values = w.row_of(images, sample, 0) + start * images.itemsize
+        values = _whole(chunk, size, values, images.itemsize, used)
+        values = _adjust(chunk, values, chunk, size, settings, step)
         w.fill(chunk + 4 * used, 0.0 if is_mean else math.nan, length - used)
         for j in range(0, size, 4 * _LANES):
-            x = load(chunk + j, _LANES)
+            x = load(values + j, _LANES)
             if is_mean:
                 store(first + j, load(first + j, _LANES) + x)
             else:
@@ -212,8 +230,12 @@ def routine(plan: int, words: int, status: int) -> int:
         source, target = w.row_of(images, sample, first), w.row_of(out, sample, first)
         for start in range(0, (end - first) * count, length):
             used = min(length, (end - first) * count - start)
-            w.read(chunk, source + start * images.itemsize, images.itemsize, used)
-            _adjust(chunk, size, settings, steps)
-            copy(target + 4 * start, chunk, 4 * used)
+            values = _whole(chunk, size, source + start * images.itemsize, images.itemsize, used)
+            there = target + 4 * start
+            values = _adjust(
+                there if used == length else chunk, values, chunk, size, settings, steps
+            )
+            if values != there:
+                copy(there, values, 4 * used)
     release(memory)
     return 0

@@ -172,11 +172,57 @@ def _copy_row(line: int, row: _Row, images: Array, sample: int, count: int) -> N
 
 
 @inline
+def _straight_row(images: Array, m: Any, y: int, count: int) -> int:
+    """The offset of the first pixel if the row is a run of an image's, either way; else -1."""
+    if not (abs(m[0]) == 1 and m[1] == m[3] == m[6] == m[7] == 0 and m[8] == 1):
+        return -1
+    left, top = m[2] + min(m[0], 0), np.floor(m[4] * np.float32(y + 0.5) + m[5])
+    right = left + m[0] * (count - 1)
+    if not (0 <= left < images.width and 0 <= right < images.width and 0 <= top < images.height):
+        return -1
+    first = (int(top) * images.width + int(left)) * images.channels * images.itemsize
+    return first if left == int(left) else -1
+
+
+@inline
+def _reverse(line: int, first: int, pixel: int, count: int, size: int) -> None:
+    """Each but the two at the ends is moved as `size` bytes, which may spill into the next."""
+    copy(line, first, pixel)
+    for at in range(pixel, (count - 1) * pixel, pixel):
+        copy(line + at, first - at, size)
+    copy(line + (count - 1) * pixel, first - (count - 1) * pixel, pixel)
+
+
+@native
+def _reverse_row(line: int, first: int, pixel: int, count: int) -> None:
+    """The pixels that lie at and before `first`. A copy of a known size is one instruction."""
+    if 8 <= pixel <= 16:
+        _reverse(line, first, pixel, count, 16)
+    elif 2 <= pixel <= 4:
+        _reverse(line, first, pixel, count, 4)
+    elif pixel == 1:
+        _reverse(line, first, 1, count, 1)
+    else:
+        _reverse(line, first, pixel, count, pixel)
+
+
+@inline
 def _write(target: int, out: Array, source: int, itemsize: int, count: int) -> None:
     if itemsize == out.itemsize:
         copy(target, source, count * itemsize)
     else:
         w.read(target, source, itemsize, count)
+
+
+@inline
+def _fill_outside(target: int, row: _Row, out: Array, fill: int) -> None:
+    """`fill` is the address of one value in the result's dtype."""
+    values, bits = pointer(target, uint8), pointer(fill, uint8)
+    for j in range(out.width):
+        if not pointer(row.inside, float32)[j]:
+            for i in range(j * out.channels, (j + 1) * out.channels):
+                for k in range(out.itemsize):
+                    values[i * out.itemsize + k] = bits[k]
 
 
 def routine(plan: int, words: int, status: int) -> int:
@@ -189,7 +235,7 @@ def routine(plan: int, words: int, status: int) -> int:
         return 0
     row = _Row(at, at + part, at + 2 * part, at + 3 * part, at + 4 * part, at + 5 * part)
     matrix, line = pointer(at + 6 * part, float32), at + 6 * part + w.ALIGNMENT
-    corners, pixel = pointer(row.corner, int32), images.channels * images.itemsize
+    pixel = images.channels * images.itemsize
 
     while True:
         sample, first, end = w.next_band(plan, words, out.samples, out.height)
@@ -202,28 +248,28 @@ def routine(plan: int, words: int, status: int) -> int:
         blends = w.real(words, _BLENDED, sample) != 0
         for k in range(9):
             matrix[k] = w.real(words, _MATRIX + k, sample)
-        shifts = matrix[0] == 1 and matrix[3] == 0 and matrix[6] == 0
-        shifts = shifts and matrix[7] == 0 and matrix[8] == 1
         for y in range(first, end):
-            _locate(row, images, matrix, y, out.width, mode, blends)
             target = w.row_of(out, sample, y)
+            offset = -1 if blends else _straight_row(images, matrix, y, out.width)
+            if offset >= 0:  # as in a crop or a flip
+                source = w.row_of(images, sample, 0) + offset
+                if matrix[0] < 0:
+                    result = target if images.itemsize == out.itemsize else line
+                    _reverse_row(result, source, pixel, out.width)
+                    source = result
+                if source != target:
+                    _write(target, out, source, images.itemsize, count)
+                continue
+            _locate(row, images, matrix, y, out.width, mode, blends)
             if blends:
                 _blend_row(line, row, images, sample, out.width)
                 if mode == CONSTANT:
                     _blend_with_fill(line, row, fill, out.width, out.channels)
                 copy(target, line, 4 * count)
                 continue
-            source = w.row_of(images, sample, 0) + corners[0]
-            if not (shifts and corners[out.width - 1] - corners[0] == (out.width - 1) * pixel):
-                _copy_row(line, row, images, sample, out.width)
-                source = line
-            _write(target, out, source, images.itemsize, count)
-            for j in range(out.width if mode == CONSTANT else 0):
-                if not pointer(row.inside, float32)[j]:
-                    for i in range(j * out.channels, (j + 1) * out.channels):
-                        for k in range(out.itemsize):
-                            pointer(target, uint8)[i * out.itemsize + k] = pointer(
-                                fill_bits, uint8
-                            )[k]
+            _copy_row(line, row, images, sample, out.width)
+            _write(target, out, line, images.itemsize, count)
+            if mode == CONSTANT:
+                _fill_outside(target, row, out, fill_bits)
     release(memory)
     return 0

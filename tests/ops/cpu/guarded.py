@@ -70,7 +70,7 @@ def main(seeds, overrun=False):
     native.on_host = on_host
     calling.empty = lambda shape, dtype: guarded(shape, dtype, 4 if overrun else 0)
     for name, seed in itertools.product(comparisons.CASES, range(int(seeds))):
-        print(name, seed, flush=True)
+        print(name, seed, flush=True)  # the last one names a crash
         comparisons.compare(name, seed)
     assert not scratch
 

@@ -43,8 +43,7 @@ def test_a_chain_is_one_routine_for_each_kind_of_work(dtype, routines):
 
 @pytest.mark.once
 def test_what_no_routine_covers_is_left_to_the_portable_code(routines):
-    make("GaussianBlur", dtype="float64")(noise().astype("float64"))
-    make("GaussianBlur")(np.zeros((2, 0, 4, 3), "float32"))
+    make("RandomBrightness", dtype="float64")(noise())
     assert routines() == []
 
 
