@@ -37,7 +37,7 @@ def adjust(images: Tensor, run: Run, frames: Scalar = None, is_random: bool = Tr
     channels = images.shape[-1]
     # The ranges are plain tuples here, and no longer what Keras tracks.
     run = [
-        ([a._replace(value_range=tuple(a.value_range)) for a in own], chosen)
+        ([a._replace(value_range=(a.value_range[0], a.value_range[1])) for a in own], chosen)
         for own, chosen in run
         if channels != 1 or [a.kind for a in own] != [codes.GRAYSCALE]
     ]

@@ -63,7 +63,7 @@ def resize(
         return x
 
     def routine(x: Tensor, spans: tuple[Span, ...]) -> Tensor:
-        tables = []
+        tables: list[Tensor] = []
         for (span, plan), count in zip(axes(x, spans), size, strict=True):
             same = tensors.positions(count)[None, :, None]
             tables += _table(*span, plan=plan) if plan else (same, ops.ones_like(same))

@@ -100,8 +100,9 @@ def _warp_some(
     images = tensors.as_working(images)
     result = _warp_each(images, matrix, size, **options)
     if samples.blended is not None:
-        exact = {"interpolation": "nearest", "fill_mode": "nearest", "fill_value": 0.0}
-        copied = _warp_each(images, matrix, size, **exact)
+        copied = _warp_each(
+            images, matrix, size, interpolation="nearest", fill_mode="nearest", fill_value=0.0
+        )
         result = tensors.select(samples.blended, result, copied)
     if samples.changed is not None:
         result = tensors.select(samples.changed, result, tensors.as_working(samples.others))

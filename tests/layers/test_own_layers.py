@@ -153,7 +153,7 @@ class OwnConfig(kgs.layers.RandomRotation):
 
 class WithWeights(kgs.layers.PixelLayer):
     def build(self, input_shape):
-        self.tint = self.add_weight((3,), "random_normal", trainable=False)
+        self.tint = self.add_weight((3,), keras.initializers.RandomUniform(0.1, 1), trainable=False)
 
     def transform(self, images, draws):
         return images + 100 * self.tint

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.layers.helpers import BACKEND, make, noise, numpy
+from tests.layers.helpers import BACKEND, make, noise, numpy, portable
 
 if BACKEND != "torch":
     pytest.skip("needs torch", allow_module_level=True)
@@ -27,4 +27,6 @@ def test_there_is_no_graph_break(name, options):
     layer, twin, images = make(name, **options), make(name, **options), torch.from_numpy(noise())
     whole = torch.compile(lambda x: layer(x, training=True), backend="eager", fullgraph=True)
     for _ in range(2):
-        np.testing.assert_array_equal(numpy(whole(images)), numpy(twin(images)))
+        found = numpy(whole(images))
+        with portable():
+            np.testing.assert_array_equal(found, numpy(twin(images)))

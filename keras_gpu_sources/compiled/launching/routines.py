@@ -28,7 +28,8 @@ def launch(
 ) -> Tensor:
     """`header` and each of `args` but the tensors are the words of a number."""
     result = Result(tuple(n if isinstance(n, int) else None for n in shape), dtype)
-    words, operands = _words(Buffer(True, 0), result), []
+    words = _words(Buffer(True, 0), result)
+    operands: list[Tensor] = []
     for arg in (header, *args):
         if isinstance(arg, tuple):
             words += [Word(LITERAL, number) for number in arg]

@@ -55,14 +55,15 @@ def either(
     if dtype not in dtypes or not (_fits(sides, channels) and _fits(size, channels)):
         return portable(images, *args)
 
-    leaves, structure = optree.tree_flatten((images, *args))
+    given: Any = images, *args
+    leaves, structure = optree.tree_flatten(given)
     is_tensor = list(map(keras.ops.is_tensor, leaves))
     plain = [None if flag else leaf for leaf, flag in zip(leaves, is_tensor, strict=True)]
 
     def of_tensors(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def call(*tensors: Tensor) -> Tensor:
-            given = iter(tensors)
-            return function(*structure.unflatten([next(given) if x is None else x for x in plain]))
+            rest = iter(tensors)
+            return function(*structure.unflatten([next(rest) if x is None else x for x in plain]))
 
         return call
 

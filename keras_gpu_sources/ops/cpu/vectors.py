@@ -165,8 +165,9 @@ def interleave(typing_context: Any, red: Any, green: Any, blue: Any) -> Any:
     count = red.lanes
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = [_shuffle(builder, *pair, range(2 * count)) for pair in (args[:2], args[2:] * 2)]
-        return _shuffle(builder, *halves, (i // 3 + i % 3 * count for i in range(3 * count)))
+        first = _shuffle(builder, args[0], args[1], range(2 * count))
+        second = _shuffle(builder, args[2], args[2], range(2 * count))
+        return _shuffle(builder, first, second, (i // 3 + i % 3 * count for i in range(3 * count)))
 
     return Floats(3 * count)(red, green, blue), codegen
 

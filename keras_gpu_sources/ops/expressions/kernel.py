@@ -25,7 +25,7 @@ def _mix(word: Any) -> np.uint32:
 
 
 @_jitable
-def _computed(operation: int, x: np.float32, y: np.float32, z: np.float32) -> np.float32:
+def _computed(operation: int, x: np.float32, y: np.float32, z: np.float32) -> Any:
     if operation == e.ADD:
         return x + y
     if operation == e.SUBTRACT:

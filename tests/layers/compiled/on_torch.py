@@ -23,7 +23,8 @@ def check(name):
 
     layer, data = VARIANTS[name]()
     small, large = (keras.tree.map_structure(resized(rows), data) for rows in (8, 11))
-    assert warm_call(layer, small).operations == warm_call(layer, large).operations  # no loop
+    with portable():  # no loop
+        assert warm_call(layer, small).operations == warm_call(layer, large).operations
     _check_that_routines_agree(name)
 
 
