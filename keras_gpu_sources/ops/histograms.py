@@ -29,12 +29,10 @@ def auto_contrast(images: Tensor, *, value_range: Range) -> Tensor:
     finite = abs(images) < math.inf
     darkest = native.amin(tensors.fill_where(~finite, math.inf, images), (1, 2), keepdims=True)
     brightest = native.amax(tensors.fill_where(~finite, -math.inf, images), (1, 2), keepdims=True)
-    flat = darkest >= brightest
-    gain = (high - low) / tensors.fill_where(flat, high - low, brightest - darkest)
-    stretched = native.clip(
-        low + (images - tensors.fill_where(flat, low, darkest)) * gain, low, high
-    )
-    return native.where(finite & ~flat, stretched, images)
+    # The division and the choice are for each value. For each channel, a GPU would launch for them.
+    shares = (images - darkest) / native.maximum(brightest - darkest, 1e-18)
+    stretched = native.clip(low + shares * (high - low), low, high)
+    return native.where(finite & ((images > darkest) | (images < brightest)), stretched, images)
 
 
 @native.compiled
@@ -55,9 +53,9 @@ def equalize(images: Tensor, *, value_range: Range, bins: int = _LEVELS) -> Tens
     brighter = total - darkest
     # Halves go up, however the division was rounded.
     table = ops.floor((running - darkest) * (_LEVELS - 1) / native.maximum(brighter, 1.0) + 0.5001)
+    table = tensors.fill_where(brighter == 0, -1.0, table)
     levels = native.take(_flat(table), _places(found, bins, 1))
-    varies = native.transpose(brighter > 0, (0, 2, 3, 1))
-    return native.where(inside & varies, _values(levels, value_range, images), images)
+    return native.where(inside & (levels >= 0), _values(levels, value_range, images), images)
 
 
 @native.compiled
@@ -131,10 +129,10 @@ def _places(found: Tensor, bins: int, parts: int) -> Tensor:
     batch, _, _, channels = ops.shape(found)
     if exporting.by_jax2onnx():  # whose ranges cannot be as long as an unknown batch
         sample = ops.cumsum(ops.ones((batch,), "int32"), axis=0) - 1
-    else:
-        sample = native.indices(batch)
-    plane = sample[:, None, None, None] * native.to_index(channels)
-    return found + (plane + native.indices(channels)) * (parts * (bins + 1))
+        plane = sample[:, None, None, None] * channels + native.indices(channels)
+        return found + plane * (parts * (bins + 1))
+    first = native.indices(batch * channels) * (parts * (bins + 1))
+    return found + native.reshape(first, (batch, 1, 1, channels))
 
 
 def _histograms(found: Tensor, bins: int, part: Scalar = 0, parts: int = 1) -> Tensor:

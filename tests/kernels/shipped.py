@@ -67,6 +67,7 @@ def _package_launches():
     from keras_gpu_sources.feed import faults, finite_rows
     from keras_gpu_sources.fitting.class_weights import weigh
     from keras_gpu_sources.kernels.random.distributions import arrays
+    from keras_gpu_sources.ops.expressions import on_gpu
     from keras_gpu_sources.sources.combined.replay_source import draw_places
 
     key, table = make_key(0, 0, 0, 0), np.zeros((2, 2), np.float32)
@@ -90,6 +91,7 @@ def _package_launches():
         yield from calls
     yield distributions.kernel_for("poisson"), (table, key, (1.0,))
     yield convert, (table[0], np.zeros(2))
+    yield on_gpu.kernel, (table[0], np.zeros(5), counter, table[0], 0, 1)
     yield stamp_slowly, (table, 1, 1, key)
     yield draw_places, (counts, key, 0, 1, 1)
     yield finite_rows.count_groups, (counts, flags, 1)
