@@ -54,6 +54,22 @@ def simulate_by_fours(batch: kgs.Batch) -> Any:
     return x, y
 
 
+@cuda.jit
+def label(y: Any, x: Any) -> None:
+    i = cuda.grid(1)
+    if i < x.shape[0]:
+        total = np.float32(0)
+        for j in range(x.shape[1]):
+            total += x[i, j]
+        y[i, 0] = total
+
+
+def labelled(batch: kgs.Batch, x: Any) -> Any:
+    y = batch.empty((batch.size, 1))
+    batch.launch(label, y, x)
+    return x, y
+
+
 def mlp(each: int) -> keras.Model:
     """It predicts 0 and learns nothing, so its loss is the variance of `y`: `WIDTH`."""
     layers = [keras.layers.Dense(64, "relu"), keras.layers.Dense(1, kernel_initializer="zeros")]
@@ -68,6 +84,7 @@ def run(report: Report) -> None:
         ((32, 4, 200),) if report.quick else ((32, 1000, 10_000), (4096, 200, 200))
     ):
         _race(report, rows, few, many)
+    _given_inputs(report, *((32, 4, 200) if report.quick else (32, 1000, 10_000)))
     _memory(report, 400 if report.quick else 1_000_000)
 
 
@@ -87,6 +104,31 @@ def _race(report: Report, rows: int, few: int, many: int) -> None:
         runs["compiled, with `normal4`"] = _fitter(rows, many, EACH, True, simulate_by_fours), many
         runs["compiled, 1 step an execution"] = _fitter(rows, few, 1, True), few
         runs[f"ordinary, {EACH} steps an execution"] = _fitter(rows, few, EACH, False), few
+    _run_race(report, title, rows, runs)
+
+
+def _given_inputs(report: Report, rows: int, few: int, many: int) -> None:
+    title = f"fit of an MLP on {rows} x {WIDTH} given inputs, which a kernel labels"
+    if not report.wants(title):
+        return
+    many = few if BACKEND == "torch" else many
+    x = np.random.default_rng(0).standard_normal((rows * many, WIDTH), "float32")
+
+    def fitter(steps: int, each: int, compiled: bool) -> tuple[Work, int]:
+        options = {"batch_size": rows, "shuffle": True, "compiled": compiled}
+        source = kgs.ArraySource(x[: rows * steps], transform=labelled, **options)
+        return _fitting(source, each), steps
+
+    runs = {
+        f"compiled, {EACH} steps an execution": fitter(many, EACH, True),
+        "ordinary, 1 step an execution": fitter(few, 1, False),
+    }
+    if BACKEND != "torch" and not report.quick:
+        runs[f"ordinary, {EACH} steps an execution"] = fitter(few, EACH, False)
+    _run_race(report, title, rows, runs)
+
+
+def _run_race(report: Report, title: str, rows: int, runs: dict[str, tuple["Work", int]]) -> None:
     contenders = [
         # Five standard errors of the mean of so many squares.
         Contender(name, _counted(*work), work[1], 5 * math.sqrt(2 / (rows * work[1])))
@@ -112,8 +154,12 @@ def _counted(work: Work, steps: int) -> Callable[[], np.ndarray]:
 def _fitter(
     rows: int, steps: int, each: int, compiled: bool, routine: Any = simulate, **options: Any
 ) -> Work:
-    model = mlp(each)
     source = kgs.DeviceSource(routine, batch_size=rows, num_batches=steps, compiled=compiled)
+    return _fitting(source, each, **options)
+
+
+def _fitting(source: Any, each: int, **options: Any) -> Work:
+    model = mlp(each)
 
     def fit() -> tuple[Any, Any]:
         history = model.fit(source, shuffle=False, verbose=0, **options).history

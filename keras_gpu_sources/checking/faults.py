@@ -86,7 +86,7 @@ def _check(reader: Reader, replay: bool) -> Report:
     device = reader.whole_placement().replicas[0].device
     if not faults and device_waits.is_in(lambda: reader.make(next(later_steps)), device):
         faults.append(device_waits.FAULT)
-    if not faults and reader.steps.traceable is not None and compiled_step.HAS_LOOP:
+    if not faults and reader.steps.is_compiled and compiled_step.HAS_LOOP:
         faults += _when_traced(reader)
     if faults:
         raise CheckError(_listed(faults))

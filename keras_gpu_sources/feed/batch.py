@@ -20,13 +20,15 @@ from keras_gpu_sources.devices.base import (
     require_dense,
 )
 from keras_gpu_sources.feed import outputs
-from keras_gpu_sources.feed.distributions import Distributions
+from keras_gpu_sources.feed.distributions import Distributions, Parameter
 from keras_gpu_sources.feed.workspace import Residents, Workspace
 from keras_gpu_sources.handover.base import Tensor, active_handover
+from keras_gpu_sources.keras_internals.seeds import KerasSeed
 from keras_gpu_sources.kernels.launch import launch
 from keras_gpu_sources.kernels.random import fills, keys
 
 Empty = Callable[[Shape, np.dtype], Array]
+SEED_DTYPE = "uint32" if keras.config.backend() == "jax" else "int32"  # as `keras.random` takes it
 
 
 def to_array(value: Any, device: Device, empty: Empty) -> Array:
@@ -138,7 +140,8 @@ class Batch(Distributions):
         self._given_workspace = workspace
         self._residents = residents
         self._source_seed = seed
-        self._keys_given = 0
+        self._keys_given = self._seeds_given = 0
+        self._trace = active_handover().current_trace()
 
     @property
     def _workspace(self) -> Workspace:
@@ -207,17 +210,33 @@ class Batch(Distributions):
         self._keys_given += 1
         return keys.make_key(self._source_seed, self.step, self._keys_given - 1, self.offset)
 
-    def uniform(self, shape: ShapeLike) -> Array:
-        """A float32 array of uniform numbers in (0, 1). `shape[0]` must be `size`."""
-        array = self._empty_rows(shape)
-        fills.fill_uniform(array, self.new_key(), self._launch_threads)
-        return array
+    def keras_seed(self) -> keras.random.SeedGenerator:
+        """A `seed` for `keras.random`, fixed by the source's seed, the step and the offset.
 
-    def normal(self, shape: ShapeLike) -> Array:
-        """A float32 array of standard normal numbers. `shape[0]` must be `size`."""
-        array = self._empty_rows(shape)
-        fills.fill_normal(array, self.new_key(), self._launch_threads)
-        return array
+        Each use gives new numbers. Its `next()` gives two integers, which are a key for
+        `jax.random` or a seed for `tf.random.stateless_normal` and the like.
+        """
+        return KerasSeed(self._next_seed)
+
+    def uniform(
+        self,
+        shape: ShapeLike,
+        low: Parameter = 0.0,
+        high: Parameter = 1.0,
+        dtype: npt.DTypeLike = "float32",
+    ) -> Array:
+        """Uniform numbers in (`low`, `high`), as float32 or float64. `shape[0]` must be `size`."""
+        return self._scaled("uniform", shape, dtype, low=low, high=high)
+
+    def normal(
+        self,
+        shape: ShapeLike,
+        mean: Parameter = 0.0,
+        stddev: Parameter = 1.0,
+        dtype: npt.DTypeLike = "float32",
+    ) -> Array:
+        """Normal numbers, as float32 or float64. `shape[0]` must be `size`."""
+        return self._scaled("normal", shape, dtype, mean=mean, stddev=stddev)
 
     def rng_states(self, per_row: int = 1) -> Array:
         """`size * per_row` states for `numba.cuda.random`, fixed by seed, step and row."""
@@ -244,6 +263,22 @@ class Batch(Distributions):
     def astensor(self, array: Array) -> Tensor:
         """A copy of `array` as it is now, as a tensor of Keras's backend on this device."""
         return to_tensor(self.asarray(array), self._workspace.device, self.empty)
+
+    def _next_seed(self) -> Tensor:
+        if active_handover().current_trace() != self._trace:
+            raise RuntimeError(
+                "A seed from `batch.keras_seed()` was used in a loop or a function that the "
+                "framework traces, so each turn or call would get the same numbers. Draw them all "
+                "beforehand and pass them in, or pass in `batch.keras_seed().next()` and split it."
+            )
+        self._seeds_given += 1
+        return self._seed_words(self._seeds_given - 1)
+
+    def _seed_words(self, index: int) -> Tensor:
+        words = np.array([keys.make_keras_seed(self.seed, index)], "<u8").view(SEED_DTYPE)
+        # torch reads a seed on the host, and adds its two words.
+        is_torch = keras.config.backend() == "torch"
+        return words.astype(np.int64) if is_torch else keras.ops.convert_to_tensor(words)
 
     def _fault_counter(self) -> Array:
         return self._workspace.fault_counter()

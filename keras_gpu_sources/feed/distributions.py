@@ -8,7 +8,8 @@ import numpy as np
 import numpy.typing as npt
 
 from keras_gpu_sources.devices.base import Array, Shape, ShapeLike
-from keras_gpu_sources.kernels.random.distributions import arrays, streams
+from keras_gpu_sources.kernels.random import fills
+from keras_gpu_sources.kernels.random.distributions import arrays, scaling, streams
 from keras_gpu_sources.kernels.random.distributions.streams import Distribution
 from keras_gpu_sources.kernels.random.keys import Key, PerStepValue
 
@@ -108,10 +109,8 @@ class Distributions:
     def _draw(
         self, distribution: Distribution, shape: ShapeLike, dtype: str, **given: Parameter
     ) -> Array:
-        out = self._empty_rows(shape, dtype)
-        parameters = [
-            self._spread(distribution, name, value, out.shape) for name, value in given.items()
-        ]
+        out, method = self._empty_rows(shape, dtype), distribution.name.lower()
+        parameters = [self._spread(method, name, value, out.shape) for name, value in given.items()]
         # A kernel that cannot fail gets a counter that nobody reads.
         counter = (
             self.empty(2, "int32") if _cannot_fail(distribution, given) else self._fault_counter()
@@ -120,20 +119,38 @@ class Distributions:
         arrays.fill(distribution, out, key, parameters, counter, self._launch_threads, on_gpu)
         return out
 
-    def _spread(
-        self, distribution: Distribution, name: str, value: Parameter, shape: Shape
-    ) -> arrays.Spread:
+    def _scaled(self, method: str, shape: ShapeLike, dtype: Any, **given: Parameter) -> Array:
+        """`uniform` or `normal`: the standard numbers, which a second kernel moves if need be."""
+        dtype, is_uniform = _one_of(_REALS, dtype), method == "uniform"
+        if dtype == "float64":
+            out = self.uniform64(shape) if is_uniform else self.normal64(shape)
+        else:
+            out = self._empty_rows(shape)
+            fill = fills.fill_uniform if is_uniform else fills.fill_normal
+            fill(out, self.new_key(), self._launch_threads)
+        a, b = given.values()
+        if isinstance(a, int | float) and isinstance(b, int | float) and (a, b) == (0, 1):
+            return out
+        parameters = [self._spread(method, name, value, out.shape) for name, value in given.items()]
+        is_known = _is_plain(a) and _is_plain(b)
+        if is_known and not scaling.are_allowed(
+            method, np.array(a, float), np.array(b, float), dtype
+        ):
+            raise _out_of_range(method, scaling.RULES[method], given)
+        counter = self.empty(2, "int32") if is_known else self._fault_counter()
+        scaling.rescale(method, out, parameters, counter, self._launch_threads, self._is_on_gpu())
+        return out
+
+    def _spread(self, method: str, name: str, value: Parameter, shape: Shape) -> arrays.Spread:
         """Checks a parameter, and says where in it each cell finds its value."""
-        values, own_shape, dtype = self._flat(
-            value, wants_integers=distribution == Distribution.INTEGERS
-        )
-        what = f"`{name}` of `batch.{distribution.name.lower()}`"
-        if distribution == Distribution.INTEGERS and dtype.kind not in "iu":
+        values, own_shape, dtype = self._flat(value, wants_integers=method == "integers")
+        what = f"`{name}` of `batch.{method}`"
+        if method == "integers" and dtype.kind not in "iu":
             raise TypeError(f"{what} must be an integer, or an array of them. Received: {dtype}")
         if dtype.kind not in "iu" and dtype.name not in _REALS:
             raise TypeError(f"{what} must hold integers, float32 or float64. Received: {dtype}")
         cells_shape = own_shape
-        if distribution == Distribution.CATEGORICAL:
+        if method == "categorical":
             if not own_shape or not own_shape[-1]:
                 raise ValueError(
                     f"{what} needs a last axis with a weight for each category. Received: an "
@@ -143,9 +160,7 @@ class Distributions:
             values = (values,) if isinstance(values, tuple) else values.reshape(-1, own_shape[-1])
         pairs = zip(cells_shape[::-1], shape[::-1], strict=False)
         if len(cells_shape) > len(shape) or any(own not in (1, full) for own, full in pairs):
-            before_last = (
-                ", without its last axis," if distribution == Distribution.CATEGORICAL else ""
-            )
+            before_last = ", without its last axis," if method == "categorical" else ""
             raise ValueError(
                 f"{what}{before_last} must broadcast to the shape {shape}. For one value a row, "
                 f"add axes of length 1, as in `{name}[:, None]`. Received: an array of shape "
@@ -173,13 +188,16 @@ def _cannot_fail(distribution: Distribution, given: dict[str, Parameter]) -> boo
         return False
     values = [np.asarray(value) for value in given.values()]
     if values and not streams.are_allowed(distribution, *values):
-        received = ", ".join(f"{name}={value}" for name, value in given.items())
-        raise ValueError(
-            f"A parameter of `batch.{distribution.name.lower()}` is out of range. "
-            f"{streams.RULES[distribution]}. Received: {received}"
-        )
+        raise _out_of_range(distribution.name.lower(), streams.RULES[distribution], given)
     return distribution in (Distribution.GAMMA, Distribution.BETA) or all(
         np.abs(x).max() <= _SURE_TO_FIT for x in values
+    )
+
+
+def _out_of_range(method: str, rule: str, given: dict[str, Parameter]) -> ValueError:
+    received = ", ".join(f"{name}={value}" for name, value in given.items())
+    return ValueError(
+        f"A parameter of `batch.{method}` is out of range. {rule}. Received: {received}"
     )
 
 

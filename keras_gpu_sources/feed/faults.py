@@ -10,6 +10,7 @@ import numpy as np
 from keras_gpu_sources.devices.base import Array, Ready
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
+from keras_gpu_sources.kernels.random.distributions import scaling
 from keras_gpu_sources.kernels.random.distributions.streams import RULES, Distribution
 
 CODE, FINITE_ROWS = 0, 1  # the places in the counter
@@ -36,6 +37,9 @@ def wrapped(what: str) -> ValueError:
 def error_of(code: int, when: str) -> ValueError:
     if code == _WRAPPED:
         return wrapped(f"An array of {when}")
+    for method, rule in scaling.RULES.items():
+        if code == scaling.CODES[method]:
+            return ValueError(f"`batch.{method}` could not draw a number at {when}. {rule}.")
     distribution = Distribution(code - 1)
     fits = (
         ""

@@ -11,6 +11,7 @@ from keras_gpu_sources.devices.base import Array
 from keras_gpu_sources.devices.cpu import require_room
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.runtime import Runtime
+from keras_gpu_sources.feed.sampling import cumulative_shares
 from keras_gpu_sources.feed.schedule import LAST_STEP
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Placement
@@ -28,6 +29,7 @@ class Passes:
     num_batches: int | None = None
     count: int | None = None
     shuffle: bool = False
+    shares: np.ndarray | None = None  # with `sampling`: the items' cumulative chances
 
     def __post_init__(self) -> None:
         self.batch_size = arguments.batch_size(self.batch_size)
@@ -37,8 +39,13 @@ class Passes:
                 "num_batches", self.num_batches, LAST_STEP, "steps are numbered with 63 bits"
             )
 
-    def over(self, count: int, drop_remainder: bool) -> "Passes":
-        """These passes over `count` items. With no `num_batches`, each takes them all."""
+    def over(
+        self, count: int, drop_remainder: bool, sampling: Any = None, labels: Any = None
+    ) -> "Passes":
+        """These passes over `count` items. With no `num_batches`, each takes as many.
+
+        `sampling` is the user's argument, and `labels` the items' classes, if they are known.
+        """
         size, wanted = self.batch_size, self.num_batches
         if count == 0:
             raise ValueError("The data are empty. A source needs at least one item.")
@@ -58,7 +65,8 @@ class Passes:
                 f"The {count} items make only {most} batches. Lower `num_batches`, or leave it "
                 f"out. Received: num_batches={wanted}"
             )
-        return Passes(size, wanted or most, count, self.shuffle)
+        shares = None if sampling is None else cumulative_shares(sampling, count, labels)
+        return Passes(size, wanted or most, count, self.shuffle or shares is not None, shares)
 
     def places(self, step: int) -> range:
         """The places of the items of `step` within its pass; with no `count`, among all rows."""
@@ -90,9 +98,18 @@ class Passes:
         def permutation() -> np.ndarray:
             require_room(8 * (self.count or 0), "Shuffle fewer items.")
             sequence = np.random.SeedSequence(runtime.seed, spawn_key=(_PERMUTATION, epoch))
-            return np.random.default_rng(sequence).permutation(self.count or 0)
+            generator = np.random.default_rng(sequence)
+            if self.shares is None:
+                return generator.permutation(self.count or 0)
+            return self.draw(generator, self.rows_before(self.num_batches or 0))
 
         return runtime.keep("order", permutation, epoch) if self.shuffle else range(self.count or 0)
+
+    def draw(self, generator: np.random.Generator, size: int | None = None) -> Any:
+        """One item, or `size` with replacement, each with the chance that `sampling` gives it."""
+        if self.shares is None:
+            return generator.integers(self.count or 0, size=size)
+        return np.searchsorted(self.shares, generator.random(size), side="right")
 
 
 if TYPE_CHECKING:
@@ -137,7 +154,7 @@ class Steps:
     inner: Mapping[str, "Reader"] = {}  # the sources that this one is made of, by name
     has_users_routine = False  # which takes memory from the batch, and might not fill it
     rows_are_items = False  # of the user's, who will line predictions up with them
-    traceable: Callable[[Batch], Any] | None = None  # the routine, if it runs in the model's step
+    is_compiled = False  # then `fit` and `evaluate` run `traceable` in the model's step
     cached: CachedRows | None = None
     cannot_be_cached = ""  # the error, if so
 
@@ -146,6 +163,10 @@ class Steps:
         return self
 
     def open(self, request: Request, runtime: Runtime) -> Routine:
+        raise NotImplementedError
+
+    def traceable(self, runtime: Runtime) -> Callable[[Any], Any]:
+        """The routine for a batch that is being traced."""
         raise NotImplementedError
 
     def rows_at(self, step: int) -> int:

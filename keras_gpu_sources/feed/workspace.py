@@ -18,12 +18,18 @@ from keras_gpu_sources.kernels.c.source import Stamps
 _STEPS_BEFORE_WARNING = 2  # whose arrays have been dropped
 
 
-@dataclasses.dataclass
-class Resident:
-    original: "weakref.ref[np.ndarray]"
+@dataclasses.dataclass(eq=False)
+class Constant:
+    """An array that stays on one device from step to step."""
+
     copy: Array
-    step: int
     tensor: object = None  # for a compiled step
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Resident(Constant):
+    original: "weakref.ref[np.ndarray]"
+    step: int
 
 
 def require_constant(array: object) -> None:
@@ -53,7 +59,7 @@ class Residents:
             require_constant(array)
             self._drop_unreachable(step)
             # A copy on the CPU too: a write through another view must not show on one device only.
-            resident = Resident(weakref.ref(array), device.keep(array.copy()), step)
+            resident = Resident(device.keep(array.copy()), original=weakref.ref(array), step=step)
             array.flags.writeable = False
             self._by_id[key] = resident
             self.all.append(resident)

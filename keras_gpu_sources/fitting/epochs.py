@@ -100,7 +100,7 @@ class Epoch:
     def _executions(self) -> own_function.Executions | None:
         """What takes the place of `batches` if the routine can run in the model's compiled step."""
         reader, call, stages = self._reader, self._call, self._stages
-        if not (reader.steps.traceable and own_function.can_replace(call)):
+        if not (reader.steps.is_compiled and own_function.can_replace(call)):
             return None
         if _is_eager(call.model):
             warnings.warn(

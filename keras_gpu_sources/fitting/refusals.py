@@ -64,7 +64,7 @@ def check_arguments(reader: Reader, call: KerasCall, validation: Reader | None) 
     if call.method == "predict" and any(each.steps.passes.shuffle for each in reader.tree()):
         raise ValueError(
             "`predict` would give its rows in a shuffled order, which lines up with nothing. "
-            "Predict from a source with shuffle=False."
+            "Predict from a source with shuffle=False and no `sampling`."
         )
     if call.validation and validation:
         _check_data(validation, call.validation)  # now, rather than after an epoch of training

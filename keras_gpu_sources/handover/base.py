@@ -79,6 +79,10 @@ class Handover(ABC):
     def computing_on(self, device: DeviceName) -> contextlib.AbstractContextManager[Any]:
         """A context in which `keras.ops` makes its tensors on `device`."""
 
+    def current_trace(self) -> Any:
+        """Compares unequal inside and outside a function or a loop that the framework traces."""
+        return None
+
     def thread_settings(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
         """Gives a context in which another thread has this one's settings of the framework."""
         return contextlib.nullcontext

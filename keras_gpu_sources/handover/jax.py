@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.experimental
+import jax.extend.core
 import keras
 import numpy as np
 
@@ -22,6 +23,8 @@ from keras_gpu_sources.handover.base import (
     unsupported_device,
 )
 
+# It has moved from the second module to the first.
+_CORE = jax.extend.core if hasattr(jax.extend.core, "get_opaque_trace_state") else jax.core
 _tick = jax.jit(lambda value: value + 1)
 
 
@@ -178,6 +181,9 @@ class JaxHandover(Handover):
 
     def copy(self, tensor: Tensor) -> Tensor:
         return jax.numpy.copy(tensor)
+
+    def current_trace(self) -> Any:
+        return _CORE.get_opaque_trace_state(None)
 
     def computing_on(self, device: DeviceName) -> Any:
         return jax.default_device(_devices()[device])

@@ -155,5 +155,8 @@ class TensorFlowHandover(Handover):
                 return tf.logical_or(tensor, tensor)
             return tf.bitcast(tf.raw_ops.DeepCopy(x=tf.bitcast(tensor, tf.uint8)), tensor.dtype)
 
+    def current_trace(self) -> Any:
+        return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+
     def computing_on(self, device: DeviceName) -> Any:
         return tf.device(f"{'GPU' if device.kind == 'cuda' else 'CPU'}:{device.number}")

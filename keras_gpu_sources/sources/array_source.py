@@ -1,21 +1,29 @@
 """A source over data that fit on the device, which is also what `cache` makes of any source."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keras_gpu_sources import arguments
+from keras_gpu_sources.compiled.step.on_device import run_on_device
+from keras_gpu_sources.compiled.step.step_args import MOST_WORDS
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.feed.stages import upload_dtype
 from keras_gpu_sources.feed.steps import CachedRows, Passes, Request, Routine, Steps
-from keras_gpu_sources.feed.workspace import Workspace
+from keras_gpu_sources.feed.workspace import Constant, Workspace
 from keras_gpu_sources.sources import array_data, stored_rows
 from keras_gpu_sources.sources.source import Source, reader_of
+
+if TYPE_CHECKING:
+    from keras_gpu_sources.compiled.step.in_step import InStep
+
+_MOST_ROWS = MOST_WORDS // 2
 
 
 class CacheableSource(Source):
@@ -65,9 +73,13 @@ class ArraySource(CacheableSource):
             set or a list of numbers counts as an array. Do not change them afterwards.
         batch_size: The rows in a batch, over all replicas.
         shuffle: Whether each pass has a new order.
+        sampling: A weight for each row, or "balanced" for an equal share of each class of `y`. A
+            pass then draws its rows with replacement, whatever `shuffle` says.
         drop_remainder: Whether to leave out a last batch that is short.
         transform: A routine that is called as `transform(batch, rows)`, with the gathered rows in
             the structure of `data`. What it returns is the batch.
+        compiled: Whether to gather and transform inside the model's compiled step, as for
+            `DeviceSource`. The batches are the same.
         seed, device, prefetch, drop_nonfinite: As for `DeviceSource`.
 
     Examples:
@@ -83,19 +95,32 @@ class ArraySource(CacheableSource):
         *,
         batch_size: int,
         shuffle: bool,
+        sampling: Any = None,
         drop_remainder: bool = False,
         transform: Callable[[Batch, Any], Any] | None = None,
+        compiled: bool = False,
         seed: int | None = None,
         device: str = "auto",
         prefetch: int = 2,
         drop_nonfinite: bool = False,
     ) -> None:
         arrays, structure = array_data.read(data)
-        passes = Passes(batch_size, shuffle=shuffle).over(_count(arrays, structure), drop_remainder)
+        count, labels = _count(arrays, structure), None
+        if outputs.is_tuple_of_parts(structure) and structure.num_children in (2, 3):
+            labels = structure.unflatten(arrays)[1]
+        passes = Passes(batch_size, shuffle=shuffle).over(count, drop_remainder, sampling, labels)
+        # The step gets its rows' numbers among its arguments, as int32.
+        if arguments.flag("compiled", compiled) and (
+            passes.rows_at(0) > _MOST_ROWS or count > 2**31
+        ):
+            raise ValueError(
+                f"With compiled=True a batch may have {_MOST_ROWS} rows, and the data 2**31. Use "
+                f"compiled=False. Received: batch_size={batch_size}, and {count} rows"
+            )
         if transform is not None:
             arguments.function("transform", transform, "transform(batch, rows)")
         super().__init__(
-            _ArraySteps(passes, arrays, structure, transform),
+            _ArraySteps(passes, arrays, structure, transform, bool(compiled)),
             seed,
             device,
             prefetch,
@@ -123,12 +148,46 @@ class _ArraySteps(Steps):
     arrays: list[Array]
     structure: outputs.Structure
     transform: Callable[[Batch, Any], Any] | None
+    is_compiled: bool = False
 
     def __post_init__(self) -> None:
         self.has_users_routine, self.rows_are_items = self.transform is not None, True
 
     def open(self, request: Request, runtime: Runtime) -> Routine:
         return _Gathering(self, runtime)
+
+    def traceable(self, runtime: Runtime) -> Callable[["InStep"], Any]:
+        def routine(batch: "InStep") -> Any:
+            def chosen(steps: range, offset: int) -> np.ndarray:
+                first = self.passes.places(steps.start).start + offset
+                places = np.add.outer(np.arange(len(steps)) * self.passes.batch_size, first + rows)
+                return self.passes.order(runtime, epoch)[places] if self.passes.shuffle else places
+
+            rows, epoch = np.arange(batch.size), batch.epoch or 0
+            return self.finish(batch, batch.gather(functools.partial(self.data, runtime), chosen))
+
+        return routine
+
+    def finish(self, batch: Batch, gathered: list[Array]) -> Any:
+        rows = self.structure.unflatten(gathered)
+        return rows if self.transform is None else self.transform(batch, rows)
+
+    def data(self, runtime: Runtime, device: Device) -> list[Constant]:
+        """The arrays on `device`, which is active."""
+
+        def upload(array: Array) -> Constant:
+            if self.transform is None and isinstance(array, np.ndarray):
+                dtype = upload_dtype([array], runtime, device)
+                array = array.astype(dtype) if dtype.itemsize < array.itemsize else array
+            return Constant(device.keep_rows(array))
+
+        try:
+            return runtime.keep(("data", device.name), lambda: list(map(upload, self.arrays)))
+        except MemoryError as error:
+            raise MemoryError(
+                f"ArraySource keeps all its data on {device.name}, and they do not fit. "
+                f"{array_data.IF_TOO_LARGE}"
+            ) from error
 
 
 @dataclasses.dataclass
@@ -146,7 +205,7 @@ class _Gathering(Routine):
             return workspace.copy_of(passes.order(self.runtime, epoch), np.dtype(np.int64))
 
         gathered = []
-        for array in self.runtime.keep(("data", device.name), lambda: self._upload(device)):
+        for array in (each.copy for each in steps.data(self.runtime, device)):
             rows = batch.empty((batch.size, *array.shape[1:]), array.dtype.newbyteorder("="))
             if passes.shuffle:
                 order = self.runtime.keep(("order", device.name), upload_order, epoch)
@@ -154,20 +213,6 @@ class _Gathering(Routine):
             else:
                 device.copy(rows, array[places])
             gathered.append(rows)
-        result = steps.structure.unflatten(gathered)
-        return result if steps.transform is None else steps.transform(batch, result)
-
-    def _upload(self, device: Device) -> list[Array]:
-        def upload(array: Array) -> Array:
-            if self.steps.transform is None and isinstance(array, np.ndarray):
-                dtype = upload_dtype([array], self.runtime, device)
-                array = array.astype(dtype) if dtype.itemsize < array.itemsize else array
-            return device.keep_rows(array)
-
-        try:
-            return list(map(upload, self.steps.arrays))
-        except MemoryError as error:
-            raise MemoryError(
-                f"ArraySource keeps all its data on {device.name}, and they do not fit. "
-                f"{array_data.IF_TOO_LARGE}"
-            ) from error
+        if steps.is_compiled:
+            return run_on_device(steps.finish, batch, workspace, gathered)
+        return steps.finish(batch, gathered)

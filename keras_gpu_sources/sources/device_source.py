@@ -60,16 +60,10 @@ class DeviceSource(CacheableSource):
             arguments.function("routine", routine, "routine(batch)")
         elif type(self).generate is DeviceSource.generate:
             raise TypeError("Pass a `routine`, or define `generate(self, batch)` in a subclass.")
-        self.__routine, compiled = routine, arguments.flag("compiled", compiled)
-        if compiled and arguments.flag("drop_nonfinite", drop_nonfinite):
-            raise ValueError(
-                "drop_nonfinite=True cannot be combined with compiled=True, since a compiled step "
-                "could not report a batch with no finite row. Use compiled=False, or have the "
-                "routine give such rows a `sample_weight` of 0 and finite values."
-            )
+        self.__routine = routine
         self.__batch_size = arguments.batch_size(batch_size)
         super().__init__(
-            _DeviceSteps(Passes(batch_size, num_batches), compiled),
+            _DeviceSteps(Passes(batch_size, num_batches), arguments.flag("compiled", compiled)),
             seed,
             device,
             prefetch,
@@ -96,20 +90,21 @@ class DeviceSource(CacheableSource):
 @dataclasses.dataclass
 class _DeviceSteps(Steps, Routine):
     passes: Passes
-    is_compiled: bool
+    is_compiled: bool = False
     generate: Any = None  # once bound
     has_users_routine = True
 
     def bind(self, source: DeviceSource) -> Steps:
         passes = Passes(source.batch_size, self.passes.num_batches)
-        bound = _DeviceSteps(passes, self.is_compiled, source.generate)
-        bound.traceable = source.generate if self.is_compiled else None
-        return bound
+        return _DeviceSteps(passes, self.is_compiled, source.generate)
+
+    def traceable(self, runtime: Runtime) -> Callable[[Any], Any]:
+        return self.generate
 
     def open(self, request: Request, runtime: Runtime) -> Routine:
         return self
 
     def __call__(self, batch: Batch, workspace: Workspace) -> Any:
-        if self.traceable:
-            return run_on_device(self.traceable, batch, workspace)
+        if self.is_compiled:
+            return run_on_device(self.generate, batch, workspace)
         return self.generate(batch)

@@ -44,6 +44,12 @@ class Source(epoch_iterator.DirectDataset):
             is_shuffled=passes.shuffle,
             drops_nonfinite=arguments.flag("drop_nonfinite", drop_nonfinite),
         )
+        if steps.is_compiled and state.drops_nonfinite:
+            raise ValueError(
+                "drop_nonfinite=True cannot be combined with compiled=True, since a compiled step "
+                "could not report a batch with no finite row. Use compiled=False, or have the "
+                "routine give such rows a `sample_weight` of 0 and finite values."
+            )
         state.runtime()  # which refuses a device that cannot be used
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

@@ -82,6 +82,11 @@ def rows_of(reader: Reader, steps: range, verbose: bool) -> Any:
     for each in reader.tree():
         if each.steps.cannot_be_cached:
             raise ValueError(each.steps.cannot_be_cached)
+        if each.steps.passes.shares is not None:
+            raise ValueError(
+                "A cache would keep one draw of `sampling` for all epochs, and lose the other "
+                "rows. Cache a source with no `sampling`, and pass `class_weight` to `fit`."
+            )
     prefetch = reader.begin(steps, ReadOptions(reader.whole_placement(), reader.prefetch))
     try:
         data = _filled(reader, prefetch, steps, verbose)

@@ -102,6 +102,27 @@ def test_a_compiled_routine_makes_only_its_replicas_rows(each):
         np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
+def test_a_compiled_array_source_samples_the_same_rows_as_one_device():
+    x, y, weights = rows_of(0, size=20)
+    options = {"batch_size": 8, "shuffle": True, "sampling": weights, "seed": 0}
+    source = kgs.ArraySource((x, y), compiled=True, **options)
+    whole = host([kgs.ArraySource((x, y), **options).at(step) for step in range(6)])
+    with scope():
+        model = linear(steps_per_execution=3)
+    with calling():
+        model.fit(source, epochs=2, verbose=0)
+    assert_trained_on(model, whole)
+
+
+def test_each_replica_has_its_own_keras_seed():
+    def routine(batch):
+        return keras.random.normal((batch.size, 4), seed=batch.keras_seed())
+
+    with scope():
+        (_, top), (_, bottom) = local_parts(kgs.DeviceSource(routine, batch_size=4).at(0))
+    assert not np.isin(top, bottom).any()
+
+
 def test_the_global_batch_does_not_depend_on_the_replicas():
     source = kgs.DeviceSource(every_kind_of_draw, batch_size=6, num_batches=3, seed=1)
     whole = host(list(source))

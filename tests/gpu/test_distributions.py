@@ -35,7 +35,8 @@ def test_the_methods_of_a_batch_agree_with_the_cpu(framework):
         rates = batch.gamma((batch.size, 3), [0.05, 1.5, 1e4])
         counts = batch.poisson((batch.size, 2, 3), rates[:, None, ::-1], dtype="int64")
         labels = batch.categorical((batch.size, 5), weights)
-        made[batch.device] = [x.tolist() for x in (rates, counts, labels)]
+        moved = batch.uniform(rates.shape, -1, rates), batch.normal(8, 0.1, 3.0, "float64")
+        made[batch.device] = [x.tolist() for x in (rates, counts, labels, *moved)]
         return rates
 
     made = {}

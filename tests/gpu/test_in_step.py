@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import keras_gpu_sources as kgs
-from tests.compiled import routines, test_batch
+from tests.compiled import routines, test_batch, test_given_inputs
+from tests.feed import test_bounds_and_moments
 from tests.gpu import regression
 from tests.gpu.keras_model import BACKEND, KerasModel
 from tests.gpu.test_training import WEIGHTS, XLA, exact_products  # noqa: F401
@@ -100,11 +101,30 @@ def test_fit_gives_numpys_weights(model, jit_compile):
 
 
 @pytest.mark.filterwarnings("ignore:This source's float64")
-@pytest.mark.parametrize("routine", [test_batch.members, test_batch.views])
+@pytest.mark.parametrize(
+    "routine", [test_batch.members, test_batch.views, test_bounds_and_moments.moved]
+)
 def test_the_step_sees_the_ordinary_batch(routine):
     ordinary = KerasModel.to_numpy(routines.source(routine, compiled=False).at(2))
     for got, expected in zip(routines.in_step(routine), ordinary, strict=True):
         np.testing.assert_array_equal(got, expected)
+
+
+def test_given_rows_are_gathered_and_labelled_in_the_step():
+    def transform(batch, rows):
+        x, y = test_given_inputs.labelled(batch, rows[0])
+        return [x, y, rows[1]], y
+
+    def source(**options):
+        data = test_given_inputs.X[:12], np.arange(12)
+        return test_given_inputs.source(data=data, transform=transform, **options)
+
+    expected = KerasModel.to_numpy(source(compiled=False, device="cpu").at(2))[0]
+    keeper = routines.compile_model(routines.Keeper(expected), optimizer="sgd")
+    keeper.fit(on_gpu := source(compiled=True), verbose=0)
+    assert on_gpu.device == "cuda:0"
+    for got, rows in zip(KerasModel.to_numpy(list(keeper.kept)), expected, strict=True):
+        np.testing.assert_allclose(got, rows, atol=1e-6)
 
 
 def test_keras_ops_take_an_array_of_the_batch():

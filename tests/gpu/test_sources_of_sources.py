@@ -19,6 +19,22 @@ def test_no_batch_is_read_early_or_overwritten(model, make):
     assert source.device == "cuda:0"
 
 
+def test_sampled_items_are_transformed_on_the_gpu(framework):
+    def batch_on(device):
+        source = kgs.SampleSource(
+            lambda item, rng: np.full(3, item),
+            range(8),
+            batch_size=4,
+            sampling=np.arange(8),
+            transform=lambda batch, rows: batch.normal(rows.shape, rows, 0.1),
+            seed=0,
+            device=device,
+        )
+        return framework.to_numpy(source.at(3))
+
+    np.testing.assert_array_equal(batch_on("cuda"), batch_on("cpu"))
+
+
 def failing(batch):
     x = batch.normal((batch.size, 300))
     x[batch.step % 3 :: 3, 299] = np.inf

@@ -66,7 +66,7 @@ def _package_launches():
     from keras_gpu_sources.compiled.step.in_step import convert
     from keras_gpu_sources.feed import faults, finite_rows
     from keras_gpu_sources.fitting.class_weights import weigh
-    from keras_gpu_sources.kernels.random.distributions import arrays
+    from keras_gpu_sources.kernels.random.distributions import arrays, scaling
     from keras_gpu_sources.sources.combined.replay_source import draw_places
 
     key, table = make_key(0, 0, 0, 0), np.zeros((2, 2), np.float32)
@@ -88,6 +88,9 @@ def _package_launches():
             law, out, key, given, counter, lambda *call, rows, calls=calls: calls.append(call), True
         )
         yield from calls
+    one_value = arrays.strides((), (2,))
+    spreads = (0.0,), one_value, table[0], one_value
+    yield scaling.rescale_cells, (table[0], counter, 1, 8, *spreads, 1.0, 1.0, 1.0)
     yield distributions.kernel_for("poisson"), (table, key, (1.0,))
     yield convert, (table[0], np.zeros(2))
     yield stamp_slowly, (table, 1, 1, key)

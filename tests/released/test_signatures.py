@@ -11,8 +11,9 @@ pytestmark = [pytest.mark.colab, pytest.mark.once]
 
 # Each has its upgrade step in CHANGELOG.md.
 CHANGED = {"cache": ["KEYWORD_ONLY shuffle had the default False"]}
-# It has gained `foreground` after its only one, which breaks no call.
+# These have gained optional parameters after their only one, which breaks no call.
 CHANGED["RandomCrop3D"] = ["the positional parameters have changed"]
+CHANGED["uniform"] = CHANGED["normal"] = CHANGED["RandomCrop3D"]
 # In the layers, the filters and `Augmented`, None now tells that these were left out.
 NOW_NONE = {
     "fill_mode": "'reflect'",

@@ -11,6 +11,7 @@ from keras_gpu_sources.compiled.step.tracing import Tracer
 from keras_gpu_sources.devices.base import copy_to_host
 from keras_gpu_sources.feed import faults
 from keras_gpu_sources.feed.reader import Reader
+from keras_gpu_sources.feed.steps import Passes
 from keras_gpu_sources.handover.base import Tensor
 from keras_gpu_sources.keras_internals import jax_state, own_function
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
@@ -19,6 +20,13 @@ from keras_gpu_sources.keras_internals.keras_call import KerasCall
 _FREE_LENGTHS = 3
 _UNREAD_FAULT_CODES = 64  # reading them waits for the device
 _WITHIN_AN_EPOCH = "within an epoch, so the latest steps may have used old values"
+
+
+def _of_one_size(runs: Iterator[range], passes: Passes) -> Iterator[range]:
+    """A short last batch has a trace of its own."""
+    for steps in runs:
+        is_split = len(steps) > 1 and passes.is_short(steps[-1])
+        yield from (steps[:-1], steps[-1:]) if is_split else (steps,)
 
 
 class Executions:
@@ -32,10 +40,11 @@ class Executions:
         tracer: Tracer,
         check: Callable[[list[Any], Any, int], None],
     ) -> None:
-        self._reader, self._call, self._runs = reader, call, runs
+        self._reader, self._call = reader, call
+        self._runs = _of_one_size(runs, reader.steps.passes)
         self._tracer, self._check = tracer, check
         self._variables = jax_state.variables_of(call)
-        self._steps = range(0)  # left of this pass
+        self._steps = range(0)  # left of this run
         self._parts_run: int | None = None  # with this trace, if it still stands
         self._fault_codes: list[tuple[range, Tensor]] = []  # that have yet to be read
         if self._variables:

@@ -24,15 +24,18 @@ from keras_gpu_sources.compiled.step.step_args import (
     StepId,
     StepKey,
     StepNumber,
+    StepRows,
 )
 from keras_gpu_sources.compiled.step.traced_batch import Change, TracedArray, TracedBatch
-from keras_gpu_sources.devices.base import Array, DeviceName
+from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import faults, outputs, workspace
-from keras_gpu_sources.feed.batch import ShapeLike, as_dtype, as_shape
+from keras_gpu_sources.feed.batch import SEED_DTYPE, ShapeLike, as_dtype, as_shape
+from keras_gpu_sources.feed.workspace import Constant
 from keras_gpu_sources.handover.base import Tensor, active_handover
 from keras_gpu_sources.kernels.c.source import Stamps
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
+from keras_gpu_sources.kernels.random import keys
 from keras_gpu_sources.ops.native import native
 
 
@@ -101,7 +104,10 @@ def _place_among(index: int, length: int) -> int:
 
 
 class InStep(TracedBatch):
-    """`step_args` and `constants` are tensors. With no `constants`, the residents are zeros."""
+    """`step_args` and `constants` are tensors. With no `constants`, those are zeros.
+
+    The constants are the arrays that `data` gives, if `gather` is called, and then the residents.
+    """
 
     def __init__(
         self,
@@ -110,7 +116,7 @@ class InStep(TracedBatch):
         step_id: StepId,
         *,
         is_shared: bool,
-        device: DeviceName,
+        device: Device,
         stamps: Stamps,
         step_args: Tensor | None = None,
         constants: Sequence[Tensor] | None = None,
@@ -119,8 +125,14 @@ class InStep(TracedBatch):
         self.log: list[Hashable] = []
         self.packing = Packing()
         self.residents: list[np.ndarray] = []
-        self._step_id, self._device, self._stamps = step_id, device, stamps
-        self._step_args, self._constants, self._is_shared = step_args, constants, is_shared
+        self.data: Callable[[Device], list[Constant]] | None = None
+        self._step_id, self._stamps = step_id, stamps
+        self._opened, self._device = device, device.name
+        self._step_args, self._constants, self._is_shared = (
+            step_args,
+            iter(constants or ()),
+            is_shared,
+        )
         self._resident_arrays: dict[int, TracedArray] = {}
         self._slots: dict[int, Slot] = {}
         self._cell_count = self._keys_given = 0
@@ -154,16 +166,30 @@ class InStep(TracedBatch):
             workspace.require_constant(array)
             traced = self._new(array.shape, array.dtype.newbyteorder("="), is_resident=True)
             cell = self._cell_of(traced)
-            cell.is_constant = True
-            if self._constants is not None and len(self.residents) < len(self._constants):
-                cell.content, cell.is_written = self._constants[len(self.residents)], True
-            elif self._step_args is None:
-                cell.is_written = True
-            else:
-                cell.content, cell.is_written = loops.zeros(*cell.held), True
+            cell.content = self._next_constant(*cell.held)
+            cell.is_constant = cell.is_written = True
             self.residents.append(array)
             self._resident_arrays[id(array)] = traced
         return self._resident_arrays[id(array)]
+
+    def gather(
+        self, data: Callable[[Device], list[Constant]], chosen: Callable[[range, int], np.ndarray]
+    ) -> list[TracedArray]:
+        """The rows of each array that `chosen(steps, offset)` names. Call it before all else."""
+        self.data, places, gathered = data, None, []
+        first = self._slot_of(StepRows(self.size, chosen), lambda row: row).offset // 4
+        if self._step_args is not None:
+            places = loops.bitcast(self._step_args[first : first + self.size], "int32")
+        with self._opened.activate():
+            arrays = [each.copy for each in data(self._opened)]
+        for array in arrays:
+            dtype = array.dtype.newbyteorder("=")
+            gathered.append(self._new((self.size, *array.shape[1:]), dtype, is_resident=True))
+            cell = self._cell_of(gathered[-1])
+            whole = self._next_constant((len(array), *cell.held.shape[1:]), cell.held.dtype)
+            cell.content = None if whole is None else native.take(whole, places)
+            cell.is_written = True
+        return gathered
 
     def new_key(self) -> Any:
         self._keys_given += 1
@@ -241,6 +267,17 @@ class InStep(TracedBatch):
         cell = self._cell_of(array)
         cell.content, cell.is_written = loops.convert(tensor), True
         return array
+
+    def _next_constant(self, shape: tuple, dtype: str) -> Tensor | None:
+        tensor = next(self._constants, None)
+        return (
+            loops.zeros(shape, dtype) if tensor is None and self._step_args is not None else tensor
+        )
+
+    def _seed_words(self, index: int) -> Tensor:
+        number = self._number("batch.keras_seed()", Formula(keys.make_keras_seed, (SEED, index)))
+        first = self._slot_of(number, np.uint64).offset // 4
+        return loops.bitcast(self._require_tensors()[first : first + 2], SEED_DTYPE)
 
     def _fault_counter(self) -> TracedArray:
         if self._counter is None:

@@ -19,9 +19,14 @@ from keras_gpu_sources.kernels.launch import name_of
 from keras_gpu_sources.kernels.random.keys import Key
 
 
-def run_on_device(routine: Callable[[Batch], Any], batch: Batch, workspace: Workspace) -> Any:
+def run_on_device(
+    routine: Callable[..., Any], batch: Batch, workspace: Workspace, *given: list[Array]
+) -> Any:
+    """Calls `routine(batch, *given)`, with the batch and the given arrays as traced ones."""
+    traced = _OnDevice(batch, workspace)
+    wrapped = [[TracedArray(traced, array) for array in arrays] for arrays in given]
     with active_handover().computing_on(workspace.device.name):  # for `keras.ops`
-        return _OnDevice(batch, workspace).run(routine)
+        return traced.run(lambda batch: routine(batch, *wrapped))
 
 
 class _OnDevice(TracedBatch):

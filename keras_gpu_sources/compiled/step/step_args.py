@@ -41,6 +41,16 @@ class StepKey(KeyTensor, PerStepValue):
         return "a key"
 
 
+class StepRows(PerStepValue):
+    """`count` int32, which `of(steps, offset)` gives for each step of a replica."""
+
+    def __init__(self, count: int, of: Callable[[range, int], np.ndarray]) -> None:
+        self.count, self.of = count, of
+
+    def example(self) -> np.void:
+        return np.void(4 * self.count)
+
+
 class Formula(NamedTuple):
     """A function of numbers and other formulas. With no `inputs` it takes the `StepId`."""
 
@@ -145,6 +155,7 @@ class ArgsLayout:
         self._seed = seed
         self._constants = np.frombuffer(packing.constants() or bytes(16), np.uint8)
         self._keys = [(s.offset, s.value.index) for s in packing.slots if type(s.value) is StepKey]
+        self._rows = [(s.offset // 4, s.value) for s in packing.slots if type(s.value) is StepRows]
         # Not the numbers themselves, which hold on to their batch.
         self._numbers = [
             slot._replace(value=slot.value.formula)
@@ -163,6 +174,8 @@ class ArgsLayout:
         for place, index in self._keys:
             words = table.view(np.uint64)[:, place // 8 :]
             words[:, 0], words[:, 1] = keys.bits_of(self._seed, steps, index), offset
+        for first, rows in self._rows:
+            table.view(np.int32)[:, first : first + rows.count] = rows.of(steps, offset)
         for slot in self._numbers:
             values = [slot.value.at(StepId(self._seed, step, offset)) for step in steps]
             column = _converted(slot, values).view(np.uint8).reshape(len(steps), -1)

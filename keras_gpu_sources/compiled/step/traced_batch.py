@@ -10,7 +10,7 @@ import numpy as np
 from keras_gpu_sources.compiled.step.step_args import StepNumber
 from keras_gpu_sources.devices.base import Array, Shape, is_array
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.handover.base import Tensor
+from keras_gpu_sources.handover.base import Tensor, active_handover
 from keras_gpu_sources.keras_internals.tensor_like import TensorLike
 from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.launch_checks import DEFAULT_BLOCK
@@ -145,6 +145,7 @@ class TracedBatch(Batch):
 
     def __init__(self, size: int, epoch: int | None) -> None:
         self.size, self.epoch = size, epoch
+        self._seeds_given, self._trace = 0, active_handover().current_trace()
 
     @property
     def xp(self) -> NoReturn:  # type: ignore[override]

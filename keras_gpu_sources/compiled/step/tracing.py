@@ -12,11 +12,12 @@ import numpy as np
 from keras_gpu_sources.compiled.step.in_step import InStep, NeedsTensors, Storage
 from keras_gpu_sources.compiled.step.loops import loops
 from keras_gpu_sources.compiled.step.step_args import MOST_WORDS, ArgsLayout, StepId
-from keras_gpu_sources.devices.base import DeviceName, copy_to_host
+from keras_gpu_sources.devices.base import Device, copy_to_host
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.reader import Reader, ReadOptions
 from keras_gpu_sources.feed.stages import Stage
+from keras_gpu_sources.feed.workspace import Constant
 from keras_gpu_sources.handover.base import Placement, Tensor, active_handover
 from keras_gpu_sources.keras_internals.stateless import NotingScope
 
@@ -79,6 +80,7 @@ class Trace:
     log: Hashable  # its arrays, its launches and the layout of its step's arguments
     graph: Hashable  # if it uses `keras.ops`, all that the framework has traced
     layout: ArgsLayout
+    data: Callable[[Device], list[Constant]] | None  # that it gathers from
     residents: list[np.ndarray]
     returned: outputs.Flat  # arrays of the right shapes
 
@@ -129,10 +131,10 @@ class Tracer:
         wrap: Callable[[Stage], Stage] | None = None,
         extend: Callable[[Batch, Any], Any] | None = None,
     ) -> None:
-        assert reader.steps.traceable is not None
         self.placement, self._reader, self._wrap = placement, reader, wrap
         self._runtime = reader.state.runtime()
-        routine = self._routine = reader.steps.traceable
+        self._open = self._runtime.devices.open
+        routine = self._routine = reader.steps.traceable(self._runtime)
         if extend is not None:
             self._routine = lambda batch: extend(batch, routine(batch))
         self._uses_tensors = False
@@ -145,10 +147,11 @@ class Tracer:
             )
 
     def begin(self, step: int) -> None:
-        """Traces the routine as it is now, for the steps from `step` to the end of its pass."""
+        """Traces the routine as it is now, for the steps of this pass that have `step`'s rows."""
         self._step, self.rows = step, self._reader.steps.rows_at(step)
         self.trace = self._trace()
-        self.constants = [self._tensors_of(array) for array in self.trace.residents]
+        on_each = [self._constants_on(self._open(r.device)) for r in self.placement.replicas]
+        self.constants = list(map(list, zip(*on_each, strict=True)))
         programs: dict[Hashable, Program] = self._runtime.keep("programs", dict)
         placement = self.placement
         key = (self.trace.log, self.trace.graph, placement.replicas, placement.shares)
@@ -196,7 +199,9 @@ class Tracer:
 
             graph = loops.fingerprint(traced, MOST_WORDS)
         layout = ArgsLayout(batch.packing, self._reader.seed)
-        return Trace(self._log_of(batch), graph, layout, batch.residents, batch.returned)
+        return Trace(
+            self._log_of(batch), graph, layout, batch.data, batch.residents, batch.returned
+        )
 
     def _log_of(self, batch: InStep) -> Hashable:
         if not self._uses_tensors:
@@ -223,28 +228,26 @@ class Tracer:
             reader.num_batches and step // reader.num_batches,
             StepId(reader.seed, step, rows.start),
             is_shared=placement.shares > 1,
-            device=placement.replicas[0].device,
+            device=self._open(placement.replicas[0].device),
             stamps=self._runtime.residents.kernels,
             step_args=step_args,
             constants=constants,
         )
 
-    def _tensors_of(self, array: np.ndarray) -> list[Tensor]:
-        view = Storage.of(array.dtype.newbyteorder("="), is_resident=True).view
-        return [self._tensor_on(replica.device, array, view) for replica in self.placement.replicas]
-
-    def _tensor_on(self, name: DeviceName, array: np.ndarray, view: Callable) -> Tensor:
-        """`view` of the device's copy of `array`. On a GPU the tensor shares its memory."""
-        device = self._runtime.devices.open(name)
+    def _constants_on(self, device: Device) -> list[Tensor]:
+        """On a GPU each tensor shares the memory of the device's copy."""
+        trace, residents = self.trace, self._runtime.residents
         with device.activate():
-            resident = self._runtime.residents.get(array, device, self._step)
-            if resident.tensor is None:
-                held = view(resident.copy)
-                if name.kind == "cpu":  # a framework takes only aligned memory
-                    held = device.view(*device.allocate(held.nbytes), held.shape, held.dtype)
-                    device.copy(held, view(resident.copy))
-                (resident.tensor,) = active_handover().import_arrays([held], device.finish(), name)
-        return resident.tensor
+            constants = list(trace.data(device)) if trace.data else []
+            constants += [residents.get(array, device, self._step) for array in trace.residents]
+            for constant in (each for each in constants if each.tensor is None):
+                array, dtype = constant.copy, constant.copy.dtype.newbyteorder("=")
+                if device.name.kind == "cpu":  # a framework takes only aligned memory
+                    array = device.view(*device.allocate(array.nbytes), array.shape, dtype)
+                    device.copy(array, constant.copy)
+                held, ready = Storage.of(dtype, is_resident=True).view(array), device.finish()
+                (constant.tensor,) = active_handover().import_arrays([held], ready, device.name)
+        return [constant.tensor for constant in constants]
 
     def _checked(self, program: Program) -> Program:
         """Makes an ordinary batch, for its checks, and compares the program's first one with it."""

@@ -40,6 +40,11 @@ def make_seed(seed: int, step: int, offset: int) -> int:
     return _digest(b"kgs.seed", seed, step, offset) >> 1
 
 
+def make_keras_seed(step_seed: int, index: int) -> int:
+    """Returns 64 bits for use `index` of a Keras seed, where `make_seed` has given `step_seed`."""
+    return _digest(b"kgs.keras", step_seed, index, 0)
+
+
 def _digest(purpose: bytes, *numbers: int) -> int:
     try:
         message = struct.pack("<3Q", *numbers)

@@ -4,7 +4,7 @@ import collections
 import functools
 import numbers
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
 from typing import Any
 
@@ -59,9 +59,7 @@ class Padding:
                 continue
             of_boxes = path[-1:] if (*path[:-1], "boxes") in paths else ()
             arrays = _with_typed_empties([sample.arrays[index] for sample in samples], of_boxes)
-            if (
-                len({(array.ndim, array.dtype) for array in arrays}) == 1
-            ):  # or stacking says why not
+            if len({(a.ndim, a.dtype) for a in arrays}) == 1:  # or stacking says why not
                 shape = _shape(name, length, arrays, samples, of_boxes)
                 value = _entry("pad_value", self._values, path, paths)
                 if value is None:
@@ -150,12 +148,17 @@ class Collator(Routine):
     """The routine of a `SampleSource`: it keeps the workers busy, and stacks what they make."""
 
     def __init__(
-        self, pool: Pool, runtime: Runtime, tasks: Iterator[StepTasks], ahead: int, padding: Padding
+        self,
+        pool: Pool,
+        runtime: Runtime,
+        tasks: Iterator[StepTasks],
+        ahead: int,
+        padding: Padding,
+        transform: Callable[[Batch, Any], Any] | None,
     ) -> None:
         self._padding = padding if padding.is_on else None
         self._pool, self._runtime = pool, runtime
-        self._tasks = tasks
-        self._ahead = ahead
+        self._tasks, self._ahead, self._transform = tasks, ahead, transform
         self._submitted: collections.deque[tuple[StepTasks, Chunks]] = collections.deque()
         self._awaited: list[Task] = []
         self._samples: list[Sample] = []  # of this step, for the replicas that are yet to come
@@ -226,11 +229,14 @@ class Collator(Routine):
         ):
             outputs.require_numeric(name, like.dtype)
             arrays = [sample.arrays[index] for sample in samples]
-            dtype = upload_dtype(arrays, self._runtime, workspace.device)
+            dtype = like.dtype.newbyteorder("=")
+            if self._transform is None:
+                dtype = upload_dtype(arrays, self._runtime, workspace.device)
             rows = batch.empty((batch.size, *like.shape), dtype)
             workspace.device.write(rows, functools.partial(np.stack, arrays, 0, casting="unsafe"))
             stacked.append(rows)
-        return first.structure.unflatten(stacked)
+        result = first.structure.unflatten(stacked)
+        return result if self._transform is None else self._transform(batch, result)
 
     def _submit(self) -> None:
         while len(self._submitted) <= self._ahead and (tasks := next(self._tasks, None)):

@@ -136,10 +136,13 @@ def task_for(fetch: Callable[[int], Any], position: int, number: int, attempt: i
 
 
 class StepTasks(list[Task]):
-    """A step's tasks, and the `spares`: positions of the items that `fetch` can give instead."""
+    """A step's tasks, and the `spares`: positions of the items that `fetch` can give instead.
+
+    With `sampling` the spares are the passes themselves, which draw by the items' weights.
+    """
 
     def __init__(
-        self, tasks: Iterable[Task], seed: int, spares: range, fetch: Callable[[int], Any]
+        self, tasks: Iterable[Task], seed: int, spares: range | Passes, fetch: Callable[[int], Any]
     ) -> None:
         super().__init__(tasks)
         self._seed, self._spares, self._fetch = seed, spares, fetch
@@ -147,10 +150,12 @@ class StepTasks(list[Task]):
     def substitute(self, failed: Task) -> Task:
         attempt = failed.attempt + 1
         key = np.random.SeedSequence(self._seed, spawn_key=(_SUBSTITUTE, failed.number))
-        # Without replacement, so that among a few items the one good one is found.
-        count = len(self._spares)
-        order = np.random.default_rng(key).choice(count, min(count, MOST_ATTEMPTS), replace=False)
-        position = self._spares[int(order[failed.attempt % len(order)])]
+        generator, spares = np.random.default_rng(key), self._spares
+        if isinstance(spares, Passes):
+            position = int(spares.draw(generator, attempt)[-1])
+        else:  # without replacement, so that among a few items the one good one is found
+            order = generator.choice(len(spares), min(len(spares), MOST_ATTEMPTS), replace=False)
+            position = spares[int(order[failed.attempt % len(order)])]
         return task_for(self._fetch, position, failed.number, attempt)
 
 
@@ -195,19 +200,23 @@ def _item_at(items: list[Any], first: int, may_recur: bool, position: int) -> An
 class Items:
     """A sequence, something that can be iterated again, or None for the sample numbers."""
 
-    def __init__(self, items: Any, passes: Passes, drop_remainder: bool) -> None:
+    def __init__(self, items: Any, passes: Passes, drop_remainder: bool, sampling: Any) -> None:
         # A table's groups have a length and an index, but that takes a column or a key.
         if any(base.__name__.endswith("GroupBy") for base in type(items).__mro__):
             items = list(items)
         self._given = items
-        self._takes_all = passes.num_batches is None or passes.shuffle
+        is_random = passes.shuffle or sampling is not None
+        self._takes_all = passes.num_batches is None or is_random
         self._is_sequence = hasattr(items, "__getitem__") and hasattr(items, "__len__")
-        if passes.shuffle and not self._is_sequence:
+        if is_random and not self._is_sequence:
+            name = "shuffle=True" if passes.shuffle else "`sampling`"
             raise ValueError(
-                "shuffle=True needs `items` that can be indexed, such as a list. Pass "
-                f"`list(items)`, or leave `shuffle` out. Received: items of type {type(items)}"
+                f"{name} needs `items` that can be indexed, such as a list. Pass `list(items)`, "
+                f"or leave it out. Received: items of type {type(items)}"
             )
-        self.passes = passes if items is None else passes.over(self._count(passes), drop_remainder)
+        if items is not None:
+            passes = passes.over(self._count(passes), drop_remainder, sampling)
+        self.passes = passes
         _require_batch_within_limit(passes.batch_size, self.passes.rows_at(0))
 
     def _count(self, passes: Passes) -> int:
@@ -280,7 +289,7 @@ class Items:
                     task_for(fetch, int(order[places[row]]), first + places[row], attempt)
                     for row in rows(len(places))
                 ]
-            yield StepTasks(tasks, seed, spares, fetch)
+            yield StepTasks(tasks, seed, spares if passes.shares is None else passes, fetch)
 
     def _windows(
         self, steps: range, snapshot: Callable[[Any], Any], skips: bool

@@ -138,6 +138,13 @@ def start(pickled_function: bytes, parent: int) -> None:
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
 
+def mapped(
+    path: str, first: int, nbytes: int, shape: tuple, dtype: np.dtype, offset: int, strides: tuple
+) -> np.ndarray:
+    """A read-only view of the `nbytes` of a file that begin at `first`."""
+    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r", first, nbytes), offset, strides)
+
+
 def _exit_with(parent: int) -> None:
     """A parent that is killed cannot shut its workers down."""
     while os.getppid() == parent:

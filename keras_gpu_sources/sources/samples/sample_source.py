@@ -1,8 +1,11 @@
 """A source for a CPU function that makes one sample at a time."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from keras_gpu_sources import arguments
+from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.feed.steps import Passes, Request, Routine, Steps
 from keras_gpu_sources.sources.array_source import CacheableSource
@@ -30,6 +33,7 @@ class SampleSource(CacheableSource):
         num_batches: The steps in a pass. By default a pass takes every item, and with no items
             the source is endless.
         shuffle: Whether each pass has a new order. It needs a sequence.
+        sampling: A weight for each item. A pass then draws its items with replacement.
         drop_remainder: Whether to leave out a last batch that is short.
         pad_to: Pads arrays at their ends, so that samples of unequal shape make a batch. "longest"
             pads to the largest in the batch, a number is the length of the first axis, and None
@@ -38,6 +42,8 @@ class SampleSource(CacheableSource):
         pad_value: A number, or such a structure. By default 0, and -1 for the "labels" of "boxes".
         on_error: With "skip", another item takes the place of one for which the function raises,
             and a warning names it. The choice follows from the seed.
+        transform: A routine that is called as `transform(batch, rows)`, with the stacked samples
+            on the device. What it returns is the batch.
         workers: The number of threads or processes. By default, one for each core.
         use_multiprocessing: Whether the workers are processes, which pays if the function holds
             Python's global lock.
@@ -59,10 +65,12 @@ class SampleSource(CacheableSource):
         batch_size: int,
         num_batches: int | None = None,
         shuffle: bool = False,
+        sampling: Any = None,
         drop_remainder: bool = False,
         pad_to: Any = None,
         pad_value: Any = None,
         on_error: str = "raise",
+        transform: Callable[[Batch, Any], Any] | None = None,
         workers: int | None = None,
         use_multiprocessing: bool = False,
         seed: int | None = None,
@@ -71,33 +79,45 @@ class SampleSource(CacheableSource):
         drop_nonfinite: bool = False,
     ) -> None:
         arguments.function("function", function, "function(item, rng)")
+        if transform is not None:
+            arguments.function("transform", transform, "transform(batch, rows)")
         skips = arguments.choice("on_error", on_error, ("raise", "skip")) == "skip"
         padding = Padding(pad_to, pad_value)
         use_processes = arguments.flag("use_multiprocessing", use_multiprocessing)
         count = worker_count(workers, _MOST_PROCESSES if use_processes else MOST_THREADS)
         pool = Workers(function, count, use_processes)
-        given = Items(items, Passes(batch_size, num_batches, shuffle=shuffle), drop_remainder)
+        passes = Passes(batch_size, num_batches, shuffle=shuffle)
         super().__init__(
-            _SampleSteps(given, pool, padding, skips),
+            _SampleSteps(
+                Items(items, passes, drop_remainder, sampling), pool, padding, skips, transform
+            ),
             seed,
             device,
             prefetch,
-            isolated_stream=True,  # only this package's own uploads run on the stream
+            isolated_stream=transform is None,  # then only this package's own uploads run on it
             drop_nonfinite=drop_nonfinite,
         )
         self.workers, self.use_multiprocessing = count, use_processes
 
 
+@dataclasses.dataclass
 class _SampleSteps(Steps):
-    def __init__(self, items: Items, workers: Workers, padding: Padding, skips: bool) -> None:
-        self.passes, self.rows_are_items = items.passes, items.passes.count is not None
-        self._items, self._workers, self._padding, self._skips = items, workers, padding, skips
+    items: Items
+    workers: Workers
+    padding: Padding
+    skips: bool
+    transform: Callable[[Batch, Any], Any] | None
+
+    def __post_init__(self) -> None:
+        self.passes, self.rows_are_items = self.items.passes, self.items.passes.count is not None
+        self.has_users_routine = self.transform is not None
 
     def open(self, request: Request, runtime: Runtime) -> Routine:
         if request.placement.spans_processes:
-            self._padding.require_fixed_lengths()
-        skips = self._skips and (request.may_substitute or not self.rows_are_items)
-        tasks = self._items.tasks(request.steps, runtime, request.placement, skips=skips)
+            self.padding.require_fixed_lengths()
+        skips = self.skips and (request.may_substitute or not self.rows_are_items)
+        tasks = self.items.tasks(request.steps, runtime, request.placement, skips=skips)
         # Far enough ahead that no worker idles while a batch waits for its slowest sample.
-        ahead = -(-self._workers.count // self.passes.batch_size) if request.prefetch else 0
-        return Collator(self._workers.pool(runtime), runtime, tasks, ahead, self._padding)
+        ahead = -(-self.workers.count // self.passes.batch_size) if request.prefetch else 0
+        pool = self.workers.pool(runtime)
+        return Collator(pool, runtime, tasks, ahead, self.padding, self.transform)

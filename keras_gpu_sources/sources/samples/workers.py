@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import io
 import itertools
+import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -11,6 +13,7 @@ from typing import Any
 
 import cloudpickle
 import loky
+import numpy as np
 
 from keras_gpu_sources.devices.finalisers import after_release
 from keras_gpu_sources.feed.runtime import Runtime
@@ -20,9 +23,28 @@ from keras_gpu_sources.sources.samples.making import Sample, SampleFunction, Tas
 from keras_gpu_sources.sources.thread_pool import ThreadPool
 
 
-def _pickle(name: str, value: Any) -> bytes:
+class _FunctionPickler(cloudpickle.Pickler):
+    """Sends a memory map, or a view of one, by its path. Pickle would read the whole file."""
+
+    def reducer_override(self, value: Any) -> Any:
+        whole: Any = value if type(value) in (np.ndarray, np.memmap) and value.size else None
+        while whole is not None and not isinstance(getattr(whole, "base", None), mmap.mmap):
+            whole = getattr(whole, "base", None)
+        # With the mode "c", the array may hold what the file does not.
+        if (
+            isinstance(whole, np.memmap)
+            and whole.mode != "c"
+            and os.path.isfile(whole.filename or "")
+        ):
+            view = value.shape, value.dtype, value.ctypes.data - whole.ctypes.data, value.strides
+            return making.mapped, (whole.filename, whole.offset, whole.nbytes, *view)
+        return super().reducer_override(value)
+
+
+def _pickle(name: str, value: Any, pickler: type = _FunctionPickler) -> bytes:
     try:
-        return cloudpickle.dumps(value)
+        pickler(file := io.BytesIO()).dump(value)
+        return file.getvalue()
     except Exception as error:
         raise TypeError(
             f"{name} cannot be sent to another process: {error}. Create what cannot be pickled "
@@ -92,7 +114,9 @@ class _Processes(Pool):
             self._executor.shutdown(wait=False, kill_workers=True)
 
     def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
-        future = self._executor.submit(making.make, seed, _pickle("An item", tasks))
+        future = self._executor.submit(
+            making.make, seed, _pickle("An item", tasks, cloudpickle.Pickler)
+        )
         future.__class__ = _CancellableFuture
         return future
 

@@ -20,7 +20,7 @@ Spread = tuple[Any, Strides]  # the values are a tuple or an array
 
 # For each thread, which works out its row and a plain parameter's constants once for them all.
 # A GPU wants many threads, and a CPU long loops.
-_CELLS_ON_GPU, _CELLS_ON_CPU = 8, 256
+CELLS_ON_GPU, CELLS_ON_CPU = 8, 256
 _ONE_VALUE: Strides = ((1, 1, 0),)
 _UNUSED: Spread = ((0.0,), _ONE_VALUE)
 
@@ -67,7 +67,7 @@ def fill(
     if out.size:
         first, second = (*parameters, _UNUSED, _UNUSED)[:2]
         cells, draws = out.reshape(-1), out.size // out.shape[0]
-        each = _CELLS_ON_GPU if is_on_gpu else _CELLS_ON_CPU
+        each = CELLS_ON_GPU if is_on_gpu else CELLS_ON_CPU
         args = (cells, faults, key, draws, each, *first, *second, *_ends(distribution, out.dtype))
         launch(KERNELS[distribution], args, rows=out.shape[0] * -(-draws // each))
 
@@ -102,7 +102,7 @@ def _ends(distribution: Distribution, dtype: np.dtype) -> tuple[Any, Any]:
 
 
 @exact
-def _place(cell: int, count: int, runs: Strides) -> Any:
+def place_of(cell: int, count: int, runs: Strides) -> Any:
     """Which of a parameter's `count` values is the cell's."""
     place = np.int64(0)
     if count > 1:
@@ -157,7 +157,7 @@ def _make_kernel(distribution: Distribution) -> Any:
             own = out[start : start + min(each, draws - first)]  # whose indices need no checks
             for n in range(own.shape[0]):
                 cell, stream = start + n, open_stream(key, row, first + n, 0)
-                a_place, b_place = _place(cell, len(a), a_runs), _place(cell, len(b), b_runs)
+                a_place, b_place = place_of(cell, len(a), a_runs), place_of(cell, len(b), b_runs)
                 drawn = sample(stream, a[a_place], b[b_place])
                 own[n] = finish(stream, drawn, least, most)
                 if has_failed(drawn, a[a_place], b[b_place], least, most):
