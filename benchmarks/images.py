@@ -1,8 +1,10 @@
 """A folder of JPEGs to batches of 224 pixels, beside Keras's loader and DALI's CPU pipeline."""
 
+import json
 import tempfile
 import time
 import tracemalloc
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from benchmarks.harness import Contender, Report, gpu_name, installed
 SIDE, BATCH = 224, 32
 # The mean error, of 255, beside Pillow's antialiased resize. Keras does not antialias.
 TOLERANCE, ALIASED_TOLERANCE = 2.0, 20.0
+_PAIRS = "500 x 375, each with a PNG mask, resized"
 # Width, height, files, name, and how steeply the spectrum falls. A larger file spends more of its
 # time in the entropy decoder, which is the same for all. Photographs at quality 90 take 1 to 2.5
 # bits a pixel, as the usual sets do.
@@ -47,6 +50,8 @@ def run(report: Report) -> None:
                 if report.wants(title):
                     contenders = list(_contenders(folder, count, is_random))
                     report.race(title, contenders, None if is_random else check, "file")
+    if report.wants(_PAIRS):
+        _pairs(report, BATCH if report.quick else 512)
     if report.wants("memory"):
         _memory(report, (50, 500) if report.quick else (10_000, 100_000))
 
@@ -93,6 +98,47 @@ def _contenders(folder: Path, count: int, is_random: bool) -> Iterator[Contender
         yield Contender("image_dataset_from_directory", one_pass, count, ALIASED_TOLERANCE)
     if _has("dali"):
         yield Contender("DALI (CPU)", _dali(ours.file_paths, is_random), count, TOLERANCE)
+
+
+def _pairs(report: Report, count: int) -> None:
+    from PIL import Image, ImageDraw
+
+    with tempfile.TemporaryDirectory() as name:
+        folder, rng = Path(name), np.random.default_rng(0)
+        _write_photographs(folder, 500, 375, count, 1.65)
+        (folder / "masks").mkdir()
+        masks = [str(folder / "masks" / f"{number:04}.png") for number in range(count)]
+        for path in masks:
+            pen = ImageDraw.Draw(mask := Image.new("L", (500, 375)))
+            for left, top, side, label in rng.integers((0, 0, 20, 1), (400, 300, 200, 21), (8, 4)):
+                pen.ellipse((left, top, left + side, top + side), int(label))
+            mask.save(path)
+        last = [Image.open(path).resize((SIDE, SIDE), Image.NEAREST) for path in masks[-BATCH:]]
+        options = {"image_size": SIDE, "batch_size": BATCH, "shuffle": False, "verbose": False}
+        ours = kgs.ImageSource(folder / "class", masks=folder / "masks", **options)
+        contenders = [Contender("ImageSource", lambda: deque(ours, 1)[0][1], count, 0.002)]
+        if installed("tensorflow"):
+            contenders.append(Contender("tf.data", _tf_pairs(ours.file_paths, masks), count, 0.002))
+        report.race(_PAIRS, contenders, lambda y: float(np.mean(y != np.array(last))), "file")
+
+
+def _tf_pairs(images: list[str], masks: list[str]) -> Callable[[], Any]:
+    """With no antialiasing, which is its default and its fastest way."""
+    import tensorflow as tf
+
+    def load(image: Any, mask: Any) -> tuple[Any, Any]:
+        image = tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(image), 3), (SIDE, SIDE))
+        mask = tf.image.resize(tf.io.decode_png(tf.io.read_file(mask), 1), (SIDE, SIDE), "nearest")
+        return image, mask[..., 0]
+
+    pairs = tf.data.Dataset.from_tensor_slices((images, masks)).map(load, loky.cpu_count())
+    batches, kept = pairs.batch(BATCH).prefetch(2), []
+
+    def one_pass() -> Any:
+        kept.append(iter(batches))
+        return deque(kept[-1], 1)[0][1]
+
+    return one_pass
 
 
 def _has(library: str) -> bool:
@@ -146,16 +192,29 @@ def _memory(report: Report, counts: tuple[int, int]) -> None:
                 path = Path(name, f"class{number % 10}", f"{number:08}.jpg")
                 path.parent.mkdir(exist_ok=True)
                 path.symlink_to(first)
-            options = {"image_size": 8, "batch_size": BATCH, "verbose": False}
-            began = time.perf_counter()
-            source = kgs.ImageSource(name, **options)
-            seconds = time.perf_counter() - began
-            source.at(0)  # which imports what a batch needs
-            tracemalloc.start()
-            source = kgs.ImageSource(name, **options)
-            source.at(0)
-            held = tracemalloc.get_traced_memory()[0]
-            tracemalloc.stop()
-        rows.append([count, f"{seconds:.2f}", f"{held / count:.0f}", len(source.file_paths[0])])
-    header = ["files", "seconds to scan", "bytes a file", "characters in a path"]
+            coco = Path(name, "boxes.json")
+            coco.write_text(json.dumps(_coco(count)))
+            for targets in ({}, {"boxes": coco}):
+                options = {"image_size": 8, "batch_size": BATCH, "verbose": False, **targets}
+                began = time.perf_counter()
+                source = kgs.ImageSource(name, **options)
+                seconds = time.perf_counter() - began
+                source.at(0)  # which imports what a batch needs
+                tracemalloc.start()
+                source = kgs.ImageSource(name, **options)
+                source.at(0)
+                held = tracemalloc.get_traced_memory()[0]
+                tracemalloc.stop()
+                figures = f"{seconds:.2f}", f"{held / count:.0f}", len(source.file_paths[0])
+                rows.append([count, "3 boxes" if targets else "a class", *figures])
+    header = ["files", "each with", "seconds to scan", "bytes a file", "characters in a path"]
     report.table("Scanning and memory", header, rows)
+
+
+def _coco(count: int) -> dict[str, list]:
+    box = {"category_id": 1, "bbox": [1, 1, 4, 4]}
+    return {
+        "images": [{"id": n, "file_name": f"class{n % 10}/{n:08}.jpg"} for n in range(count)],
+        "annotations": [{"id": n, "image_id": n // 3, **box} for n in range(3 * count)],
+        "categories": [{"id": 1, "name": "thing"}],
+    }

@@ -1,20 +1,20 @@
 # %% [markdown]
-# # Segmentation with `Augmented`
+# # Segmentation from folders
 #
-# A layer inside a model never sees `y`, so it cannot turn a mask along with its image.
-# `kgs.Augmented` can: it augments both inside the training step. Here a CUDA kernel draws the
-# images and the masks too, so on a GPU no pixel ever visits the host. With no GPU the same kernel
-# is compiled for the CPU.
+# `kgs.ImageSource` reads images and masks of any size, and cuts the same random window from both.
+# `kgs.Augmented` then turns both inside the training step. At the end, a model is exported that
+# takes images at their full size.
 
 # %%
 import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 PACKAGE = ""  # a git URL or a path. If empty: a clone or a wheel nearby, or in Colab an upload
-NEEDS = {"matplotlib": "matplotlib"}
+NEEDS = {"matplotlib": "matplotlib", "cv2": "opencv-python-headless", "PIL": "pillow"}
 
 
 def lacks(module):
@@ -52,7 +52,7 @@ if wanted:
 import keras
 import matplotlib.pyplot as plt
 import numpy as np
-from numba import cuda
+from PIL import Image, ImageDraw
 
 import keras_gpu_sources as kgs
 
@@ -62,79 +62,64 @@ if device == "cpu" and "google.colab" in sys.modules:
     print("For a GPU, choose Runtime > Change runtime type, and run all again.")
 
 SMALL = os.environ.get("KGS_EXAMPLE_SIZE") == "small"
-NUM_BATCHES, EPOCHS = (10, 2) if SMALL else (200, 4)
-SIZE, CLASSES = 48, ["background", "disc", "square", "ring"]
+COUNT, EPOCHS = (120, 2) if SMALL else (1000, 12)
+SIZE, CLASSES, IGNORED = 64, ["background", "disc", "square", "ring"], 255
 keras.utils.set_random_seed(0)
 
 # %% [markdown]
-# ## A kernel that draws
+# ## The files
 #
-# One thread paints one image: a disc, a square and a ring, each in a colour of its own, on a noisy
-# ground. Colour says nothing about the class, so the network has to look at the outline. The
-# squares are always upright. Only the augmentation will show the network a turned one.
-
+# For your own data, point `FOLDER` at a folder with `images` and `masks`, and skip the drawing. A
+# mask has its image's name, and holds class ids as grey values or as a palette's indices.
+#
+# Here each picture has a size of its own, with a disc, a square and a ring. Colour says nothing
+# about the class, so the network has to look at the outline.
 
 # %%
-@cuda.jit
-def draw(images, masks, key):
-    i = cuda.grid(1)
-    if i >= images.shape[0]:
-        return
-    for y in range(SIZE):
-        for x in range(SIZE):
-            masks[i, y, x] = 0
-            grain = kgs.random.uniform4(key, i, 0, y * SIZE + x)
-            for channel in range(3):
-                images[i, y, x, channel] = 60 * grain[channel]
-
-    first = int(4 * kgs.random.uniform(key, i, 0))
-    for shape in range(1, 4):
-        # Each shape gets a quarter of the image.
-        quarter = (first + shape) % 4
-        place = kgs.random.uniform4(key, i, shape)
-        color = kgs.random.uniform4(key, i, 3 + shape)
-        centre_x = 9 + 24 * (quarter % 2) + 6 * place[0]
-        centre_y = 9 + 24 * (quarter // 2) + 6 * place[1]
-        radius = 6 + 3 * place[2]
-        for y in range(SIZE):
-            for x in range(SIZE):
-                across, down = (x - centre_x) / radius, (y - centre_y) / radius
-                squared = across * across + down * down
-                if shape == 2:
-                    inside = max(abs(across), abs(down)) < 0.85
-                else:
-                    inside = squared < 1 and (shape == 1 or squared > 0.25)
-                if inside:
-                    masks[i, y, x] = shape
-                    for channel in range(3):
-                        images[i, y, x, channel] += 70 + 125 * color[channel]
-
-
-def scenes(batch):
-    images = batch.empty((batch.size, SIZE, SIZE, 3))
-    masks = batch.empty((batch.size, SIZE, SIZE), "uint8")
-    batch.launch(draw, images, masks, batch.new_key())
-    return images, masks
-
-
-training = kgs.DeviceSource(scenes, batch_size=16, num_batches=NUM_BATCHES, seed=0)
-validation = kgs.DeviceSource(scenes, batch_size=16, num_batches=2 if SMALL else 16, seed=1)
+FOLDER = Path(tempfile.mkdtemp())
+(FOLDER / "images").mkdir()
+(FOLDER / "masks").mkdir()
+rng = np.random.default_rng(0)
+for number in range(COUNT):
+    width, height = rng.integers(120, 220, 2)
+    mask = Image.new("L", (width, height))
+    pen = ImageDraw.Draw(mask)
+    for shape, quarter in zip((1, 2, 3), rng.permutation(4), strict=False):
+        side = rng.uniform(0.32, 0.46) * min(width, height)
+        left = quarter % 2 * width / 2 + rng.uniform(0, width / 2 - side)
+        top = quarter // 2 * height / 2 + rng.uniform(0, height / 2 - side)
+        draw = pen.rectangle if shape == 2 else pen.ellipse
+        inside = None if shape == 3 else shape
+        draw((left, top, left + side, top + side), inside, shape, round(side / 4))
+    colors = np.vstack([[0, 0, 0], rng.integers(70, 195, (3, 3))])
+    pixels = colors[np.asarray(mask)] + rng.integers(0, 60, (height, width, 3))
+    Image.fromarray(pixels.astype("uint8")).save(FOLDER / "images" / f"{number}.jpg")
+    mask.save(FOLDER / "masks" / f"{number}.png")
 
 # %% [markdown]
-# ## The augmentation
+# ## The source and the augmentation
 #
-# The pipeline merges the three geometric layers into one resample. The masks follow by nearest
-# neighbour, and the colour jitter leaves them alone. Always look before you train.
+# `RandomScaledCrop` scales each full-size image, and cuts or pads it to 64 x 64. Validation gets
+# the whole image in a letterbox. Padding has the class 255, which the loss ignores. Always look
+# before you train.
 
 # %%
-fill = {"fill_mode": "constant", "fill_value": 30}
+training, validation = kgs.ImageSource(
+    FOLDER / "images",
+    masks=FOLDER / "masks",
+    image_size=SIZE,
+    batch_size=16,
+    crop=kgs.layers.RandomScaledCrop(SIZE, SIZE, scale=(0.8, 1.4), mask_fill_value=IGNORED),
+    validation_split=0.1,
+    subset="both",
+)
 augment = kgs.layers.Pipeline(
     [
         kgs.layers.RandomFlip(),
-        kgs.layers.RandomRotation(0.5, p=0.7, **fill),
-        kgs.layers.RandomZoom(0.1, **fill),
+        kgs.layers.RandomRotation(0.5, p=0.5, fill_mode="constant"),
         kgs.layers.RandomColorJitter(brightness_factor=0.1, contrast_factor=0.2, hue_factor=0.5),
-    ]
+    ],
+    mask_fill_value=IGNORED,
 )
 kgs.preview(training, augment)
 plt.show()
@@ -163,27 +148,42 @@ model = keras.Model(images, keras.layers.Conv2D(len(CLASSES), 1)(x))
 
 trainer = kgs.Augmented(model, augment, targets="segmentation_masks")
 trainer.compile(
-    keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(1e-2, NUM_BATCHES * EPOCHS)),
-    keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-    metrics=[keras.metrics.MeanIoU(len(CLASSES), sparse_y_pred=False, name="iou")],
+    keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(1e-2, len(training) * EPOCHS)),
+    keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=IGNORED),
+    metrics=[
+        keras.metrics.MeanIoU(len(CLASSES), ignore_class=IGNORED, sparse_y_pred=False, name="iou")
+    ],
 )
 history = trainer.fit(training, epochs=EPOCHS, validation_data=validation, verbose=2).history
 print(f"Mean IoU on validation: {history['val_iou'][-1]:.3f}")
 
 # %% [markdown]
-# ## The result
+# ## Serving
 #
-# `trainer.model` is the plain network, the one to save and serve. These scenes are turned, which
-# the kernel never draws. The lower row has the predicted masks.
+# `trainer.model` is the plain network. With `validation.resizing()` before it, it takes an image of
+# any size, and sees what validation saw. On TensorFlow it is exported as a SavedModel.
 
 # %%
-x, y = validation[0]
-turned = kgs.layers.RandomRotation((0.1, 0.1), **fill)({"images": x, "segmentation_masks": y})
-predicted = keras.ops.argmax(trainer.model(turned["images"]), axis=-1)
+served = keras.Sequential([keras.Input((None, None, 3)), validation.resizing(), trainer.model])
+if backend == "tensorflow":
+    import tensorflow as tf
+
+    served.export(FOLDER / "served", verbose=False)
+    serve = tf.saved_model.load(FOLDER / "served").serve
+else:
+    served.save(FOLDER / "served.keras")
+    serve = keras.saving.load_model(FOLDER / "served.keras")
+
+pictures = [np.asarray(Image.open(path).convert("RGB")) for path in validation.file_paths[:6]]
+scores = [keras.ops.convert_to_numpy(serve(np.float32(x)[None]))[0] for x in pictures]
+predicted, in_validation = np.argmax(scores, -1), trainer.predict(validation, verbose=0).argmax(-1)
+print(
+    f"Served and validation agree on {np.mean(predicted == in_validation[:6]):.1%} of the pixels."
+)
 
 _, axes = plt.subplots(2, 6, figsize=(11, 3.8), layout="constrained")
-for i, (above, below) in enumerate(axes.T):
-    above.imshow(np.clip(keras.ops.convert_to_numpy(turned["images"][i]) / 255, 0, 1))
-    below.imshow(keras.ops.convert_to_numpy(predicted[i]), cmap="tab10", vmin=0, vmax=10)
+for picture, mask, (above, below) in zip(pictures, predicted, axes.T, strict=True):
+    above.imshow(picture)
+    below.imshow(mask, cmap="tab10", vmin=0, vmax=10)
 plt.setp(axes, xticks=[], yticks=[])
 plt.show()

@@ -30,3 +30,9 @@ def test_the_epidemics_posterior_is_informative_and_calibrated():
 def test_the_volumes_example_starts_to_find_the_organ():
     printed = processes.run(EXAMPLES / "volumes.py", KGS_EXAMPLE_SIZE="small")
     assert numbers(r"Dice of the organ: (\d\.\d+)", printed)[0] > 0.7
+
+
+def test_the_detector_finds_boxes_and_serves_the_same():
+    printed = processes.run(EXAMPLES / "detection.py", KGS_EXAMPLE_SIZE="small")
+    assert numbers(r"(\d+\.\d+)% of the objects", printed)[0] > 60
+    assert numbers(r"differ by (\d+\.\d+)", printed)[0] < 0.1

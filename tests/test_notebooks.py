@@ -22,6 +22,10 @@ def check_cpu_operation(printed):
     assert before == after
 
 
+def check_segmentation(printed):
+    assert numbers(r"agree on (\d+\.\d+)%", printed)[0] > 98
+
+
 def test_no_notebook_is_left_out():
     assert {path.stem for path in EXAMPLES.glob("*.ipynb")} == set(NOTEBOOKS)
 
@@ -42,5 +46,5 @@ def test_a_notebook_is_its_script_and_runs(name, monkeypatch, tmp_path):
     assert any("image/png" in output.get("data", {}) for output in outputs)
     printed = [output.text for output in outputs if output.get("name") == "stdout"]
     assert re.match(r"Device: (cpu|cuda:0), with Keras", printed[0])
-    if check := {"heston": check_heston, "cpu_operation": check_cpu_operation}.get(name):
+    if check := globals().get(f"check_{name}"):
         check("".join(output.get("text", "") for output in outputs))

@@ -44,7 +44,7 @@ def preview(
         count: The most samples to draw.
         value_range: The values of black and white. By default (0, 1) or (0, 255) if the images
             fit, and else their own extremes.
-        bounding_box_format: By default that of `augment`.
+        bounding_box_format: By default that of an `ImageSource`, or of `augment`.
         data_format: By default that of `augment`, or Keras's setting.
         view: For data of rank 5: "slices" draws the three middle slices of a volume, and "frames"
             the first, middle and last frame of a clip. By default "frames" if there are boxes,
@@ -68,7 +68,8 @@ def preview(
     if isinstance(augment, Augmented):
         augment, targets = augment.augment, targets or augment.targets
     pipeline = as_pipeline([] if augment is None else augment)
-    box_format = bounding_box_format or layer_kinds.setting([pipeline], "bounding_box_format")
+    box_format = bounding_box_format or getattr(data, "bounding_box_format", None)
+    box_format = box_format or layer_kinds.setting([pipeline], "bounding_box_format")
     data_format = arguments.data_format(
         data_format or layer_kinds.setting([pipeline], "data_format")
     )

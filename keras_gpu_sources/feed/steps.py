@@ -157,6 +157,7 @@ class Steps:
     is_compiled = False  # then `fit` and `evaluate` run `traceable` in the model's step
     cached: CachedRows | None = None
     cannot_be_cached = ""  # the error, if so
+    box_format: str | None = None  # of the boxes in `y`, if that is known
 
     def bind(self, source: Any) -> "Steps":
         """These steps, with what may have changed in `source`, which must not keep the result."""

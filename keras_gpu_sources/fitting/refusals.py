@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,8 @@ def check_arguments(reader: Reader, call: KerasCall, validation: Reader | None) 
             "`predict` would give its rows in a shuffled order, which lines up with nothing. "
             "Predict from a source with shuffle=False and no `sampling`."
         )
+    if call.method != "predict":
+        _check_box_format(reader, call.model)
     if call.validation and validation:
         _check_data(validation, call.validation)  # now, rather than after an epoch of training
         require_same_classes(reader, validation, *_NAMES)
@@ -140,6 +143,17 @@ def _are_equal(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
         return a.shape[1:] == b.shape[1:] and a[:rows].tobytes() == b[:rows].tobytes()
 
     return len(first) == len(second) and all(map(is_equal, first, second))
+
+
+def _check_box_format(reader: Reader, model: Any) -> None:
+    """An `Augmented` would move the boxes of another format to wrong places, with no error."""
+    theirs = getattr(getattr(model, "augment", None), "bounding_box_format", None)
+    own = reader.steps.box_format
+    if own and isinstance(theirs, str) and own != theirs:
+        raise ValueError(
+            f"The source gives boxes as {own!r}, but the model's layers take them as {theirs!r}. "
+            "Pass the same `bounding_box_format` to both."
+        )
 
 
 def _check_data(reader: Reader, data: DataArguments) -> None:

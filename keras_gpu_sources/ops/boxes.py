@@ -1,6 +1,7 @@
 """Bounding boxes: Keras's formats, and following a box through a warp."""
 
 from collections.abc import Callable
+from typing import Any
 
 from keras import ops
 
@@ -41,6 +42,11 @@ def to_edges(boxes: Tensor, box_format: str, size: Size) -> Edges:
 
 
 def from_edges(edges: Edges, box_format: str, size: Size) -> Tensor:
+    return ops.stack(numbers_of(edges, box_format, size), axis=-1)
+
+
+def numbers_of(edges: Any, box_format: str, size: Any) -> list[Tensor]:
+    """The four numbers of each box. Like `to_edges`, it takes NumPy's arrays too."""
     a, b, c, d = edges
     if box_format.startswith("rel"):
         a, b, c, d = a / size[1], b / size[0], c / size[1], d / size[0]
@@ -50,7 +56,7 @@ def from_edges(edges: Edges, box_format: str, size: Size) -> Tensor:
         a, b = a + c / 2, b + d / 2
     if "yxyx" in box_format or "yxhw" in box_format:
         a, b, c, d = b, a, d, c
-    return ops.stack([a, b, c, d], axis=-1)
+    return [a, b, c, d]
 
 
 def move(

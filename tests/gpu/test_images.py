@@ -5,6 +5,8 @@ import pytest
 
 pytest.importorskip("cv2", reason="needs the images extra")
 
+from PIL import Image, ImageOps
+
 import keras_gpu_sources as kgs
 from tests.gpu.test_two_devices import joined_halves
 from tests.sources.images.pictures import by_pillow, exif, picture, saved, source_of
@@ -44,6 +46,22 @@ def test_pillows_pixels_and_their_labels_reach_the_model(model, paths, decoder):
         errors = np.abs(image - by_pillow(paths[number], SIZE))
         # A card's JPEG decoder is not libjpeg, and the standard leaves it some room.
         assert errors.mean() < 2 if paths[number].suffix == ".jpg" else errors.max() <= 1
+
+
+def test_padded_windows_and_their_targets_are_the_cpus(framework, paths, decoder, tmp_path):
+    files = [path for path in paths if path.suffix != ".jpg"]
+    greys = [ImageOps.exif_transpose(Image.open(path)).convert("L") for path in files]
+    options = {
+        "masks": [saved(grey, tmp_path / f"{n}.png") for n, grey in enumerate(greys)],
+        "boxes": [{"boxes": [[2, 3, 15, 17]], "labels": [1]}] * len(files),
+        "crop": kgs.layers.RandomScaledCrop(*SIZE, fill_value=99, mask_fill_value=255),
+        "image_size": SIZE,
+        "seed": 0,
+    }
+    x, y = framework.to_numpy(source_of(files, device="cuda", decoder=decoder, **options)[0])
+    expected = framework.to_numpy(source_of(files, **options)[0])
+    assert np.abs(x.astype(int) - expected[0]).max() <= 1 and (x == 99).all(-1).any()
+    np.testing.assert_equal(y, expected[1])
 
 
 def test_a_sound_file_that_nvimgcodec_fails_on_is_not_skipped(framework, paths, monkeypatch):

@@ -374,3 +374,19 @@ def test_an_edited_header(framework, tmp_path):
 
 def test_a_mended_device_function(framework):
     editing.check_a_mended_device_function("cuda")
+
+
+def test_the_draws_and_matrices_that_torch_launches_are_the_cpus(on_both):
+    from keras_gpu_sources.ops import expressions
+    from keras_gpu_sources.ops.expressions import on_gpu
+
+    program, count = expressions._Program(), 130
+    unit = expressions.draw(state := np.int32([7, -3]), 2**32 - 5, 1, 4)
+    drawn = program.add(unit)
+    steps = program.add(expressions.Expression(expressions.COS, unit * 6 - np.ones(count))) + 1
+    values, words = np.zeros(steps * count, "float32"), np.float64(program.words)
+    args = values, words, state, np.ones(count, "float32"), 1, count
+    found, expected = (x.reshape(steps, count) for x in on_both(on_gpu.kernel, args, count)[0])
+    np.testing.assert_array_equal(found[drawn], expected[drawn])
+    assert len(set(found[drawn])) == count
+    np.testing.assert_allclose(found[-1], np.cos(found[drawn] * 6.0 - 1), atol=1e-6)

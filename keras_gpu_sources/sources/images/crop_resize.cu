@@ -5,6 +5,7 @@
 struct Axis {
     float start, step;
     int length;
+    int first, end;  // of the image once it is padded to the window
 };
 
 // The same as `_JOB` in with_nvimgcodec.py.
@@ -26,8 +27,8 @@ struct Span {
         float reach = fmaxf(fabsf(axis.step), 1.0f);
         slope = is_nearest ? 0.0f : 1.0f / reach;
         float beyond = is_nearest ? 0.0f : reach - 0.5f;
-        first = min(max((int)floorf(centre - beyond), 0), axis.length - 1);
-        last = min(max((int)floorf(centre + beyond), 0), axis.length - 1);
+        first = min(max((int)floorf(centre - beyond), axis.first), axis.end - 1);
+        last = min(max((int)floorf(centre + beyond), axis.first), axis.end - 1);
     }
 
     __device__ float weight(int pixel) const {
@@ -36,7 +37,8 @@ struct Span {
 };
 
 __global__ void crop_resize(unsigned char* out, const unsigned char* table, int count, int height,
-                            int width, int channels, bool is_channels_first, bool is_nearest) {
+                            int width, int channels, bool is_channels_first, bool is_nearest,
+                            float fill) {
     long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     int area = height * width;
     if (thread >= (long long)count * area) return;
@@ -46,23 +48,27 @@ __global__ void crop_resize(unsigned char* out, const unsigned char* table, int 
     Span x(job.x, job.is_transposed ? down : across, is_nearest);
 
     // Loops over channels have a fixed length, so that the sums stay in registers.
-    float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f}, total = 0.0f;
+    float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f}, total = 0.0f, outside = 0.0f;
     for (int i = y.first; i <= y.last; ++i) {
-        const unsigned char* line = job.pixels + i * job.pitch;
         float line_weight = y.weight(i);
         for (int j = x.first; j <= x.last; ++j) {
             float weight = line_weight * x.weight(j);
             total += weight;
+            if (i < 0 || i >= job.y.length || j < 0 || j >= job.x.length) {
+                outside += weight;
+                continue;
+            }
+            const unsigned char* pixel = job.pixels + i * job.pitch + (long long)j * job.channels;
             for (int c = 0; c < 4; ++c) {
-                if (c < job.channels) sums[c] += weight * line[(long long)j * job.channels + c];
+                // An image with no alpha is opaque.
+                sums[c] += weight * (c < job.channels ? pixel[c] : 255);
             }
         }
     }
     unsigned char* image = out + job.row * area * channels;
     for (int c = 0; c < 4; ++c) {
         if (c < channels) {
-            // An image with no alpha is opaque.
-            float value = c < job.channels ? sums[c] / total + 0.5f : 255.0f;
+            float value = (sums[c] + outside * fill) / total + 0.5f;
             image[is_channels_first ? c * area + place : place * channels + c] = (unsigned char)value;
         }
     }

@@ -9,6 +9,7 @@ from concurrent import futures
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import optree
 
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed.batch import Batch
@@ -17,7 +18,8 @@ from keras_gpu_sources.feed.steps import Passes, Request, Routine, Steps
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.sources.images import files, windows
 from keras_gpu_sources.sources.images.files import BadFile, ImageFile
-from keras_gpu_sources.sources.images.labels import Labels
+from keras_gpu_sources.sources.images.listing import Listing
+from keras_gpu_sources.sources.images.pixels import PixelFormat
 from keras_gpu_sources.sources.images.windows import Cropping, Window
 from keras_gpu_sources.sources.thread_pool import ThreadPool
 
@@ -29,14 +31,28 @@ Run = Callable[[Callable[[int], None], Iterable[int]], None]
 
 
 class Options(NamedTuple):
-    paths: list[str]
+    listing: Listing
+    passes: Passes
     working_folder: str  # of the moment at which the paths were given
     cropping: Cropping
-    channels: int
+    pixels: PixelFormat
     is_channels_first: bool
+    box_format: str
+    max_boxes: int
     max_pixels: int
     skips: bool
     seed: int = 0  # the source's, once it is read
+
+    def read(self, number: int) -> ImageFile:
+        path = os.path.join(self.working_folder, self.listing.paths[number])
+        return files.read(path, self.max_pixels)
+
+    def refusal(self, number: int, reason: BadFile) -> ValueError:
+        return ValueError(
+            f"An image cannot be used: {reason}. To do without such files, remove them, or pass "
+            'on_error="skip", which `predict` does not heed. '
+            f"Received: {self.listing.paths[number]!r}"
+        )
 
 
 class Rows:
@@ -48,31 +64,52 @@ class Rows:
         self.run = run  # like `each`, but it leaves errors to the caller
         self._step, self._offset = batch.step, batch.offset
         self._replacements = [0] * len(chosen)
-        seed = options.seed if options.cropping.seed is None else options.cropping.seed
+        cropping, count = options.cropping, len(chosen)
+        seed = options.seed if cropping.seed is None else cropping.seed
         # Drawn from the first row of the global batch, so that replicas change nothing.
         shape = (batch.offset + batch.size, windows.DRAWS)
         self._draws = _generator(seed, _WINDOWS, batch.step).random(shape)[batch.offset :].tolist()
+        with_masks = count if options.listing.masks else 0
+        self._masks = np.empty((with_masks, cropping.height, cropping.width), np.int32)
+        self._boxes = np.empty((count, options.max_boxes, 4), np.float32)
+        self._classes = np.empty((count, options.max_boxes), np.int32)
+
+    def targets(self) -> Any:
+        """`y` on the host, or None. Ask only at the end, since a file may have been replaced."""
+        listing, boxes = self.options.listing, {"boxes": self._boxes, "labels": self._classes}
+        if listing.masks and listing.boxes:
+            return {"segmentation_masks": self._masks, "bounding_boxes": boxes}
+        if listing.masks or listing.boxes:
+            return self._masks if listing.masks else boxes
+        return listing.labels and listing.labels.of(self.chosen)
 
     def each(self, rows: Iterable[int], work: Callable[[int], None]) -> None:
         """Calls `work` for these rows, on the workers, and again after it raises `BadFile`."""
         self.run(functools.partial(self._until_done, work), rows)
 
     def read(self, row: int) -> tuple[ImageFile, Window]:
-        options = self.options
-        path = os.path.join(options.working_folder, options.paths[self.chosen[row]])
-        file = files.read(path, options.max_pixels)
-        draws = self._draws[row]
-        return file, options.cropping.window(file.height, file.width, file.orientation, draws)
+        """The row's file, and the window on its stored pixels. It also makes the row's targets."""
+        options, listing, number = self.options, self.options.listing, self.chosen[row]
+        file = options.read(number)
+        window = options.cropping.window(*file.upright_size, self._draws[row])
+        if listing.boxes:
+            boxes, classes = listing.boxes.cut(number, file, window, options.box_format)
+            self._boxes[row], self._classes[row] = 0, -1
+            self._boxes[row, : len(boxes)], self._classes[row, : len(boxes)] = boxes, classes
+        if listing.masks:
+            from keras_gpu_sources.sources.images import masks  # which needs the extra
+
+            path = os.path.join(options.working_folder, listing.masks[number])
+            fill = options.cropping.mask_fill_value
+            masks.load(path, file, window, fill, options.max_pixels, self._masks[row])
+        return file, window.as_stored(file.height, file.width, file.orientation)
 
     def replace(self, row: int, reason: BadFile) -> None:
         """Gives the row another file, which depends only on the seed and the row's place."""
         options = self.options
-        path = options.paths[self.chosen[row]]
+        path = options.listing.paths[self.chosen[row]]
         if not options.skips:
-            raise ValueError(
-                f"An image cannot be used: {reason}. Mend or remove the file, or pass "
-                f'on_error="skip", which `predict` does not heed. Received: {path!r}'
-            ) from reason.__cause__
+            raise options.refusal(self.chosen[row], reason) from reason.__cause__
         if self._replacements[row] == _MOST_REPLACEMENTS:
             raise ValueError(
                 f"{_MOST_REPLACEMENTS} images in a row could not be used, the last because "
@@ -82,7 +119,7 @@ class Rows:
         self._replacements[row] += 1
         place = (self._step, self._offset + row, self._replacements[row])
         generator = _generator(options.seed, _REPLACEMENT, *place)
-        self.chosen[row] = int(generator.integers(len(options.paths)))
+        self.chosen[row] = int(options.passes.draw(generator))
 
     def _until_done(self, work: Callable[[int], None], row: int) -> None:
         while True:
@@ -91,7 +128,7 @@ class Rows:
             except BadFile as reason:
                 self.replace(row, reason)
             except Exception as error:
-                error.add_note(f"Raised for {self.options.paths[self.chosen[row]]!r}.")
+                error.add_note(f"Raised for {self.options.listing.paths[self.chosen[row]]!r}.")
                 raise
 
 
@@ -101,7 +138,7 @@ def _generator(seed: int, *key: int) -> np.random.Generator:
 
 _FROZEN_CROP = (
     "A cache would keep one draw of the random crop for all epochs. Cache a source with "
-    'crop=None or crop="center", at a larger size, and put the `RandomResizedCrop` in the model.'
+    'crop=None, "center" or "letterbox", at a larger size, and put the random crop in the model.'
 )
 
 
@@ -112,14 +149,15 @@ class Decoder(Protocol):
 
 @dataclasses.dataclass
 class ImageSteps(Steps):
-    passes: Passes
     options: Options
-    labels: Labels | None
     transform: Callable[[Batch, Any], Any] | None
     make_decoder: Callable[[], Decoder]
     threads: int
 
     def __post_init__(self) -> None:
+        self.passes = self.options.passes
+        if self.options.listing.boxes and self.transform is None:
+            self.box_format = self.options.box_format
         self.has_users_routine, self.rows_are_items = self.transform is not None, True
         self.cannot_be_cached = _FROZEN_CROP if self.options.cropping.p else ""
 
@@ -140,17 +178,16 @@ class _Loading(Routine):
 
     def __call__(self, batch: Batch, workspace: Workspace) -> Any:
         steps, options, size = self._steps, self._options, self._options.cropping
-        shape = (size.height, size.width, options.channels)
+        shape = (size.height, size.width, options.pixels.channels)
         shape = (shape[2], *shape[:2]) if options.is_channels_first else shape
-        result = images = batch.empty((batch.size, *shape), "uint8")
+        result = images = batch.empty((batch.size, *shape), options.pixels.dtype)
         places = steps.passes.places(batch.step)[batch.offset : batch.offset + batch.size]
         order = steps.passes.order(self._runtime, batch.epoch or 0)
         run = functools.partial(self._threads.for_each, closed=self._closed)
         rows = Rows(options, [int(order[place]) for place in places], batch, run)
         self._decoder.fill(images, rows, batch, workspace.device)
-        if steps.labels is not None:
-            values = steps.labels.of(rows.chosen)  # only now, since a file may have been replaced
-            result = images, workspace.copy_of(values, values.dtype)
+        if (targets := rows.targets()) is not None:
+            result = images, optree.tree_map(lambda y: workspace.copy_of(y, y.dtype), targets)
         return result if steps.transform is None else steps.transform(batch, result)
 
     def close(self, error: BaseException | None) -> None:

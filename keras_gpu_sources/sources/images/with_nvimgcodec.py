@@ -13,7 +13,7 @@ from nvidia import nvimgcodec
 from keras_gpu_sources.devices.base import Array, Device, DeviceName
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.kernels.c.source import CudaKernel
-from keras_gpu_sources.sources.images import with_pillow
+from keras_gpu_sources.sources.images import decoding, on_host
 from keras_gpu_sources.sources.images.files import BadFile, ImageFile
 from keras_gpu_sources.sources.images.loading import Rows
 from keras_gpu_sources.sources.images.windows import Window
@@ -21,7 +21,12 @@ from keras_gpu_sources.sources.images.windows import Window
 _CPU_ONLY = -99999  # NVIMGCODEC_DEVICE_CPU_ONLY, which has no name in Python
 _PIXELS_AT_ONCE = 2**27  # at full size they take 400 MB
 _BLOCK = 256
-_AXIS = [("start", "f4"), ("step", "f4"), ("length", "i4")]
+_FAILED = (
+    "nvImageCodec failed on a sound image, for lack of memory on {} or since it does not know the "
+    "file's kind. Such images are decoded on the host, which is slower. To make room, lower "
+    "`batch_size` or `prefetch`."
+)
+_AXIS = [("start", "f4"), ("step", "f4"), ("length", "i4"), ("first", "i4"), ("end", "i4")]
 # The same as `Job` in crop_resize.cu.
 _JOB = np.dtype(
     [
@@ -51,45 +56,21 @@ class NvImageCodec:
             rows.each(pending, lambda row: loaded.update({row: rows.read(row)}))
             bad: dict[int, BadFile] = {}
             for group in _groups(loaded):
-                decoded = self._decode(group, rows, device, bad)
+                own = {row: file for row, (file, _) in group.items() if _suits(file, rows)}
+                decoded = self._decode(own, rows.options.pixels.channels, device)
                 _resize(images, decoded, group, rows, batch, device)
+                others = {row: group[row] for row in sorted(group.keys() - decoded.keys())}
                 del decoded  # before the next group takes as much again
+                # nvImageCodec fails in the same way on a bad file and for lack of memory.
+                bad |= _load_on_host(images, others, rows, device)
+                if own.keys() & others.keys() - bad.keys():
+                    warnings.warn(_FAILED.format(device.name), stacklevel=1)
             pending = sorted(bad)
             for row in pending:
                 rows.replace(row, bad[row])
 
-    def _decode(
-        self, group: Loaded, rows: Rows, device: Device, bad: dict[int, BadFile]
-    ) -> dict[int, Any]:
-        """The images on the device, as they are stored. The rows that fail are added to `bad`."""
-        channels, on_host = rows.options.channels, {}
-        files = {row: file for row, (file, _) in group.items()}
-
-        def decode_on_host(row: int) -> None:
-            try:
-                on_host[row] = np.ascontiguousarray(with_pillow.decode(files[row], channels))
-            except BadFile as reason:
-                bad[row] = reason
-
-        own = [row for row in files if not with_pillow.is_needed(files[row], channels)]
-        decoded = self._decode_own({row: files[row] for row in own}, channels, device)
-        # nvImageCodec fails in the same way on a bad file and for lack of memory. Pillow tells them
-        # apart.
-        if others := sorted(files.keys() - decoded.keys()):
-            rows.run(decode_on_host, others)
-        if on_host.keys() & own:
-            warnings.warn(
-                f"nvImageCodec failed on a sound image, for lack of memory on {device.name} or "
-                "since it does not know the file's kind. Such images are decoded on the host, "
-                "which is slower. To make room, lower `batch_size` or `prefetch`.",
-                stacklevel=1,
-            )
-        return decoded | {row: device.xp.asarray(pixels) for row, pixels in on_host.items()}
-
-    def _decode_own(
-        self, files: dict[int, ImageFile], channels: int, device: Device
-    ) -> dict[int, Any]:
-        """Those that nvImageCodec has decoded."""
+    def _decode(self, files: dict[int, ImageFile], channels: int, device: Device) -> dict[int, Any]:
+        """Those that nvImageCodec has decoded, on the device and as they are stored."""
         if not files:
             return {}
         colours = nvimgcodec.ColorSpec.GRAY if channels == 1 else nvimgcodec.ColorSpec.SRGB
@@ -120,6 +101,31 @@ class NvImageCodec:
         return self._decoders[device.name]
 
 
+def _suits(file: ImageFile, rows: Rows) -> bool:
+    """nvImageCodec would paint in the rest of a JPEG that stops early."""
+    wanted, has_end = rows.options.pixels, file.format != "JPEG" or file.header.has_end
+    is_usual = wanted.dtype == "uint8" and wanted.color_mode != "all"
+    return is_usual and has_end and decoding.is_plain(file)
+
+
+def _load_on_host(images: Array, group: Loaded, rows: Rows, device: Device) -> dict[int, BadFile]:
+    """Returns the rows that fail."""
+    done: dict[int, np.ndarray] = {}
+    bad: dict[int, BadFile] = {}
+
+    def load(row: int) -> None:
+        try:
+            done[row] = np.ascontiguousarray(on_host.load(*group[row], rows.options))
+        except BadFile as reason:
+            bad[row] = reason
+
+    if group:
+        rows.run(load, group)
+    for row, image in done.items():
+        device.copy(images[row], image)
+    return bad
+
+
 def _groups(loaded: Loaded) -> Iterator[Loaded]:
     """A whole batch of photographs at full size would take the model's memory."""
     group: Loaded = {}
@@ -143,13 +149,13 @@ def _resize(
         layout = image.__cuda_array_interface__ if device.stream else image.__array_interface__
         (height, width, channels), (y, x, is_transposed) = layout["shape"], group[row][1]
         pitch = (layout.get("strides") or (width * channels,))[0]
-        axes = (y.start, y.step, height), (x.start, x.step, width)
+        axes = [(a.start, a.step, n, *a.padded(n)) for a, n in ((y, height), (x, width))]
         jobs[place] = (layout["data"][0], pitch, *axes, channels, is_transposed, row)
     table = batch.empty(jobs.nbytes, "uint8")
     device.copy(table, jobs.view("uint8"))
     options, size = rows.options, rows.options.cropping
-    shape = (len(jobs), size.height, size.width, options.channels)
-    flags = (options.is_channels_first, size.is_nearest)
+    shape = (len(jobs), size.height, size.width, options.pixels.channels)
+    flags = (options.is_channels_first, size.is_nearest, float(size.fill_value))
     blocks = -(-len(jobs) * size.height * size.width // _BLOCK)
     batch.launch(_kernel(), images, table, *shape, *flags, grid=blocks, block=_BLOCK)
     # nvImageCodec frees an image as it is dropped, and does not say that it does so in the order of

@@ -1,5 +1,6 @@
 """Image files to test on, and what Pillow makes of them."""
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -48,11 +49,8 @@ def source_of(files, **options):
 
 
 def one_pass(source):
-    """All images, or all images and all labels."""
-    batches = host(list(source))
-    if isinstance(batches[0], tuple):
-        return tuple(map(np.concatenate, zip(*batches, strict=True)))
-    return np.concatenate(batches)
+    """All images, or all images and all targets."""
+    return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *host(list(source)))
 
 
 def loaded(*paths, **options):
@@ -64,7 +62,16 @@ def greys(images):
 
 
 def by_pillow(path, size, mode="RGB", box=None, resample=Image.BILINEAR):
+    """On white. With RGBA, colours count by their alpha: in floats, which Pillow would not use."""
     with Image.open(path) as image:
-        upright = ImageOps.exif_transpose(image).convert("RGBA").convert(mode)
-    # Band by band, or Pillow would weigh the colours by their alpha.
-    return np.dstack([band.resize(size[::-1], resample, box) for band in upright.split()])
+        upright = ImageOps.exif_transpose(image).convert("RGBA")
+    if mode != "RGBA":
+        shown = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+        return np.atleast_3d(shown.convert(mode).resize(size[::-1], resample, box))
+    *colors, alpha = (np.float32(band) for band in upright.split())
+    *colors, alpha = (resized(x, size) for x in (*(color * alpha for color in colors), alpha))
+    return np.dstack([*(color / np.maximum(alpha, 1e-9) for color in colors), alpha]).round()
+
+
+def resized(band, size):
+    return np.asarray(Image.fromarray(np.float32(band)).resize(size[::-1], Image.BILINEAR))

@@ -116,7 +116,9 @@ def test_the_pixel_limit(tmp_path, decoder):
 
 
 def test_pillows_own_limit_holds_only_where_it_decodes(tmp_path, monkeypatch):
-    jpeg, tiff = (saved(noise(8, 5), tmp_path / name) for name in ("a.jpg", "a.tif"))
+    jpeg, tiff = (
+        saved(noise(8, 5).convert("CMYK"), tmp_path / name) for name in ("a.jpg", "a.tif")
+    )
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     loaded(jpeg)
     is_refused(tiff, "more pixels than `PIL.Image.MAX_IMAGE_PIXELS`")

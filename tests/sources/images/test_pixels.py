@@ -28,6 +28,9 @@ KINDS = {
     "WEBP": ("RGB", "RGBA"),
     "TIFF": ("RGB", "L", "1", "P", "RGBA", "LA", "CMYK"),
     "GIF": ("P", "PA"),
+    "PPM": ("RGB", "L", "1"),
+    "AVIF": ("RGB", "RGBA"),
+    "JPEG2000": ("RGB", "L", "RGBA"),
 }
 
 
@@ -99,14 +102,14 @@ def test_each_exif_orientation(tmp_path, decoder):
     paths = [
         saved(picture(), tmp_path / f"{orientation}.{extension}", exif=exif(orientation))
         for orientation in range(1, 9)
-        for extension in ("jpg", "png", "webp", "tif")
+        for extension in ("jpg", "png", "webp", "tif", "avif")
     ]
     # As a camera writes it: a thumbnail, which is a whole JPEG, inside the tags.
     thumbnail = saved(noise(8, 8), tmp_path / "thumbnail.jpg").read_bytes()
     paths.append(saved(picture(), tmp_path / "camera.jpg", exif=exif(6) + thumbnail))
     if decoder == "opencv":  # nvImageCodec refuses these
         paths.append(tmp_path / "stray bytes.jpg")
-        paths[-1].write_bytes(paths[20].read_bytes().replace(b"\xff\xdb", b"\0\0\xff\xff\xdb", 1))
+        paths[-1].write_bytes(paths[25].read_bytes().replace(b"\xff\xdb", b"\0\0\xff\xff\xdb", 1))
     paths.append(saved(picture(), tmp_path / "no such orientation.jpg", exif=exif(0)))
     assert_as_pillow(paths, decoder=decoder)
 
