@@ -60,7 +60,9 @@ nav:
       - samples.md
       - arrays.md
       - images-from-files.md
+      - mixing-sources.md
       - using-the-model.md
+      - fill-variables.md
       - Tiny models: compiled.md
       - recipes.md
   - Augment:

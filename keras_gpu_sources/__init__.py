@@ -24,7 +24,7 @@ if _typing.TYPE_CHECKING:
     from keras_gpu_sources.sources.images.image_source import ImageSource
     from keras_gpu_sources.sources.samples.sample_source import SampleSource
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ArraySource",
     "Augmented",

@@ -1,5 +1,6 @@
 """Every Python block of the manual runs. Where a page says what comes out, that does."""
 
+import json
 import re
 
 import keras
@@ -12,6 +13,7 @@ from scipy import stats
 from tests import pages, processes
 from tests.augmented.test_tasks import Detector
 from tests.sources.helpers import host
+from tests.sources.images.pictures import saved
 
 pytestmark = pytest.mark.example
 # The test that runs each of these pages, on more backends or section by section.
@@ -62,19 +64,26 @@ def porting(names):
 
 def images_from_files(names):
     assert (names["breeds"].class_names, len(names["guesses"])) == (["collie", "pug"], 5)
+    np.testing.assert_allclose(names["in_files"], [[[4, 5, 14, 25]]], atol=1e-4)
+    assert set(host(names["scenes"][0])[1].flat) <= {3, 255}
+
+
+def fill_variables(names):
+    np.testing.assert_allclose(names["model"].predict(np.float32([[-3]])), [[-6]], atol=0.05)
 
 
 CHECKS = {
     "arrays.md": learns(1, 1, 1, 1, 0),
     "checking.md": checking,
+    "fill-variables.md": fill_variables,
     "first-lesson.md": first_lesson,
     "images-from-files.md": images_from_files,
     "many-gpus.md": learns(1, 1, 1, 1, 0, tolerance=0.02),
+    "mixing-sources.md": learns(1, 2),
     "porting.md": porting,
     "resuming.md": learns(1, 1, 1, 1, 0),
     "samples.md": samples,
     "slow-simulators.md": slow_simulators,
-    "sources.md": learns(1, 1, 1, 1, 0, tolerance=0.02),
     "using-the-model.md": using_the_model,
 }
 # KerasHub does not import on the newest Keras, so a model that is built like its own stands in.
@@ -93,6 +102,14 @@ def folder(tmp_path, monkeypatch):
         (tmp_path / name).mkdir(parents=True)
         for number in range(5):
             Image.new("RGB", (40, 30), (50 * number, 0, 0)).save(tmp_path / name / f"{number}.jpg")
+    saved(Image.new("RGB", (40, 30)), tmp_path / "images/a.jpg")
+    saved(Image.new("L", (40, 30), 3), tmp_path / "masks/a.png")
+    coco = {
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "categories": [{"id": 1, "name": "dog"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [4, 5, 10, 20]}],
+    }
+    (tmp_path / "instances.json").write_text(json.dumps(coco))
     table = "path,breed,age,weight\nnew/0.jpg,pug,3,8.5\nnew/1.jpg,collie,5,21.0\n"
     (tmp_path / "dogs.csv").write_text(table)
     monkeypatch.chdir(tmp_path)

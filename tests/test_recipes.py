@@ -6,13 +6,56 @@ import pytest
 from scipy import stats
 
 from tests import pages
+from tests.layers.helpers import noise
 from tests.sources.helpers import host
 
 
 @pytest.fixture
-def recipe(tmp_path):
+def recipe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     keras.utils.set_random_seed(0)
     return lambda heading: pages.run("recipes.md", tmp_path, heading)
+
+
+def weights(names):
+    return np.hstack(list(map(np.ravel, names["model"].get_weights())))
+
+
+def test_given_inputs_are_labelled(recipe):
+    found = weights(recipe("Label given inputs with a kernel"))
+    np.testing.assert_allclose(found, [3, -1, 0], atol=1e-3)
+
+
+@pytest.mark.once
+def test_the_model_becomes_the_matched_filter(recipe):
+    found, pulse = weights(recipe("Add a simulated signal to a large recording")), np.hanning(64)
+    np.testing.assert_allclose(found[:64], pulse / (pulse @ pulse), atol=0.012)
+
+
+@pytest.mark.once
+def test_a_walk_ends_near_its_drift(recipe):
+    walks, drift = host(recipe("Write a simulator in keras.ops")["source"].at(0))
+    assert stats.kstest(walks[:, -1] - drift[:, 0], stats.norm(0, 0.1).cdf).pvalue > 1e-3
+
+
+@pytest.mark.once
+def test_a_loop_of_ones_own_learns(recipe):
+    found = weights(recipe("Write your own training loop"))
+    np.testing.assert_allclose(found, [1, 1, 1, 1, 0], atol=0.02)
+
+
+def test_two_views_differ_in_training_only(recipe):
+    model, x = recipe("Make two views for self-supervised learning")["model"], noise(4, 32, 32, 3)
+    trained, served = (host(model(x, training=flag)) for flag in (True, False))
+    assert (trained[:, 0] != trained[:, 1]).all() and (served[:, 0] == served[:, 1]).all()
+
+
+def test_a_prediction_is_a_mean_over_flips_with_no_dropout(recipe):
+    names = recipe("Augment at test time")
+    plain, flipped = (host(names["model"](x.copy())) for x in (names["x"], names["x"][:, :, ::-1]))
+    eighths = 8 * (names["scores"] - plain) / (flipped - plain)
+    np.testing.assert_allclose(eighths, eighths[:, ::-1].round(), atol=0.02)
+    assert len(set(eighths.round().flat)) > 2
 
 
 @pytest.mark.example
