@@ -169,12 +169,12 @@ def adjust_sharpness(images: Tensor, amount: Scalar, value_range: Range) -> Tens
 
     def portable(x: Tensor, amount: Scalar) -> Tensor:
         smooth = filters.correlate(x, native.constant(_SMOOTH, x), fill_mode="reflect")
-        return x + (smooth - x) * per_sample(1 - 2 * amount, x)
+        return native.lerp(x, smooth, per_sample(1 - 2 * amount, x))
 
     def by_routine(x: Tensor, amount: Scalar) -> Tensor:
         thirds = (native.constant(np.full((1, 3), 1 / 3), x),) * 2
         mean = filters.separable_by_routine(x, thirds, None, "reflect", 0.0)
-        return x + (mean - x) * per_sample((1 - 2 * amount) * (9 / 13), x)
+        return native.lerp(x, mean, per_sample((1 - 2 * amount) * (9 / 13), x))
 
     result = choice.either(by_routine, portable, images, amount, dtypes=["float32"], is_random=True)
     return ranges.clip(result, images, value_range)

@@ -63,7 +63,12 @@ class Draws:
 
     def normal(self, *, shape: Any = ()) -> Tensor:
         """float32 numbers with a mean of 0 and a standard deviation of 1."""
-        return math.sqrt(2) * ops.erfinv(2 * self._unit(_sizes(shape)) - 1)
+        unit = self._unit(_sizes(shape))
+        unit *= 2  # on torch these work in place, which saves a large allocation each
+        unit -= 1
+        normal = ops.erfinv(unit)
+        normal *= math.sqrt(2)
+        return normal
 
     def integers(self, low: Scalar, high: Scalar, *, shape: Any = ()) -> Tensor:
         """int32 numbers from `low` up to, but not including, `high`."""

@@ -24,7 +24,7 @@ from keras_gpu_sources.feed import outputs
 
 IF_TOO_LARGE = (
     "Store the data in a smaller dtype, such as uint8 for images, or load them sample by sample "
-    "with SampleSource."
+    "with a SampleSource, which takes a `transform` too."
 )
 
 

@@ -81,5 +81,5 @@ def blend(x: Tensor, partner: Tensor, share: Tensor, exact: bool = True) -> Tens
     `exact` costs a pass, and leaves a sample with no share as it is, whatever either one holds.
     """
     x = native.cast(x, tensors.working_dtype(tensors.dtype_of(x)))
-    mixed = x + (native.take(x, partner) - x) * tensors.per_sample(share, x)
+    mixed = native.lerp(x, native.take(x, partner), tensors.per_sample(share, x))
     return tensors.select(share > 0, mixed, x) if exact else mixed

@@ -98,6 +98,9 @@ class Primitives(Protocol):
     def at_each_call(self, make: Callable[[], Tensor]) -> Tensor | None:
         """Two int32 from `make`, called anew at each run of compiled code. None in its loops."""
 
+    def lerp(self, a: Tensor, b: Tensor, share: Any, /) -> Tensor:
+        """`a + (b - a) * share`, in one pass."""
+
     def constant(self, values: Any, like: Tensor) -> Tensor:
         """A number or a NumPy array, with the dtype and on the device of `like`."""
 

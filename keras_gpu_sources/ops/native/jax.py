@@ -184,6 +184,10 @@ def cast(x: Any, dtype: Any) -> Any:
     return jnp.asarray(x).astype(dtype)
 
 
+def lerp(a: Any, b: Any, share: Any) -> Any:
+    return a + (b - a) * share
+
+
 def constant(values: Any, like: Any) -> Any:
     return cast(values, like.dtype)
 

@@ -234,6 +234,10 @@ def _range_from_host(start: Any, count: Any) -> Any:
     return tf.range(start, limit, step)
 
 
+def lerp(a: Any, b: Any, share: Any) -> Any:
+    return a + (b - a) * share
+
+
 def constant(values: Any, like: Any) -> Any:
     return tf.constant(np.asarray(values, like.dtype.as_numpy_dtype))
 

@@ -19,6 +19,7 @@ amin = torch.amin
 clip = torch.clamp
 concatenate = torch.cat
 flip = torch.flip
+lerp = torch.lerp
 reshape = torch.reshape
 transpose = torch.permute
 where = torch.where

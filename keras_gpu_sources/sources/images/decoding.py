@@ -70,9 +70,9 @@ def plain(file: ImageFile, is_grey: bool, factor: int = 1) -> np.ndarray:
         data = jpeg.without_end(data, file.header.has_end)
     elif is_jpeg and not file.header.has_end:
         data, other = jpeg.endings(data)
-        if not np.array_equal(*(_by_opencv(file, x, flags) for x in (data, other))):
+        if not np.array_equal(by_opencv(file, data, flags), by_opencv(file, other, flags)):
             raise file.undecodable()
-    return _by_opencv(file, data, flags | _REDUCED[factor], factor)
+    return by_opencv(file, data, flags | _REDUCED[factor], factor)
 
 
 def bands(file: ImageFile, keeps_values: bool, needs_all: bool = False) -> Bands:
@@ -82,7 +82,7 @@ def bands(file: ImageFile, keeps_values: bool, needs_all: bool = False) -> Bands
     if not isinstance(file.header, Image.Image):
         return _of_tiff(file, needs_all)
     if _is_deep(file) or (keeps_values and file.format in ("AVIF", "JPEG2000")):
-        values = _by_opencv(file, file.data, cv2.IMREAD_UNCHANGED)
+        values = by_opencv(file, file.data, cv2.IMREAD_UNCHANGED)
         order = [2, 1, 0, 3][: values.shape[2]] if values.shape[2] > 2 else slice(None)
         is_grey = file.format == "PNG" and file.data[_PNG_COLOR_TYPE] == _GREY_AND_ALPHA
         return Bands(values[..., [0, -1] if is_grey else order], 8 * values.itemsize)
@@ -123,7 +123,7 @@ def _of_tiff(file: ImageFile, needs_all: bool) -> Bands:
     return Bands(values, bits, is_picture, header.is_premultiplied, header.is_inverted)
 
 
-def _by_opencv(file: ImageFile, data: bytes, flags: int, factor: int = 1) -> np.ndarray:
+def by_opencv(file: ImageFile, data: bytes, flags: int, factor: int = 1) -> np.ndarray:
     try:
         return _checked(file, cv2.imdecode(np.frombuffer(data, np.uint8), flags), factor)
     except cv2.error as error:

@@ -18,6 +18,7 @@ EXTENSIONS = (
 )
 NEEDS_HEIF = "HEIC needs the library pillow-heif: `pip install pillow-heif`"
 _MOST_BYTES_A_PIXEL = 8  # that `max_pixels` allows for: four bands of 16 bits
+_FIRST_BYTES = 120_000  # which `malloc` serves with no call to the system
 _ORIENTATION = 0x0112
 
 # How each format starts, and Pillow's reader. `Image.open` has a lower pixel limit of its own.
@@ -63,9 +64,11 @@ class ImageFile(NamedTuple):
 
 def read(path: str, max_pixels: int) -> ImageFile:
     try:
-        with open(path, "rb") as stream:
-            reader = _reader_for(stream.peek(64)[:64])  # before a large file of junk is read
-            data = stream.read()
+        with open(path, "rb", buffering=0) as stream:
+            data = stream.read(_FIRST_BYTES)
+            reader = _reader_for(data[:64])  # before a large file of junk is read
+            if more := stream.read(1):  # each call to the system hands over the global lock
+                data = b"".join((data, more, stream.read()))
     except OSError as error:
         raise BadFile(f"it cannot be read ({error.strerror})") from error
     file = _as_jpeg(data) if reader == "JPEG" else _as_other(data, reader)

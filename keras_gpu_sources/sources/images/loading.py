@@ -69,18 +69,15 @@ class Rows:
         # Drawn from the first row of the global batch, so that replicas change nothing.
         shape = (batch.offset + batch.size, windows.DRAWS)
         self._draws = _generator(seed, _WINDOWS, batch.step).random(shape)[batch.offset :].tolist()
-        with_masks = count if options.listing.masks else 0
-        self._masks = np.empty((with_masks, cropping.height, cropping.width), np.int32)
+        self.masks: Any = None  # the host array to write them into
         self._boxes = np.empty((count, options.max_boxes, 4), np.float32)
         self._classes = np.empty((count, options.max_boxes), np.int32)
 
     def targets(self) -> Any:
-        """`y` on the host, or None. Ask only at the end, since a file may have been replaced."""
-        listing, boxes = self.options.listing, {"boxes": self._boxes, "labels": self._classes}
-        if listing.masks and listing.boxes:
-            return {"segmentation_masks": self._masks, "bounding_boxes": boxes}
-        if listing.masks or listing.boxes:
-            return self._masks if listing.masks else boxes
+        """The boxes or the labels, or None. Ask at the end, since a file may have been replaced."""
+        listing = self.options.listing
+        if listing.boxes:
+            return {"boxes": self._boxes, "labels": self._classes}
         return listing.labels and listing.labels.of(self.chosen)
 
     def each(self, rows: Iterable[int], work: Callable[[int], None]) -> None:
@@ -101,7 +98,7 @@ class Rows:
 
             path = os.path.join(options.working_folder, listing.masks[number])
             fill = options.cropping.mask_fill_value
-            masks.load(path, file, window, fill, options.max_pixels, self._masks[row])
+            masks.load(path, file, window, fill, options.max_pixels, self.masks[row])
         return file, window.as_stored(file.height, file.width, file.orientation)
 
     def replace(self, row: int, reason: BadFile) -> None:
@@ -180,14 +177,26 @@ class _Loading(Routine):
         steps, options, size = self._steps, self._options, self._options.cropping
         shape = (size.height, size.width, options.pixels.channels)
         shape = (shape[2], *shape[:2]) if options.is_channels_first else shape
-        result = images = batch.empty((batch.size, *shape), options.pixels.dtype)
+        images = batch.empty((batch.size, *shape), options.pixels.dtype)
         places = steps.passes.places(batch.step)[batch.offset : batch.offset + batch.size]
         order = steps.passes.order(self._runtime, batch.epoch or 0)
         run = functools.partial(self._threads.for_each, closed=self._closed)
         rows = Rows(options, [int(order[place]) for place in places], batch, run)
-        self._decoder.fill(images, rows, batch, workspace.device)
-        if (targets := rows.targets()) is not None:
-            result = images, optree.tree_map(lambda y: workspace.copy_of(y, y.dtype), targets)
+
+        def fill(masks: np.ndarray | None = None) -> None:
+            rows.masks = masks
+            self._decoder.fill(images, rows, batch, workspace.device)
+            rows.masks = None  # or the batch would look as if the routine had kept it
+
+        if options.listing.masks:
+            masks = batch.empty((batch.size, size.height, size.width), "int32")
+            workspace.device.write(masks, fill)
+        else:
+            fill()
+        y = optree.tree_map(lambda x: workspace.copy_of(x, x.dtype), rows.targets())
+        if options.listing.masks:
+            y = masks if y is None else {"segmentation_masks": masks, "bounding_boxes": y}
+        result = images if y is None else (images, y)
         return result if steps.transform is None else steps.transform(batch, result)
 
     def close(self, error: BaseException | None) -> None:

@@ -1,5 +1,6 @@
 """The class ids in a mask's file, through its image's window."""
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -26,8 +27,10 @@ def load(
             out[...] = ids.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
     except BadFile as reason:
         raise BadFile(f"its mask {path!r} is at fault: {reason}") from reason.__cause__
-    out[(rows < 0) | (rows >= height)] = fill
-    out[:, (columns < 0) | (columns >= width)] = fill
+    if rows[0] < 0 or rows[-1] >= height:
+        out[(rows < 0) | (rows >= height)] = fill
+    if columns[0] < 0 or columns[-1] >= width:
+        out[:, (columns < 0) | (columns >= width)] = fill
 
 
 def _size(file: ImageFile) -> str:
@@ -37,8 +40,10 @@ def _size(file: ImageFile) -> str:
 def _ids(file: ImageFile) -> np.ndarray:
     if file.format == "JPEG":
         raise BadFile("it is a JPEG, which changes class ids at every edge. Save masks as PNG")
-    is_pillows = isinstance(file.header, Image.Image)
-    if is_pillows and file.header.mode in ("P", "1", "L"):
+    mode = file.header.mode if isinstance(file.header, Image.Image) else None
+    if mode == "L" and file.format == "PNG":  # OpenCV is a tenth faster
+        return decoding.by_opencv(file, file.data, cv2.IMREAD_UNCHANGED)[..., 0]
+    if mode in ("P", "1", "L"):
         return decoding.by_pillow(file)[..., 0]
     bands = decoding.bands(file, keeps_values=True, needs_all=True)
     ids, others = bands.values[..., :1], bands.values[..., 1 : -1 if bands.has_alpha else None]

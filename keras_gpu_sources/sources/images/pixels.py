@@ -76,7 +76,7 @@ def converted(bands: Bands, wanted: PixelFormat) -> tuple[np.ndarray, float]:
         if bands.is_premultiplied:
             colors = in_dtype(colors / np.maximum(shares, 1e-9), wanted.dtype)
         return np.dstack([np.broadcast_to(colors, (*colors.shape[:2], 3)), alpha]), white
-    background = np.float32(wanted.background) * np.float32(white / 255)
+    background = np.array(wanted.background, np.float32) * np.float32(white / 255)
     shown = colors if bands.is_premultiplied else colors * shares
     return in_dtype(shown + background * (1 - shares), wanted.dtype), white
 

@@ -192,7 +192,7 @@ def palette():
 def test_each_kind_of_mask(tmp_path, name, mask, expected):
     saved(picture(3, 2), tmp_path / "images/city/a.jpg")
     saved(mask, tmp_path / "masks/city" / name)
-    saved(mask.rotate(180), tmp_path / "masks/town/a.png")
+    saved(mask.rotate(180), tmp_path / "masks/town" / name)
     source = source_of(tmp_path / "images", masks=tmp_path / "masks", image_size=(2, 3))
     np.testing.assert_array_equal(one_pass(source)[1][0], expected)
 
