@@ -191,7 +191,7 @@ def _memory(report: Report, counts: tuple[int, int]) -> None:
             for number in range(count):
                 path = Path(name, f"class{number % 10}", f"{number:08}.jpg")
                 path.parent.mkdir(exist_ok=True)
-                path.symlink_to(first)
+                path.write_bytes(first.read_bytes())
             coco = Path(name, "boxes.json")
             coco.write_text(json.dumps(_coco(count)))
             for targets in ({}, {"boxes": coco}):

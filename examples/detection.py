@@ -152,7 +152,8 @@ if keras.config.backend() == "tensorflow":
     import tensorflow as tf
 
     served.export(OUT / "served", verbose=False)
-    serve = tf.saved_model.load(OUT / "served").serve
+    loaded = tf.saved_model.load(OUT / "served")
+    serve = loaded.serve
 else:
     served.save(OUT / "served.keras")
     serve = keras.saving.load_model(OUT / "served.keras")

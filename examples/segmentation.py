@@ -169,7 +169,8 @@ if backend == "tensorflow":
     import tensorflow as tf
 
     served.export(FOLDER / "served", verbose=False)
-    serve = tf.saved_model.load(FOLDER / "served").serve
+    loaded = tf.saved_model.load(FOLDER / "served")
+    serve = loaded.serve
 else:
     served.save(FOLDER / "served.keras")
     serve = keras.saving.load_model(FOLDER / "served.keras")
