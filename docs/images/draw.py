@@ -77,30 +77,34 @@ def gallery(name: str, members: list) -> None:
 
 def speed() -> None:
     """Reads the manual's tables, so that each figure stands once."""
-    page, ratios = (HERE.parent / "performance.md").read_text(), {}
+    page, ratios = (HERE.parent / "performance.md").read_text(), {"Keras": {}, "OpenCV": {}}
     for backend in ("TensorFlow", "JAX", "torch"):
         table = page.split(f"### {backend}\n\n")[1].split("\n\n")[0]
         header, _, *rows = (list(map(str.strip, line.split("|"))) for line in table.splitlines())
         works = [f"{row[1]} px" for row in rows]
 
-        def bracketed(column: str, header: list = header, rows: list = rows) -> np.ndarray:
-            return np.array([float(row[header.index(column)].split("(")[1][:-1]) for row in rows])
+        def column(name: str, header: list = header, rows: list = rows) -> np.ndarray:
+            return np.array([float(row[header.index(name)]) for row in rows])
 
-        ratios[backend] = bracketed("Keras")
-        if "kgs, no XLA" in header:
-            ratios[f"{backend}, no XLA"] = bracketed("Keras") / bracketed("kgs, no XLA")
-    figure, ax = plt.subplots(figsize=(10, 4.4), layout="constrained")
-    ax.axvline(1, color="0.3", linewidth=1)
-    places = np.arange(len(works))
-    for at, (name, values) in enumerate(ratios.items()):  # staggered, so that ties show
-        ax.plot(values, places + 0.15 * (at - 1.5), "oXs^"[at], label=name, markersize=7)
+        for peer, found in ratios.items():
+            found[backend] = column(peer)
+            if "ours, no XLA" in header:
+                found[f"{backend}, no XLA"] = column(peer) / column("ours, no XLA")
+    figure, axes = plt.subplots(1, 2, figsize=(10, 4.4), sharey=True, layout="constrained")
+    places, ticks = np.arange(len(works)), ([1, 3, 10, 30, 100, 300, 1000], [0.2, 0.5, 1, 2, 5])
+    for ax, (peer, found), marks in zip(axes, ratios.items(), ticks, strict=True):
+        ax.axvline(1, color="0.3", linewidth=1)
+        for at, (name, values) in enumerate(found.items()):  # staggered, so that ties show
+            ax.plot(values, places + 0.15 * (at - 1.5), "oXs^"[at], label=name, markersize=7)
+        ax.set_xscale("log")
+        ax.set_xticks(marks, list(map(str, marks)))
+        ax.minorticks_off()
+        ax.set_xlabel(f"times as fast as {peer} at its best, on two CPU cores")
+        ax.grid(color="0.9")
     ax.set_yticks(places, works)
-    ax.set_xscale("log")
-    ax.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100, 200, 500], list(map(str, ticks)))
-    ax.set_xlabel("times as fast as Keras's layers at their best, on two CPU cores")
     ax.invert_yaxis()
-    ax.grid(color="0.9")
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    handles = ax.get_legend_handles_labels()
+    figure.legend(*handles, loc="outside upper center", ncols=4, frameon=False)
     save(figure, "speed")
 
 
