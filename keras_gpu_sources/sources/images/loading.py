@@ -193,7 +193,7 @@ class _Loading(Routine):
             workspace.device.write(masks, fill)
         else:
             fill()
-        y = optree.tree_map(lambda x: workspace.copy_of(x, x.dtype), rows.targets())
+        y: Any = optree.tree_map(lambda x: workspace.copy_of(x, x.dtype), rows.targets())
         if options.listing.masks:
             y = masks if y is None else {"segmentation_masks": masks, "bounding_boxes": y}
         result = images if y is None else (images, y)
