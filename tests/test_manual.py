@@ -57,11 +57,6 @@ def using_the_model(names):
     assert names["source"].width == 1.5**2
 
 
-def porting(names):
-    learns(2, 0, tolerance=0.02)(names)
-    assert host(names["source"].at(0)).tolist() == [0, 0, 1, 1]
-
-
 def images_from_files(names):
     assert (names["breeds"].class_names, len(names["guesses"])) == (["collie", "pug"], 5)
     np.testing.assert_allclose(names["in_files"], [[[4, 5, 14, 25]]], atol=1e-4)
@@ -80,7 +75,7 @@ CHECKS = {
     "images-from-files.md": images_from_files,
     "many-gpus.md": learns(1, 1, 1, 1, 0, tolerance=0.02),
     "mixing-sources.md": learns(1, 2),
-    "porting.md": porting,
+    "porting.md": learns(2, 0, tolerance=0.02),
     "resuming.md": learns(1, 1, 1, 1, 0),
     "samples.md": samples,
     "slow-simulators.md": slow_simulators,

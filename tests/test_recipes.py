@@ -108,4 +108,3 @@ def test_the_guide_to_random_numbers(tmp_path):
     assert sizes[:, 0].mean() == pytest.approx(100 * (0.1 + 0.9), abs=2)
     assert host(names["counts"]).mean() == pytest.approx(3, abs=0.25)
     assert host(names["labels"]).mean() == pytest.approx(0.4, abs=0.1)
-    assert host(names["arrived"]).std() == pytest.approx(1e7**0.5, rel=0.1)

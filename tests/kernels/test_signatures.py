@@ -93,5 +93,16 @@ def test_the_manuals_script():
     script = next(
         b for b in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "allow_sig" in b
     )
-    exec(script, names := {"__name__": "manual"})
-    np.testing.assert_array_equal(names["source"].at(0), [0, 0, 1, 1])
+    exec(script, names := {"__name__": "manual", "kgs": kgs, "cuda": cuda})
+    half = names["half"]
+
+    @cuda.jit("void(float32[:])")
+    def halves(x):
+        if (i := cuda.grid(1)) < x.shape[0]:
+            x[i] = half(i)
+
+    def routine(batch):
+        batch.launch(halves, x := batch.empty(batch.size))
+        return x
+
+    np.testing.assert_array_equal(kgs.DeviceSource(routine, batch_size=4).at(0), [0, 0, 1, 1])
