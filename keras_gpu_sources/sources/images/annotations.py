@@ -207,17 +207,22 @@ def _coco(path: str, request: Request) -> tuple[Boxes, list[str]]:
     return found, paths
 
 
+def _key(number: Any) -> str:
+    """An id that went through a table may be 7.0 or "7"."""
+    return str(number).removesuffix(".0")
+
+
 def _by_id(entries: list[dict], name: str) -> dict[str, dict]:
-    found = {str(entry["id"]): entry for entry in entries}
+    found = {_key(entry["id"]): entry for entry in entries}
     if len(found) < len(entries) or not found:
         raise ValueError(f'its "{name}" must be at least one, each with an "id" of its own')
     return found
 
 
 def _listed(entry: dict, key: str, known: Mapping[str, Any]) -> str:
-    if str(entry[key]) not in known:
+    if _key(entry[key]) not in known:
         raise ValueError(f'the "{key}" {entry[key]} of annotation {entry.get("id")} is not listed')
-    return str(entry[key])
+    return _key(entry[key])
 
 
 def _coco_box(entry: dict, categories: Mapping[str, Any]) -> tuple[Any, str, list[float]]:

@@ -257,7 +257,7 @@ def coco(folder, change=lambda content: None):
             {"id": n, "file_name": f"..\\data\\{name}.jpg", "width": 40, "height": 20}
             for n, name in ((7, "c"), (100, "a"), (9, "b"))
         ],
-        "categories": [{"id": n, "name": name} for n, name in ((90, "z"), (2, "y"), (10, "x"))],
+        "categories": [{"id": n, "name": name} for n, name in (("90", "z"), (2, "y"), (10.0, "x"))],
         "annotations": [
             {"id": 1, "image_id": 100, "category_id": 10, "bbox": [4, 2, 8, 6]},
             {"id": 2, "image_id": 7, "category_id": 90, "bbox": [0, 0, 20, 5], "iscrowd": 0},
