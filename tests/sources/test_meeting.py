@@ -89,7 +89,7 @@ def test_a_cache_shuffles_as_its_source_does_and_freezes_no_crop(pets):
     source = kgs.ArraySource(np.arange(50, dtype="float32"), batch_size=50, shuffle=True, seed=0)
     cache = source.cache(verbose=False)
     assert host(cache.at(0)).tolist() != host(cache.at(1)).tolist()
-    with pytest.raises(ValueError, match="put the `RandomResizedCrop` in the model"):
+    with pytest.raises(ValueError, match="put the random crop in the model"):
         pets("cat", "dog", crop=kgs.layers.RandomResizedCrop(2, 2)).cache()
 
 

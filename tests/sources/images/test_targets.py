@@ -10,6 +10,10 @@ from PIL import Image
 from scipy import stats
 
 import keras_gpu_sources as kgs
+from keras_gpu_sources.devices.base import DeviceName
+from keras_gpu_sources.feed.reader import ReadOptions
+from keras_gpu_sources.handover.base import Placement, Replica
+from keras_gpu_sources.sources.source import reader_of
 from tests.sources.helpers import host
 from tests.sources.images.pictures import (
     each_decoder,
@@ -140,6 +144,15 @@ def test_replay_a_cache_and_a_preview(scenes):
     np.testing.assert_equal(one_pass(fixed.cache(verbose=False)), one_pass(fixed))
     figure = kgs.preview(source, kgs.layers.RandomFlip(), count=4)
     assert len(figure.axes) == 8 and any(ax.patches for ax in figure.axes)
+
+
+@pytest.mark.once
+def test_replicas_make_the_targets_that_one_device_would(scenes):
+    source = of_scenes(scenes, "scaled", shuffle=True)
+    placements = [Placement((Replica(DeviceName("cpu"), share),), shares=2) for share in (0, 1)]
+    halves = [reader_of(source).read(range(2), ReadOptions(each, 0)) for each in placements]
+    joined = one_pass(part for step in zip(*halves, strict=True) for part in step)
+    np.testing.assert_equal(joined, one_pass(source))
 
 
 def test_a_batch_trains_through_augmented(scenes):
