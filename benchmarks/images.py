@@ -206,8 +206,8 @@ def _memory(report: Report, counts: tuple[int, int]) -> None:
                 held = tracemalloc.get_traced_memory()[0]
                 tracemalloc.stop()
                 figures = f"{seconds:.2f}", f"{held / count:.0f}", len(source.file_paths[0])
-                rows.append([count, "3 boxes" if targets else "a class", *figures])
-    header = ["files", "each with", "seconds to scan", "bytes a file", "characters in a path"]
+                rows.append([f"{count}, with {'3 boxes' if targets else 'a class'} each", *figures])
+    header = ["files", "seconds to scan", "bytes a file", "characters in a path"]
     report.table("Scanning and memory", header, rows)
 
 

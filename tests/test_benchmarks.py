@@ -11,7 +11,7 @@ from tests import processes
 from tests.sources.helpers import BACKEND
 
 OURS = ["kgs, XLA", "kgs, no XLA"]
-LAYERS = [*OURS, "Keras, no XLA", "OpenCV (CPU)", "a plain copy"]
+LAYERS = [*OURS, "Keras, no XLA", "OpenCV (CPU), workers", "a plain copy"]
 SAMPLERS = ["@cuda.jit", "batch, hand-over included", "NumPy"]
 OVERLAP = ["both", "the step alone", "the routine alone"]
 # For each suite: how each race's title starts, and who must take part on TensorFlow, ours first.
@@ -26,15 +26,19 @@ RACES = {
         "Scaling": ["as it is", "10 times the steps", "10 times the batch"],
     },
     "compiled": {
+        "fit of an MLP on 32 x 64 given inputs": [
+            *("compiled, 100 steps an execution", "ordinary, 1 step an execution")
+        ],
         "fit of an MLP": [
             "compiled, 100 steps an execution",
             "ordinary, 1 step an execution",
             "by hand, 100 steps a call",
-        ]
+        ],
     },
     "images": {
         "250 x 230, usual, resized": ["ImageSource", "image_dataset_from_directory"],
         "250 x 230, usual, cropped": ["ImageSource"],
+        "500 x 375, each with a PNG mask": ["ImageSource", "tf.data"],
     },
     "kernels": {"A Monte Carlo kernel": ["@cuda.jit", "njit(parallel=True)"]},
     "distributions": dict.fromkeys(["gamma", "beta", "poisson", "binomial"], SAMPLERS),
@@ -59,7 +63,7 @@ NOT_COMPARED = {
 TABLES = {
     "sources": {"Memory that the source holds": 3},
     "compiled": {"Memory over 400 compiled steps": 4},
-    "images": {"Scanning and memory": 2},
+    "images": {"Scanning and memory": 4},
     "kernels": {"Start-up": 2},
     "distributions": {"One thread": 4},
     "single_layers": {"Keras's best time over ours": 2},

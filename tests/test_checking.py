@@ -32,7 +32,7 @@ def allocates(x):
 def cpu_only(x):
     i = cuda.grid(1)
     if i < x.shape[0]:
-        x[i, 0] += np.sinc(1.0)
+        x[i, 0] += np.spacing(x[i, 0])
 
 
 UNGUARDED = kgs.CudaKernel(

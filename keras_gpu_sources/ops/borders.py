@@ -85,7 +85,7 @@ def pad_rows_by_gather(x: Tensor, radius: int, fill_mode: str, fill_value: float
     index = positions(size + 2 * radius) - radius
     padded = native.take(x, native.to_index(fold(index, size, fill_mode)), 1)
     if fill_mode == "constant":
-        return fill_where(is_outside(index, size)[:, None], fill_value, padded)
+        return fill_where(is_outside(index, size)[None, :, None], fill_value, padded)
     return padded
 
 

@@ -200,7 +200,9 @@ def _resize_window(
     ):
         centers = (tensors.positions(size[axis - 1]) + 0.5) * zoom + start
         length, along = ops.shape(images)[axis], (-1,) + (1,) * (len(size) + 1 - axis)
-        if mode == "constant":
+        # TensorFlow would fold an unused fill into an operation that a GPU lacks for uint8.
+        is_inside = interpolation == "nearest" and _lies_inside(zoom, start, size[axis - 1], length)
+        if mode == "constant" and not is_inside:
             middles = ops.floor(centers) + 0.5 if interpolation == "nearest" else centers
             inside = inside * native.reshape(_share_inside(middles, length), along)
         if interpolation == "nearest":
@@ -211,11 +213,17 @@ def _resize_window(
         before, after = (native.take(images, index, axis) for index in (first, first + step))
         share = native.reshape(native.cast(share, images.dtype), along)
         images = before + (after - before) * share
-    if mode != "constant":
+    if tensors.is_known(inside):
         return images
     if interpolation == "nearest":
         return tensors.fill_where(inside == 0, fill, images)
     return _with_fill(images, inside, fill)
+
+
+def _lies_inside(zoom: Scalar, start: Scalar, count: Scalar, length: Scalar) -> bool:
+    """Whether the centres of `count` output pixels are known to."""
+    is_known = all(map(tensors.is_known, (zoom, start, count, length)))
+    return is_known and all(0 <= start + zoom * at < length for at in (0.5, count - 0.5))
 
 
 def _with_fill(values: Tensor, inside: Tensor, fill_value: float) -> Tensor:

@@ -96,7 +96,7 @@ def second_call_on_cpu(name, channels):
 
 
 def test_no_layer_is_left_out():
-    bases = {"PixelLayer", "GeometricLayer"}
+    bases = {"PixelLayer", "GeometricLayer", "ImagesOnly"}  # which compute nothing themselves
     in_volumes = {type(layer).__name__ for layer in build("volumes").layers}
     assert {*EVERY, *FILTERS_3D, *in_volumes, "Pipeline"} - set(OWN) == set(
         kgs.layers.__all__

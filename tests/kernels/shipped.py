@@ -61,7 +61,7 @@ def launches():
 
 
 def _package_launches():
-    from benchmarks import distributions
+    from benchmarks import compiled, distributions
     from keras_gpu_sources.checking.races import stamp_slowly
     from keras_gpu_sources.compiled.step.in_step import convert
     from keras_gpu_sources.feed import faults, finite_rows
@@ -92,6 +92,7 @@ def _package_launches():
     one_value = arrays.strides((), (2,))
     spreads = (0.0,), one_value, table[0], one_value
     yield scaling.rescale_cells, (table[0], counter, 1, 8, *spreads, 1.0, 1.0, 1.0)
+    yield compiled.label, (table, table)
     yield distributions.kernel_for("poisson"), (table, key, (1.0,))
     yield convert, (table[0], np.zeros(2))
     yield on_gpu.kernel, (table[0], np.zeros(5), counter, table[0], 0, 1)

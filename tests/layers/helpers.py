@@ -215,7 +215,8 @@ def both_ways(function, *arrays):
         if BACKEND == "jax":
             import jax
 
-            return [jax.jit(lambda *xs: function(*xs))(*arrays)]  # a new function is traced anew
+            with keras.StatelessScope():  # or a seed would keep its tracer
+                return [jax.jit(lambda *xs: function(*xs))(*arrays)]  # a new one is traced anew
         results = [function(*map(keras.ops.convert_to_tensor, arrays))]
         if BACKEND == "tensorflow":
             import tensorflow as tf

@@ -4,7 +4,7 @@ Numba compiles the handlers, so they need no C++ compiler and never take the GIL
 """
 
 import ctypes
-import functools
+import threading
 from typing import Any
 
 import numba
@@ -29,6 +29,8 @@ from keras_gpu_sources.kernels.cpu.addresses import (
 from keras_gpu_sources.kernels.cpu.workers import BLOCK, GRID
 
 TARGET = "keras_gpu_sources_launch"
+_handlers: dict[bool, int] = {}
+_lock = threading.Lock()
 
 # A job is one run of a record: a plan, these, the entry's words, and room for as many again.
 _RECORD, _JOB_API, _JOB_FUTURE, _PENDING, _FAILED, _SPENT, _WORDS = range(
@@ -254,7 +256,9 @@ def _for_cuda() -> int:
     return machine_code.c_function(handler, 1)
 
 
-@functools.cache
 def handler(on_gpu: bool) -> int:
     """The address of the C function."""
-    return workers.on_fresh_stack(_for_cuda if on_gpu else _for_cpu)
+    with _lock:  # or two threads would each load one, and XLA refuses a second address
+        if on_gpu not in _handlers:
+            _handlers[on_gpu] = workers.on_fresh_stack(_for_cuda if on_gpu else _for_cpu)
+        return _handlers[on_gpu]

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from keras_gpu_sources.keras_internals import exporting
@@ -67,20 +66,28 @@ def may_use_routines(is_random: bool) -> bool:
 def choose(routine: Callable, portable: Callable, tensors: list, result: Result) -> Any:
     if not isinstance(result.shape[0], int):  # an export for any batch size
         return portable(*tensors)
-    return _choice.bind(*tensors, routine=routine, portable=portable, result=result)
+    return _choice().bind(*tensors, routine=routine, portable=portable, result=result)
 
 
-# JAX differentiates, exports and picks a device after tracing, so the choice has to wait in this.
-_choice = Primitive("kgs_routine_or_portable")
+@functools.cache
+def _choice() -> Any:
+    """JAX differentiates, exports and picks a device after tracing, so the choice waits in this."""
+    from jax.extend.core import Primitive  # only once a layer runs
+
+    primitive = Primitive("kgs_routine_or_portable")
+    primitive.def_impl(_choose_now)
+    primitive.def_abstract_eval(_kind)
+    mlir.register_lowering(primitive, _lower)
+    ad.primitive_jvps[primitive] = _differentiate
+    batching.primitive_batchers[primitive] = _map
+    return primitive
 
 
-@_choice.def_impl
 def _choose_now(*tensors: Any, routine: Callable, portable: Callable, result: Result) -> Any:
     devices = {device for x in tensors for device in jnp.asarray(x).devices()}
     return (routine if [x.platform for x in devices] == ["cpu"] else portable)(*tensors)
 
 
-@_choice.def_abstract_eval
 def _kind(images: Any, *others: Any, routine: Callable, portable: Callable, result: Result) -> Any:
     return images.update(shape=result.shape, dtype=np.dtype(result.dtype), weak_type=False)
 
@@ -101,11 +108,6 @@ def _differentiate(xs: Any, tangents: Any, *, portable: Callable, **_: Any) -> A
 
 def _map(xs: Any, axes: Any, *, portable: Callable, **_: Any) -> Any:
     return jax.vmap(portable, tuple(axes))(*xs), 0
-
-
-mlir.register_lowering(_choice, _lower)
-ad.primitive_jvps[_choice] = _differentiate
-batching.primitive_batchers[_choice] = _map
 
 
 def calls_directly() -> bool:

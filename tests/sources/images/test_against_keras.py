@@ -18,7 +18,7 @@ pytestmark = only_on("tensorflow")
         {"label_mode": "categorical", "color_mode": "grayscale"},
         {"label_mode": "binary", "class_names": ["dog", "Cat"], "color_mode": "rgba"},
         {"labels": [2, 0, 1, 1, 0, 2, 2, 0, 1, 0], "label_mode": "categorical"},
-        {"labels": [7, 3] * 5, "data_format": "channels_first"},
+        {"labels": [1, 0] * 5, "data_format": "channels_first"},
         {"labels": None},
         {"label_mode": None},
     ],
