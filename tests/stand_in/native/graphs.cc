@@ -70,6 +70,22 @@ Commands commands_of(Graph* child) {
   return clone.all();
 }
 
+// The newer parameters of a kernel and of a fill start as the older ones do.
+Commands commands_of(CUgraphNodeParams* node) {
+  switch (node->type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+      return commands_of((const CUDA_KERNEL_NODE_PARAMS*)&node->kernel);
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+      return commands_of(&node->memcpy.copyParams);
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+      return commands_of((const CUDA_MEMSET_NODE_PARAMS*)&node->memset);
+    case CU_GRAPH_NODE_TYPE_EMPTY:
+      return {};
+    default:
+      throw Fault("a node of type " + std::to_string(node->type) + " is not implemented");
+  }
+}
+
 void create_graph(Graph** out) { *out = new Graph; }
 
 template <int type, class Parameters>
@@ -85,10 +101,8 @@ void add_any_node(Node** out, Graph* graph, Node**, void*, u64 edges, CUgraphNod
   *out = graph->emplace_back(new Node{node->type, {}, nullptr, !edges});
   if (node->type == CU_GRAPH_NODE_TYPE_GRAPH) {
     (*out)->child = (Graph*)node->graph.graph;
-  } else if (node->type == CU_GRAPH_NODE_TYPE_KERNEL) {
-    (*out)->commands = commands_of((const CUDA_KERNEL_NODE_PARAMS*)&node->kernel);  // one layout
   } else {
-    throw Fault("a node of type " + std::to_string(node->type) + " is not implemented");
+    (*out)->commands = commands_of(node);
   }
 }
 
@@ -194,6 +208,7 @@ EXPORT_NODE(cuGraphAddMemsetNode, cuGraphExecMemsetNodeSetParams, MEMSET,
 EXPORT_NODE(cuGraphAddChildGraphNode, cuGraphExecChildGraphNodeSetParams, GRAPH, Graph*);
 EXPORT(cuGraphAddEmptyNode, add_empty_node);
 EXPORT(cuGraphAddNode_v2, add_any_node);
+EXPORT(cuGraphExecNodeSetParams, update_node<CUgraphNodeParams*>);
 EXPORT(cuGraphKernelNodeSetAttribute, do_nothing);
 
 EXPORT(cuGraphCreate, create_graph);
