@@ -79,6 +79,8 @@ Commands commands_of(CUgraphNodeParams* node) {
       return commands_of(&node->memcpy.copyParams);
     case CU_GRAPH_NODE_TYPE_MEMSET:
       return commands_of((const CUDA_MEMSET_NODE_PARAMS*)&node->memset);
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+      return commands_of((Graph*)node->graph.graph);
     case CU_GRAPH_NODE_TYPE_EMPTY:
       return {};
     default:
@@ -99,7 +101,8 @@ void add_empty_node(Node** out, Graph* graph, Node**, u64 edges) {
 
 void add_any_node(Node** out, Graph* graph, Node**, void*, u64 edges, CUgraphNodeParams* node) {
   *out = graph->emplace_back(new Node{node->type, {}, nullptr, !edges});
-  if (node->type == CU_GRAPH_NODE_TYPE_GRAPH) {
+  if (node->type == CU_GRAPH_NODE_TYPE_GRAPH &&
+      node->graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE) {
     (*out)->child = (Graph*)node->graph.graph;
   } else {
     (*out)->commands = commands_of(node);
