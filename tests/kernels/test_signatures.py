@@ -98,7 +98,8 @@ def test_the_manuals_script():
 
     @cuda.jit("void(float32[:])")
     def halves(x):
-        if (i := cuda.grid(1)) < x.shape[0]:
+        i = cuda.grid(1)
+        if i < x.shape[0]:
             x[i] = half(i)
 
     def routine(batch):
