@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -116,10 +115,10 @@ def _from_yolo(folder: str, request: Request) -> Boxes:
         )
     names_file = os.path.join(folder, _YOLO_NAMES)
     if request.is_folder and not all(texts) and (spare := set(found) - {*texts, names_file}):
-        warnings.warn(
+        raise ValueError(
             f"{len(spare)} text files, such as {min(spare)!r}, have no image, while images such as "
-            f"{request.paths[texts.index(None)]!r} have no text file, and so no objects.",
-            stacklevel=5,
+            f"{request.paths[texts.index(None)]!r} have no text file. Mend the names. If those "
+            "images have no objects, remove the spare files, or pass the images as a list."
         )
     if request.class_names is None and names_file in found:
         names = _text_of(names_file).strip().splitlines()

@@ -362,6 +362,13 @@ def test_a_bad_yolo_line_is_refused_at_once(images, line, cause):
 
 
 @pytest.mark.once
+def test_a_misnamed_yolo_file_does_not_pass_for_an_image_with_no_objects(images):
+    ((labels := yolo(images)) / "c.txt").rename(labels / "C_1.txt")
+    with pytest.raises(ValueError, match=r"C_1\.txt', have no image.*Mend the names"):
+        source_of(images, boxes=labels)
+
+
+@pytest.mark.once
 def test_what_only_the_image_can_show_is_refused_as_it_is_read(images):
     saved(picture(40, 20), images / "c.jpg", exif=exif(6))
     with pytest.raises(
