@@ -232,6 +232,23 @@ def both_ways(function, *arrays):
     return numpy(results)
 
 
+def gradient(function, x):
+    """That of a scalar `function` at the tensor `x`."""
+    if BACKEND == "jax":
+        import jax
+
+        return jax.grad(function)(x)
+    if BACKEND == "torch":
+        function(x.requires_grad_()).backward()
+        return x.grad
+    import tensorflow as tf
+
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        total = function(x)
+    return tape.gradient(total, x)
+
+
 def scipy_warp(image, matrix, fill_mode="reflect", fill_value=0.0, order=1, size=None):
     """Resample one image by a matrix that takes output `(x, y, 1)` to the input, in pixel edges."""
     y, x = np.indices(size or image.shape[:2]) + 0.5

@@ -11,6 +11,7 @@ from tests.layers.helpers import (
     SCIPY_MODES,
     both_ways,
     compiled,
+    gradient,
     noise,
     numpy,
     scipy_warp,
@@ -72,23 +73,7 @@ def test_a_rotation_of_noise_at_224_pixels_is_within_the_bound(mode):
 
 def gradients(function, x):
     """In each way that the backend can run it."""
-
-    def gradient(x):
-        if BACKEND == "jax":
-            import jax
-
-            return jax.grad(function)(x)
-        if BACKEND == "torch":
-            function(x.requires_grad_()).backward()
-            return x.grad
-        import tensorflow as tf
-
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            total = function(x)
-        return tape.gradient(total, x)
-
-    return both_ways(gradient, x)
+    return both_ways(lambda x: gradient(function, x), x)
 
 
 def test_gradients_are_exact_for_a_warp_and_a_blur():
@@ -104,8 +89,8 @@ def test_gradients_are_exact_for_a_warp_and_a_blur():
 
     expected = float(product(keras.ops.convert_to_tensor(x)))
     assert abs(expected) > 0.1
-    for gradient in gradients(product, x):
-        assert np.sum(gradient * x) == pytest.approx(expected, rel=1e-3)
+    for found in gradients(product, x):
+        assert np.sum(found * x) == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize("mode", ["reflect", "constant"])

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_gpu_sources.devices.base import copy_to_host, is_array
 from keras_gpu_sources.ops import boxes as formats
 from keras_gpu_sources.sources.images import labels as labelling
 from keras_gpu_sources.sources.images import paths as naming
-from keras_gpu_sources.sources.images.boxes import Boxes, first_fault
+from keras_gpu_sources.sources.images.boxes import Boxes, as_floats, first_fault
 from keras_gpu_sources.sources.images.scanning import Scan
 
 _YOLO_NAMES = "classes.txt"
@@ -81,7 +80,7 @@ def _from_list(given: Any, request: Request) -> Boxes:
     numbers, labels = [], []
     for path, entry in zip(request.paths, entries, strict=True):
         try:
-            own, classes = (_floats(entry[key]) for key in ("boxes", "labels"))
+            own, classes = (as_floats(entry[key]) for key in ("boxes", "labels"))
             if classes.ndim != 1 or (own.shape != (len(classes), 4) and own.size + classes.size):
                 raise ValueError(f"the shapes {own.shape} and {classes.shape}")
         except (KeyError, TypeError, ValueError) as error:
@@ -99,10 +98,6 @@ def _from_list(given: Any, request: Request) -> Boxes:
         request,
         lambda file, _: f"A box of {request.paths[file]!r}",
     )
-
-
-def _floats(value: Any) -> np.ndarray:
-    return np.array(copy_to_host(value) if is_array(value) else value, np.float64)
 
 
 def _from_yolo(folder: str, request: Request) -> Boxes:

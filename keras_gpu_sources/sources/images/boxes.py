@@ -65,10 +65,15 @@ def first_fault(edges: np.ndarray, sides: np.ndarray) -> tuple[int, str] | None:
     return first, "lies far outside the image" if has_area[first] else "has no area"
 
 
+def as_floats(value: Any) -> np.ndarray:
+    """A list, an array or a tensor of the user's."""
+    return np.array(copy_to_host(value) if is_array(value) else value, np.float64)
+
+
 def in_file(boxes: Any, window: Window, size: Sequence[int], box_format: str) -> np.ndarray:
     """Boxes of the output, in the pixels of the upright image of this size, and cut to it."""
-    boxes = copy_to_host(boxes) if is_array(boxes) else np.array(boxes)
-    boxes = boxes.astype(np.float64) if boxes.size else np.zeros((0, 4))
+    boxes = as_floats(boxes)
+    boxes = boxes if boxes.size else np.zeros((0, 4))
     if boxes.shape[-1:] != (4,):
         raise ValueError(f"A box has four numbers. Received: for a file, the shape {boxes.shape}")
     starts, steps, _ = _placing(window)

@@ -8,7 +8,7 @@ import pytest
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.ops.cpu import calling
-from tests.layers.helpers import BACKEND, compiled, make, noise, numpy, portable
+from tests.layers.helpers import BACKEND, compiled, gradient, make, noise, numpy, portable
 
 only_on_jax = pytest.mark.skipif(BACKEND != "jax", reason="JAX chooses after it has traced")
 only_on_torch = pytest.mark.skipif(BACKEND != "torch", reason="the others fuse their draws")
@@ -47,31 +47,17 @@ def test_what_no_routine_covers_is_left_to_the_portable_code(routines):
     assert routines() == []
 
 
-def gradient(layer, x):
+def gradient_of(layer, x):
     def loss(x):
         return keras.ops.sum(keras.ops.square(layer(x, training=True) / 255))
 
-    x = keras.ops.convert_to_tensor(x)
-    if BACKEND == "jax":
-        import jax
-
-        return jax.grad(loss)(x)
-    if BACKEND == "torch":
-        loss(x.requires_grad_()).backward()
-        return x.grad
-
-    import tensorflow as tf
-
-    with tf.GradientTape() as tape:
-        tape.watch(x)
-        value = loss(x)
-    return tape.gradient(value, x)
+    return gradient(loss, keras.ops.convert_to_tensor(x))
 
 
 def test_a_gradient_is_the_portable_one():
-    found = numpy(gradient(simclr(), noise()))
+    found = numpy(gradient_of(simclr(), noise()))
     with portable():
-        expected = numpy(gradient(simclr(), noise()))
+        expected = numpy(gradient_of(simclr(), noise()))
     assert np.abs(expected).mean() > 1e-4
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
