@@ -1,5 +1,6 @@
 """Whether XLA would put a compiled source's launches in the step's CUDA graph. Nothing runs."""
 
+import functools
 import re
 import tempfile
 import types
@@ -12,7 +13,7 @@ import numpy as np
 import keras_gpu_sources as kgs
 from benchmarks import compiled
 from benchmarks.harness import Report
-from keras_gpu_sources.compiled.call import gpu_entry, handlers, unpacking
+from keras_gpu_sources.compiled.call import gpu_entry, handlers, words
 from keras_gpu_sources.kernels.gpu import offline
 from keras_gpu_sources.sources.source import reader_of
 
@@ -27,8 +28,7 @@ _FLAGS = {
 def run(report: Report, device: Any) -> None:
     import jax
 
-    from keras_gpu_sources.compiled.launching import jax as launcher
-    from keras_gpu_sources.compiled.step.loops.jax import scan
+    from keras_gpu_sources.compiled.backends import jax as backend
     from keras_gpu_sources.compiled.step.tracing import Tracer
 
     model = compiled.mlp(1)
@@ -43,23 +43,24 @@ def run(report: Report, device: Any) -> None:
         (state, tracer.tables(range(compiled.EACH))[0]),
     )
 
+    @functools.cache
     def assemble(call: Any, gpu: int) -> Any:
         """In place of loading the kernel, which needs a driver."""
-        entry, signature = gpu_entry.numba_entry(call.kernel, unpacking.types_only(call.parameters))
+        entry, signature = gpu_entry.numba_entry(call.kernel, call.signature())
         cubin = offline.compile_typed(entry, signature, (9, 0))
         report.note(
             f"`{call.name}` with its entry: {cubin.registers} registers, {cubin.spill_bytes} bytes "
             "spilled."
         )
-        return types.SimpleNamespace(ptr=0)
+        return types.SimpleNamespace(ptr=0), words.for_numba(call.parameters)
 
     with (
         mock.patch.object(gpu_entry, "load", assemble),
         mock.patch.object(handlers, "driver_functions", lambda: (1, 1)),
-        mock.patch.object(launcher, "gpus", lambda: [0]),
+        mock.patch.object(backend, "gpus", lambda: [0]),
         tracer.tracing(),
     ):
-        lowered = jax.jit(scan(model.train_step, tracer.program.make)).lower(*arguments, [])
+        lowered = jax.jit(backend.scan(model.train_step, tracer.program.make)).lower(*arguments, [])
     rows = [[name, *_in_graph(lowered, flags)] for name, flags in _FLAGS.items()]
     header = ["", "the launch is in a CUDA graph", "the loop is in one"]
     report.table(f"Compiled for an H100 and not run: 100 steps with {TITLE}", header, rows)

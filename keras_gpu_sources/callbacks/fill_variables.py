@@ -7,8 +7,8 @@ import keras
 import optree
 
 from keras_gpu_sources.feed import outputs
-from keras_gpu_sources.feed.reader import ReadOptions
 from keras_gpu_sources.feed.schedule import LAST_STEP, FitStart
+from keras_gpu_sources.feed.steps import ReadOptions
 from keras_gpu_sources.handover.base import Tensor, active_handover
 from keras_gpu_sources.keras_internals import jax_state, keras_call
 from keras_gpu_sources.sources.source import Source, reader_of

@@ -11,7 +11,8 @@ from keras_gpu_sources.checking.report import CheckError, OutputSummary, Report
 from keras_gpu_sources.checking.runs import Run, Watcher
 from keras_gpu_sources.checking.watched_batch import MARKS
 from keras_gpu_sources.compiled import step as compiled_step
-from keras_gpu_sources.feed.reader import Reader, ReadOptions
+from keras_gpu_sources.feed.reader import Reader
+from keras_gpu_sources.feed.steps import ReadOptions
 from keras_gpu_sources.sources.source import Source, reader_of
 
 _NAN_MARK = 0xFF  # repeated to any width, a float's NaN, which spreads to what is made from it
@@ -116,7 +117,9 @@ def _end_of_pass(reader: Reader, watcher: Watcher, runs: list[Run], replay: bool
         return []
     if replay:
         return [watcher.make(last, mark) for mark in MARKS[:2]]
-    return [watcher.make(last, MARKS[0])] if reader.steps.rows_at(last) != reader.batch_size else []
+    return (
+        [watcher.make(last, MARKS[0])] if reader.passes.rows_at(last) != reader.batch_size else []
+    )
 
 
 def _refusal_by_replicas(reader: Reader, step: int) -> str | None:
@@ -134,7 +137,7 @@ def _when_split(reader: Reader, watcher: Watcher, whole: Run) -> list[str]:
     """A kernel that draws by its thread's number, and not by its row's, depends on the replicas."""
     kernels = sorted(watcher.log.draws_on_own_grid)
     may_differ = watcher.log.uses_seed or reader.state.drops_nonfinite
-    if not kernels or may_differ or reader.steps.rows_at(whole.step) < 2:
+    if not kernels or may_differ or reader.passes.rows_at(whole.step) < 2:
         return []
     try:
         split = watcher.make(whole.step, whole.mark, shares=2)

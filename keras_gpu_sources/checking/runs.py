@@ -9,8 +9,8 @@ import numpy as np
 
 from keras_gpu_sources.checking.watched_batch import KernelLog, WatchedBatch
 from keras_gpu_sources.feed import outputs
-from keras_gpu_sources.feed.reader import Reader, ReadOptions
-from keras_gpu_sources.feed.stages import Stage
+from keras_gpu_sources.feed.reader import Reader
+from keras_gpu_sources.feed.steps import ReadOptions, Stage
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.fitting.refusals import FitRules
 from keras_gpu_sources.handover.base import Placement

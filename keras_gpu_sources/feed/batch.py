@@ -1,7 +1,6 @@
 """The argument of a routine, and its copies to and from the framework's tensors."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -11,7 +10,6 @@ import numpy.typing as npt
 from keras_gpu_sources import arguments
 from keras_gpu_sources.devices.base import (
     Array,
-    Device,
     Shape,
     ShapeLike,
     copy_to_host,
@@ -20,50 +18,14 @@ from keras_gpu_sources.devices.base import (
     require_dense,
 )
 from keras_gpu_sources.feed import outputs
-from keras_gpu_sources.feed.distributions import Distributions, Parameter
+from keras_gpu_sources.feed.distributions import Distributions
 from keras_gpu_sources.feed.workspace import Residents, Workspace
 from keras_gpu_sources.handover.base import Tensor, active_handover
 from keras_gpu_sources.keras_internals.seeds import KerasSeed
 from keras_gpu_sources.kernels.launch import launch
 from keras_gpu_sources.kernels.random import fills, keys
 
-Empty = Callable[[Shape, np.dtype], Array]
 SEED_DTYPE = "uint32" if keras.config.backend() == "jax" else "int32"  # as `keras.random` takes it
-
-
-def to_array(value: Any, device: Device, empty: Empty) -> Array:
-    if isinstance(value, keras.Variable):
-        value = keras.ops.convert_to_tensor(value)
-    require_dense(value)
-    if not is_array(value):
-        value = _from_python(value)
-    elif device.name.kind == "cpu" and is_on_gpu(value):
-        value = copy_to_host(value)
-    # On a GPU this makes the device's stream wait for whatever is still writing the value.
-    source = device.adopt(value)
-    if source is value and isinstance(value, device.xp.ndarray):
-        return value
-    outputs.require_numeric("value", source.dtype)
-    # No view: a tensor must not change, and the framework would reuse its memory as soon as it is
-    # dropped, while kernels that read it are still queued. `copy` holds it until it has been read.
-    copy = empty(source.shape, source.dtype.newbyteorder("="))
-    device.copy(copy, source)
-    return copy
-
-
-def to_tensor(array: Array, device: Device, empty: Empty) -> Tensor:
-    handover = active_handover()
-    outputs.require_numeric("array", array.dtype)
-    copy = empty(array.shape, handover.dtype_for(array.dtype, device.name))
-    device.copy(copy, array)
-    # The import waits for the routine's work so far, or the framework would read half of it.
-    (shared,) = handover.import_arrays([copy], device.finish(), device.name)
-    tensor = handover.copy(shared)
-    # The pool must not give `copy` out again before the framework has read it.
-    if (fence := handover.fence(device.name)) and (wait := fence()):
-        wait()
-    is_widened = copy.itemsize > array.dtype.itemsize
-    return keras.ops.cast(tensor, array.dtype.name) if is_widened else tensor
 
 
 def _from_python(value: Any) -> np.ndarray:
@@ -135,7 +97,7 @@ class Batch(Distributions):
         self.offset = rows.start
         self.step = step
         self.epoch = epoch
-        self._xp = workspace.device.xp
+        self._xp, self._device_name = workspace.device.xp, workspace.device.name
         self.stream = workspace.device.stream
         self._given_workspace = workspace
         self._residents = residents
@@ -218,26 +180,6 @@ class Batch(Distributions):
         """
         return KerasSeed(self._next_seed)
 
-    def uniform(
-        self,
-        shape: ShapeLike,
-        low: Parameter = 0.0,
-        high: Parameter = 1.0,
-        dtype: npt.DTypeLike = "float32",
-    ) -> Array:
-        """Uniform numbers in (`low`, `high`), as float32 or float64. `shape[0]` must be `size`."""
-        return self._scaled("uniform", shape, dtype, low=low, high=high)
-
-    def normal(
-        self,
-        shape: ShapeLike,
-        mean: Parameter = 0.0,
-        stddev: Parameter = 1.0,
-        dtype: npt.DTypeLike = "float32",
-    ) -> Array:
-        """Normal numbers, as float32 or float64. `shape[0]` must be `size`."""
-        return self._scaled("normal", shape, dtype, mean=mean, stddev=stddev)
-
     def rng_states(self, per_row: int = 1) -> Array:
         """`size * per_row` states for `numba.cuda.random`, fixed by seed, step and row."""
         per_row = arguments.size("per_row", per_row, _MOST_STATES_PER_ROW, "a state takes 16 bytes")
@@ -258,11 +200,39 @@ class Batch(Distributions):
         The result is a pooled copy, unless `value` is such an array already. Work that follows in
         the routine sees the finished values, and `value` may be dropped at once.
         """
-        return to_array(value, self._workspace.device, self.empty)
+        device = self._workspace.device
+        if isinstance(value, keras.Variable):
+            value = keras.ops.convert_to_tensor(value)
+        require_dense(value)
+        if not is_array(value):
+            value = _from_python(value)
+        elif device.name.kind == "cpu" and is_on_gpu(value):
+            value = copy_to_host(value)
+        # On a GPU this makes the device's stream wait for whatever is still writing the value.
+        source = device.adopt(value)
+        if source is value and isinstance(value, device.xp.ndarray):
+            return value
+        outputs.require_numeric("value", source.dtype)
+        # No view: a tensor must not change, and the framework would reuse its memory as soon as it
+        # is dropped, while kernels that read it are still queued. The copy holds it until then.
+        copy = self.empty(source.shape, source.dtype.newbyteorder("="))
+        device.copy(copy, source)
+        return copy
 
     def astensor(self, array: Array) -> Tensor:
         """A copy of `array` as it is now, as a tensor of Keras's backend on this device."""
-        return to_tensor(self.asarray(array), self._workspace.device, self.empty)
+        array, device, handover = self.asarray(array), self._workspace.device, active_handover()
+        outputs.require_numeric("array", array.dtype)
+        copy = self.empty(array.shape, handover.dtype_for(array.dtype, device.name))
+        device.copy(copy, array)
+        # The import waits for the routine's work so far, or the framework would read half of it.
+        (shared,) = handover.import_arrays([copy], device.finish(), device.name)
+        tensor = handover.copy(shared)
+        # The pool must not give `copy` out again before the framework has read it.
+        if (fence := handover.fence(device.name)) and (wait := fence()):
+            wait()
+        is_widened = copy.itemsize > array.dtype.itemsize
+        return keras.ops.cast(tensor, array.dtype.name) if is_widened else tensor
 
     def _next_seed(self) -> Tensor:
         if active_handover().current_trace() != self._trace:
@@ -282,9 +252,6 @@ class Batch(Distributions):
 
     def _fault_counter(self) -> Array:
         return self._workspace.fault_counter()
-
-    def _is_on_gpu(self) -> bool:
-        return self.device.startswith("cuda")
 
     def _launch_threads(self, kernel: Any, args: tuple[Any, ...], rows: int) -> None:
         launch(kernel, args, rows=rows, stream=self.stream)

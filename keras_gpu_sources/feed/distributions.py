@@ -2,12 +2,13 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from keras_gpu_sources.devices.base import Array, Shape, ShapeLike
+from keras_gpu_sources.devices.base import Array, DeviceName, Shape, ShapeLike
 from keras_gpu_sources.kernels.random import fills
 from keras_gpu_sources.kernels.random.distributions import arrays, scaling, streams
 from keras_gpu_sources.kernels.random.distributions.streams import Distribution
@@ -27,6 +28,35 @@ class Distributions:
     One that is out of range is an error: at once for a number, and for an array on a GPU a few
     steps later.
     """
+
+    # What `Batch` supplies.
+    asarray: Callable[..., Array]
+    empty: Callable[..., Array]
+    new_key: Callable[..., Key]
+    _device_name: DeviceName
+    _empty_rows: Callable[..., Array]
+    _fault_counter: Callable[..., Array]
+    _launch_threads: Callable[..., None]
+
+    def uniform(
+        self,
+        shape: ShapeLike,
+        low: Parameter = 0.0,
+        high: Parameter = 1.0,
+        dtype: npt.DTypeLike = "float32",
+    ) -> Array:
+        """Uniform numbers in (`low`, `high`), as float32 or float64. `shape[0]` must be `size`."""
+        return self._scaled("uniform", shape, dtype, low=low, high=high)
+
+    def normal(
+        self,
+        shape: ShapeLike,
+        mean: Parameter = 0.0,
+        stddev: Parameter = 1.0,
+        dtype: npt.DTypeLike = "float32",
+    ) -> Array:
+        """Normal numbers, as float32 or float64. `shape[0]` must be `size`."""
+        return self._scaled("normal", shape, dtype, mean=mean, stddev=stddev)
 
     def uniform64(self, shape: ShapeLike) -> Array:
         """A float64 array of uniform numbers in (0, 1)."""
@@ -85,26 +115,8 @@ class Distributions:
         _require_room(dtype, "n", n)
         return self._draw(Distribution.BINOMIAL, shape, dtype, n=n, p=p)
 
-    def asarray(self, value: Any) -> Array:
-        raise NotImplementedError
-
-    def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
-        raise NotImplementedError
-
-    def new_key(self) -> Key:
-        raise NotImplementedError
-
-    def _empty_rows(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> Array:
-        raise NotImplementedError
-
-    def _launch_threads(self, kernel: Any, args: tuple[Any, ...], rows: int) -> None:
-        raise NotImplementedError
-
-    def _fault_counter(self) -> Array:
-        raise NotImplementedError
-
     def _is_on_gpu(self) -> bool:
-        raise NotImplementedError
+        return self._device_name.kind == "cuda"
 
     def _draw(
         self, distribution: Distribution, shape: ShapeLike, dtype: str, **given: Parameter

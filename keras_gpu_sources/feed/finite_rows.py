@@ -8,8 +8,7 @@ import numpy as np
 from keras_gpu_sources.devices.base import Array, DeviceName
 from keras_gpu_sources.feed import faults, outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.stages import Stage
-from keras_gpu_sources.feed.steps import Passes
+from keras_gpu_sources.feed.steps import Passes, Stage
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.launch import launch

@@ -1,7 +1,7 @@
 """What a routine may return, and the names that errors give to its parts."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 import optree
@@ -65,12 +65,12 @@ def converted(
 def common_rows(arrays: Sequence[Array], structure: Structure, why: str) -> int:
     """The length of each array's first axis. `why` says what needs them to agree."""
     for position, array in enumerate(arrays):
-        if not array.ndim or array.shape[0] != arrays[0].shape[0]:
+        if not array.shape or array.shape[0] != arrays[0].shape[0]:
             names = output_names(structure)
-            beside = f", and `{names[0]}` {arrays[0].shape}" if position else ""
+            beside = f", and `{names[0]}` {tuple(arrays[0].shape)}" if position else ""
             raise ValueError(
-                f"{why}, so every output needs a first axis of the same length. "
-                f"`{names[position]}` has the shape {array.shape}{beside}."
+                f"{why}, so every array needs the same number of rows. "
+                f"`{names[position]}` has the shape {tuple(array.shape)}{beside}."
             )
     return arrays[0].shape[0]
 
@@ -84,35 +84,41 @@ def require_numeric(name: str, dtype: np.dtype) -> None:
         )
 
 
-class Signature:
-    """What must stay the same from step to step: structure, dtypes and numbers of axes."""
-
-    def __init__(self, arrays: Sequence[Array], structure: Structure, step: int) -> None:
-        self.structure = structure
-        self.names = output_names(structure)
-        self._kinds = [(array.dtype, array.ndim) for array in arrays]
-        self._step = step
-        for name, array in zip(self.names, arrays, strict=True):
+def require_all_numeric(arrays: Sequence[Array], structure: Structure) -> None:
+    for name, array in zip(output_names(structure), arrays, strict=True):
+        if isinstance(array.dtype, np.dtype):
             require_numeric(name, array.dtype)
 
-    def check(self, arrays: Sequence[Array], structure: Structure) -> None:
-        if structure != self.structure:
+
+class Layout(NamedTuple):
+    """What several batches or samples must have in common. A length of None may vary."""
+
+    structure: Structure
+    kinds: list[tuple[tuple, np.dtype]]  # each array's shape and dtype
+    whose: str  # such as "step 3" or "item 7"
+
+    @classmethod
+    def of(cls, arrays: Sequence[Array], structure: Structure, whose: str, free: int = 0) -> Self:
+        """The lengths of the first `free` axes may vary."""
+        kinds = [((None,) * min(free, a.ndim) + a.shape[free:], a.dtype) for a in arrays]
+        return cls(structure, kinds, whose)
+
+    def require_same(self, other: Self, remedy: str) -> None:
+        def refuse(what: str, own: Any, others: Any) -> NoReturn:
             raise ValueError(
-                f"The structure of the batch changed. At step {self._step} it was "
-                f"{sketch(self.structure)}, and now it is {sketch(structure)}. Return the same "
-                "structure at every step."
+                f"The {what} differs: {self.whose} gives {own}, and {other.whose} gives {others}. "
+                f"{remedy}"
             )
-        for name, array, (dtype, ndim) in zip(self.names, arrays, self._kinds, strict=True):
-            if array.dtype != dtype:
-                raise TypeError(
-                    f"The dtype of `{name}` changed from {dtype} at step {self._step} to "
-                    f"{array.dtype}. Return the same dtype at every step."
-                )
-            if array.ndim != ndim:
-                raise ValueError(
-                    f"`{name}` had {ndim} axes at step {self._step}, and now has the shape "
-                    f"{array.shape}. Lengths may vary from step to step, but not their number."
-                )
+
+        if other.structure != self.structure:
+            refuse("structure", sketch(self.structure), sketch(other.structure))
+        if other.kinds != self.kinds:
+            for name, *both in zip(
+                output_names(self.structure), self.kinds, other.kinds, strict=True
+            ):
+                for what, own, others in zip(("shape", "dtype"), *both, strict=True):
+                    if own != others:
+                        refuse(f"{what} of `{name}`", own, others)
 
 
 def sketch(structure: Structure) -> str:

@@ -7,7 +7,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from keras_gpu_sources.devices.finalisers import OnRelease, after_release
 from keras_gpu_sources.feed.schedule import Around
@@ -109,6 +109,12 @@ class Prefetch(Generic[T]):
     def close(self, error: BaseException | None = None) -> None:
         self._close(error)
         self._if_dropped.cancel()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        self.close(error)
 
     def _request(self, worker: _Worker[T]) -> None:
         for step in itertools.islice(self._remaining, self._depth + 1 - self._requested):

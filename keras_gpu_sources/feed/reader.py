@@ -2,8 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
 from keras_gpu_sources.devices import forks
 from keras_gpu_sources.feed import stages
@@ -13,23 +13,11 @@ from keras_gpu_sources.feed.finite_rows import FiniteRows
 from keras_gpu_sources.feed.prefetch import Prefetch
 from keras_gpu_sources.feed.runtime import Meter, State
 from keras_gpu_sources.feed.schedule import Around, Hooks
-from keras_gpu_sources.feed.stages import Shard, Stage
-from keras_gpu_sources.feed.steps import Request, Steps
+from keras_gpu_sources.feed.stages import Shard
+from keras_gpu_sources.feed.steps import ReadOptions, Stage, Steps
+from keras_gpu_sources.feed.unwritten import FirstStepChecked
 from keras_gpu_sources.feed.workspace import Workspace
-from keras_gpu_sources.handover.base import Placement
-
-
-class ReadOptions(NamedTuple):
-    """How one consumer takes its batches."""
-
-    placement: Placement
-    prefetch: int = 0
-    wrap: Callable[[Stage], Stage] | None = None  # adds the consumer's own stages
-    batches_held: int = 1  # at once
-    is_for_compiled_step: bool = False
-    may_substitute: bool = True
-    # For `kgs.check`, which marks the memory itself, and gets the routine's own dtypes.
-    watched_batch: Callable[..., Batch] | None = None
+from keras_gpu_sources.handover.base import Placement, Replica
 
 
 class Reader:
@@ -38,12 +26,16 @@ class Reader:
     Nothing is made beyond the steps that a reading is given.
     """
 
-    def __init__(
-        self, steps: Steps, state: State, hooks: Hooks, class_names: Sequence[str] | None
-    ) -> None:
-        self.steps, self.state, self.hooks, self.class_names = steps, state, hooks, class_names
-        self.batch_size, self.num_batches = steps.passes.batch_size, steps.passes.num_batches
+    def __init__(self, steps: Steps, state: State, source: Hooks) -> None:
+        self.steps, self.state, self.hooks, self.passes = steps, state, source, steps.passes
+        self.batch_size, self.num_batches = self.passes.batch_size, self.passes.num_batches
         self.seed, self.prefetch, self.schedule = state.seed, state.prefetch, state.schedule
+        self.runtime = state.runtime()
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        known = (getattr(each.hooks, "class_names", None) for each in self.tree())
+        return next((names for names in known if isinstance(names, list | tuple)), None)
 
     def tree(self) -> Iterator["Reader"]:
         """This reader, and those of all the sources inside its source."""
@@ -53,41 +45,65 @@ class Reader:
 
     def whole_placement(self) -> Placement:
         """The whole batch on one device, whatever distribution is active."""
-        return self.state.runtime().devices.whole()
+        return Placement((Replica(self.state.device or self.runtime.handover.default_device()),))
 
     def placement(self, model: Any = None, is_training: bool = True) -> Placement:
         """The placement that the model's, or else the active, distribution asks for."""
-        devices = self.state.runtime().devices
-        return devices.place(model, self.batch_size, self._last_rows(), is_training)
+        chosen = self.state.device
+        placement = self.runtime.handover.distribution(model, chosen) or self.whole_placement()
+        names = [replica.device for replica in placement.replicas]
+        if chosen and names != [chosen] and any((name.kind, 0) != chosen for name in names):
+            raise ValueError(
+                f"Each replica makes its rows on its own device ({', '.join(map(str, names))}), "
+                f'so pass device="auto". Received: device="{chosen}"'
+            )
+        return self.accept(placement, is_training)
 
-    def placement_like(self, other: Placement) -> Placement:
-        """The placement in which a source that has the placement `other` reads this one."""
-        return self.state.runtime().devices.place_like(other, self.batch_size, self._last_rows())
+    def accept(self, placement: Placement, is_training: bool = True) -> Placement:
+        """Refuses a placement whose replicas cannot share the batches, and opens its devices."""
+        shares, last = placement.shares, self.passes.rows_at((self.num_batches or 1) - 1)
+        if self.batch_size % shares:
+            raise ValueError(
+                f"`batch_size` is the global size, and must be a multiple of the {shares} "
+                f"replicas. Received: batch_size={self.batch_size}"
+            )
+        # In training Keras gives each replica the same weight, whatever its number of rows.
+        if last % shares and (is_training or last < shares or not placement.takes_uneven_shares):
+            raise ValueError(
+                f"The last batch of a pass has {last} rows, which {shares} replicas cannot share "
+                "equally. Pass drop_remainder=True, or choose another `batch_size`."
+            )
+        if placement.spans_processes and self.passes.shuffle and self.state.given_seed is None:
+            raise ValueError(
+                "Every process has to shuffle alike, or some items would come twice and others "
+                "never. Pass the same `seed` to this source in each process."
+            )
+        for replica in placement.replicas:
+            self.runtime.device(replica.device)
+        self.runtime.placement = placement
+        return placement
 
     def begin(self, steps: range, options: ReadOptions) -> Prefetch[list[Shard]]:
         """Begins to make `steps`, which lie in one pass, and leaves them on their devices."""
-        devices = self.state.runtime().devices
-        devices.trim(options.placement)
-        shards = _Shards(self, steps, options)
-        settings = devices.handover.thread_settings()
+        for replica in options.placement.replicas:
+            with (device := self.runtime.device(replica.device)).activate():
+                device.pool.trim()  # of what the last pass has shown to be in excess
+        shards, settings = _Shards(self, steps, options), self.runtime.handover.thread_settings()
         return Prefetch(shards.make, steps, options.prefetch, shards.routine.close, settings)
 
     def make(self, step: int, options: ReadOptions | None = None) -> list[Shard]:
         """Makes one step, and leaves it on its devices. By default that is one device."""
-        prefetch = self.begin(range(step, step + 1), options or ReadOptions(self.whole_placement()))
-        try:
+        options = options or ReadOptions(self.whole_placement())
+        with self.begin(range(step, step + 1), options) as prefetch:
             shards = prefetch.take()
-        except BaseException as error:
-            prefetch.close(error)
-            raise
-        prefetch.close()
         FaultCounts(count for shard in shards for count in shard.fault_counts).settle(wait=True)
         return shards
 
     def read(self, steps: range, options: ReadOptions, meter: Meter | None = None) -> Generator:
         """Yields `steps`, which lie in one pass, as tensors. It does not move the source."""
-        devices, meter, process = self.state.runtime().devices, meter or Meter(), forks.depth
-        handover, combine = devices.handover, options.placement.combine
+        fences, meter, process = self.runtime.fences, meter or Meter(), forks.depth
+        handover, combine = self.runtime.handover, options.placement.combine
+        is_shared = options.placement.shares > 1
         is_direct = options.is_for_compiled_step and combine is None
         take_in = handover.import_for_step if is_direct else handover.import_arrays
         prefetch, counts = self.begin(steps, options), FaultCounts()
@@ -101,7 +117,7 @@ class Reader:
                 # read. It covers this thread's work, so it belongs here and not in a stage. It
                 # waits for the model, not for data, so the meter leaves it out.
                 for shard in shards:
-                    shard.device.pool.lend(shard.leases, devices.fences[shard.device.name])
+                    shard.device.pool.lend(shard.leases, fences[shard.device.name])
                     counts += shard.fault_counts
                 began = time.perf_counter()
                 # The import waits for `ready`, or the model would read a half-written batch.
@@ -111,9 +127,7 @@ class Reader:
                 if counts:  # after the last step nobody would be there to raise their error
                     counts.settle(meter, wait=step == steps.stop - 1)
                 meter.seconds_waited += time.perf_counter() - began
-                meter.rows += (
-                    self.steps.rows_at(step) if options.placement.shares > 1 else shard.rows
-                )
+                meter.rows += self.passes.rows_at(step) if is_shared else shard.rows
                 yield batch
                 if process != forks.depth:
                     raise forks.refusal("this iterator had begun", "Make a new iterator here")
@@ -147,16 +161,13 @@ class Reader:
             self.schedule.note_looped(step)
             yield batch
 
-    def _last_rows(self) -> int:
-        return self.steps.rows_at((self.num_batches or 1) - 1)
-
 
 class _Shards:
     """Runs the chain of stages for each replica of a step, on any thread."""
 
     def __init__(self, reader: Reader, steps: range, options: ReadOptions) -> None:
-        source, runtime, placement = reader.steps, reader.state.runtime(), options.placement
-        self._source, self._runtime, self._placement = source, runtime, placement
+        source, runtime, placement = reader.steps, reader.runtime, options.placement
+        self._passes, self._runtime, self._placement = source.passes, runtime, placement
         self._batch_class = options.watched_batch or Batch
         self._in_flight = options.prefetch + 2 * options.batches_held
         may_replace = options.may_substitute or not source.rows_are_items
@@ -164,14 +175,15 @@ class _Shards:
         drops = reader.state.drops_nonfinite
         self._needs_step_before = drops and may_replace and source.passes.is_short(steps.start)
         steps = range(steps.start - self._needs_step_before, steps.stop)
-        self.routine = source.open(
-            Request(steps, placement, options.prefetch, options.may_substitute), runtime
-        )
+        self.routine = source.open(steps, options, runtime)
 
         stage: Stage = stages.Outputs(self.routine, runtime, placement.shares > 1)
         if options.watched_batch is None:
-            if source.has_users_routine:
-                stage = stages.FirstStepChecked(stage, runtime)
+            unchecked = {
+                ("written", replica.device) for replica in placement.replicas
+            } - runtime.done
+            if source.has_users_routine and unchecked:
+                stage = FirstStepChecked(stage, runtime)
             stage = stages.Narrowed(stage, runtime)
         if drops:
             stage = FiniteRows(stage, source.passes, may_replace)
@@ -182,20 +194,19 @@ class _Shards:
         if self._needs_step_before:
             self._needs_step_before = False
             counts = [count for shard in self.make(step - 1) for count in shard.fault_counts]
-        runtime, placement, rows = self._runtime, self._placement, self._source.rows_at(step)
+        runtime, placement, rows = self._runtime, self._placement, self._passes.rows_at(step)
         shards, where = [], ""
         try:
             self.routine.prepare(step)
             with runtime.lock:
                 for replica in placement.replicas:
                     where = f" on {replica.device}"
-                    workspace = Workspace(runtime.devices.open(replica.device), counts)
+                    workspace = Workspace(runtime.device(replica.device), counts)
                     counts = []
                     try:
                         with workspace.device.activate():
-                            shards.append(
-                                self._shard(workspace, step, placement.rows(replica, rows))
-                            )
+                            own = placement.rows(replica, rows)
+                            shards.append(self._shard(workspace, step, own))
                     finally:
                         workspace.close()
         except Exception as error:
@@ -204,7 +215,7 @@ class _Shards:
         return shards
 
     def _shard(self, workspace: Workspace, step: int, rows: range) -> Shard:
-        runtime, device, length = self._runtime, workspace.device, self._source.passes.num_batches
+        runtime, device, length = self._runtime, workspace.device, self._passes.num_batches
         epoch = length and step // length
         batch = self._batch_class(workspace, runtime.residents, rows, runtime.seed, step, epoch)
         arrays, structure = self._stage(batch, workspace)

@@ -5,21 +5,22 @@ the routine -> Outputs -> FirstStepChecked -> Narrowed -> FiniteRows -> the cons
 
 import dataclasses
 import warnings
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_gpu_sources.devices.base import Array, Device, DeviceName, Ready
 from keras_gpu_sources.devices.pool import Lease
-from keras_gpu_sources.feed import faults, outputs, unwritten
+from keras_gpu_sources.feed import faults, outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.runtime import Runtime
-from keras_gpu_sources.feed.steps import Routine
+from keras_gpu_sources.feed.steps import Routine, Stage
 from keras_gpu_sources.feed.workspace import Workspace
+from keras_gpu_sources.handover.base import active_handover
 from keras_gpu_sources.kernels.launch import launch
 
-Stage = Callable[[Batch, Workspace], outputs.Flat]
+_MOST_AXES = 64
+_ALIKE = "Lengths may vary from step to step, but not the structure, dtypes or numbers of axes."
 
 
 class Shard(NamedTuple):
@@ -33,6 +34,10 @@ class Shard(NamedTuple):
     rows: int
     fault_counts: list[faults.FaultCount]  # its own, and those of the shards that it is made of
 
+    def to_host(self) -> list[np.ndarray]:
+        with self.device.activate():
+            return list(map(self.device.to_host, self.arrays))
+
 
 @dataclasses.dataclass
 class Outputs:
@@ -43,37 +48,19 @@ class Outputs:
     is_shared: bool  # among replicas
 
     def __call__(self, batch: Batch, workspace: Workspace) -> outputs.Flat:
-        arrays, structure = outputs.flatten(self.routine(batch, workspace))
+        arrays, structure = outputs.flatten(self.routine(batch, workspace, self.runtime))
         arrays = outputs.converted(workspace.device.adopt, arrays, structure)
-        if self.runtime.signature is None:
-            self.runtime.signature = outputs.Signature(arrays, structure, batch.step)
-        self.runtime.signature.check(arrays, structure)
+        layout = outputs.Layout.of(arrays, structure, f"step {batch.step}", _MOST_AXES)
+        if self.runtime.layout is None:
+            outputs.require_all_numeric(arrays, structure)
+            self.runtime.layout = layout
+        self.runtime.layout.require_same(layout, _ALIKE)
         if self.is_shared and (batch.size,) not in [array.shape[:1] for array in arrays]:
             raise ValueError(
                 f"This replica's share is {batch.size} rows, but no output has that many. Size "
                 "the outputs with `batch.size`, not with the global batch size. Received: shapes "
                 f"{[array.shape for array in arrays]}"
             )
-        return arrays, structure
-
-
-@dataclasses.dataclass
-class FirstStepChecked:
-    """Refuses a first step on a device in which the routine has left cells unwritten."""
-
-    parent: Stage
-    runtime: Runtime
-
-    def __call__(self, batch: Batch, workspace: Workspace) -> outputs.Flat:
-        device = workspace.device
-        if ("written", device.name) in self.runtime.done:
-            return self.parent(batch, workspace)
-        workspace.mark = unwritten.mark
-        arrays, structure = self.parent(batch, workspace)
-        workspace.mark = None
-        for name, array in zip(outputs.output_names(structure), arrays, strict=True):
-            unwritten.require_written(device, name, array, batch.step)
-        self.runtime.done.add(("written", device.name))
         return arrays, structure
 
 
@@ -102,7 +89,7 @@ class Narrowed:
         return arrays, structure
 
     def _dtype_for(self, dtype: np.dtype, device: DeviceName) -> np.dtype:
-        wanted = self._runtime.devices.handover.dtype_for(dtype.newbyteorder("="), device)
+        wanted = self._runtime.handover.dtype_for(dtype.newbyteorder("="), device)
         loses_digits = wanted.itemsize < dtype.itemsize and dtype.kind in "fc"
         if loses_digits and ("narrowed", dtype) not in self._runtime.done:
             self._runtime.done.add(("narrowed", dtype))
@@ -122,13 +109,13 @@ def require_fit(array: np.ndarray, dtype: np.dtype, what: str) -> None:
         raise faults.wrapped(what)
 
 
-def upload_dtype(arrays: list[np.ndarray], runtime: Runtime, device: Device) -> np.dtype:
+def upload_dtype(arrays: list[np.ndarray], device: Device) -> np.dtype:
     """For host arrays of one dtype that go to the model as they are: the dtype to upload them in.
 
     Their integers are checked here, which spares a GPU the check and its download at each step.
     """
     dtype = arrays[0].dtype.newbyteorder("=")
-    wanted = runtime.devices.handover.dtype_for(dtype, device.name)
+    wanted = active_handover().dtype_for(dtype, device.name)
     if device.stream is None or dtype.kind not in "iu" or wanted.itemsize >= dtype.itemsize:
         return dtype
     for array in arrays:

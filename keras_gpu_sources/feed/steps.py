@@ -10,11 +10,15 @@ from keras_gpu_sources import arguments
 from keras_gpu_sources.devices.base import Array
 from keras_gpu_sources.devices.cpu import require_room
 from keras_gpu_sources.feed.batch import Batch
+from keras_gpu_sources.feed.outputs import Flat
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.feed.sampling import cumulative_shares
 from keras_gpu_sources.feed.schedule import LAST_STEP
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Placement
+
+if TYPE_CHECKING:
+    from keras_gpu_sources.feed.reader import Reader
 
 # Keeps a seed's permutations apart from its samples' generators.
 _PERMUTATION = 1
@@ -112,17 +116,20 @@ class Passes:
         return np.searchsorted(self.shares, generator.random(size), side="right")
 
 
-if TYPE_CHECKING:
-    from keras_gpu_sources.feed.reader import Reader
+Stage = Callable[[Batch, Workspace], Flat]
 
 
-class Request(NamedTuple):
-    """What one reading asks for."""
+class ReadOptions(NamedTuple):
+    """How one consumer takes its batches."""
 
-    steps: range  # in one pass. Nothing that lies beyond them may be made
     placement: Placement
-    prefetch: int
-    may_substitute: bool  # False for `predict`, whose rows have to be the user's own items
+    prefetch: int = 0
+    wrap: Callable[[Stage], Stage] | None = None  # adds the consumer's own stages
+    batches_held: int = 1  # at once
+    is_for_compiled_step: bool = False
+    may_substitute: bool = True  # not for `predict`, whose rows have to be the user's own items
+    # For `kgs.check`, which marks the memory itself, and gets the routine's own dtypes.
+    watched_batch: Callable[..., Batch] | None = None
 
 
 class Routine:
@@ -131,7 +138,7 @@ class Routine:
     def prepare(self, step: int) -> None:
         """Waits for what `step` needs. No lock is held, so a stall holds up no other reading."""
 
-    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
         """Returns one replica's rows. The source's lock is held, and the device is active."""
         raise NotImplementedError
 
@@ -147,7 +154,7 @@ class CachedRows(NamedTuple):
     first_rows: list[Array]
 
 
-class Steps:
+class Steps(Routine):
     """It refers to no source, thread, lock or device memory. The last three are the `Runtime`'s."""
 
     passes: Passes
@@ -163,16 +170,10 @@ class Steps:
         """These steps, with what may have changed in `source`, which must not keep the result."""
         return self
 
-    def open(self, request: Request, runtime: Runtime) -> Routine:
-        raise NotImplementedError
+    def open(self, steps: range, options: ReadOptions, runtime: Runtime) -> Routine:
+        """`steps` lie in one pass. Nothing beyond them may be made."""
+        return self
 
     def traceable(self, runtime: Runtime) -> Callable[[Any], Any]:
         """The routine for a batch that is being traced."""
         raise NotImplementedError
-
-    def rows_at(self, step: int) -> int:
-        return self.passes.rows_at(step)
-
-    def rows_before(self, step: int) -> int:
-        """The rows of all earlier steps."""
-        return self.passes.rows_before(step)

@@ -13,7 +13,7 @@ from keras_gpu_sources.compiled.step.traced_batch import TracedArray
 from keras_gpu_sources.devices.base import Array, DeviceName, Shape, is_array
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.stages import Stage
+from keras_gpu_sources.feed.steps import Stage
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda

@@ -11,9 +11,9 @@ import keras
 from keras_gpu_sources.compiled import step as compiled_step
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.reader import Reader, ReadOptions
+from keras_gpu_sources.feed.reader import Reader
 from keras_gpu_sources.feed.schedule import Around, FitStart
-from keras_gpu_sources.feed.stages import Stage
+from keras_gpu_sources.feed.steps import ReadOptions, Stage
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.fitting import refusals
 from keras_gpu_sources.fitting.refusals import FitRules

@@ -62,7 +62,7 @@ _NAMES = "the training source", "the validation source"
 
 def check_arguments(reader: Reader, call: KerasCall, validation: Reader | None) -> None:
     _check_data(reader, call.data)
-    if call.method == "predict" and any(each.steps.passes.shuffle for each in reader.tree()):
+    if call.method == "predict" and any(each.passes.shuffle for each in reader.tree()):
         raise ValueError(
             "`predict` would give its rows in a shuffled order, which lines up with nothing. "
             "Predict from a source with shuffle=False and no `sampling`."
@@ -130,8 +130,7 @@ def _first_rows(reader: Reader, step: int) -> list[np.ndarray]:
     if reader.steps.cached:
         return list(map(copy_to_host, reader.steps.cached.first_rows))
     (shard,) = reader.make(step)
-    with shard.device.activate():
-        return list(map(shard.device.to_host, shard.arrays))
+    return shard.to_host()
 
 
 def _are_equal(first: list[np.ndarray], second: list[np.ndarray]) -> bool:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.compiled.step.on_device import run_on_device
 from keras_gpu_sources.compiled.step.step_args import MOST_WORDS
+from keras_gpu_sources.compiled.step.traced_batch import OnDevice
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.feed.stages import upload_dtype
-from keras_gpu_sources.feed.steps import CachedRows, Passes, Request, Routine, Steps
+from keras_gpu_sources.feed.steps import CachedRows, Passes, Steps
 from keras_gpu_sources.feed.workspace import Constant, Workspace
 from keras_gpu_sources.sources import array_data, stored_rows
 from keras_gpu_sources.sources.source import Source, reader_of
@@ -40,8 +40,7 @@ class CacheableSource(Source):
             verbose: Whether to show the progress.
         """
         reader, verbose = reader_of(self), arguments.flag("verbose", verbose)
-        if shuffle is None:
-            shuffle = reader.steps.passes.shuffle
+        shuffle = reader.passes.shuffle if shuffle is None else shuffle
         shuffle = arguments.flag("shuffle", shuffle)
         if reader.num_batches is None:
             raise ValueError("An endless source has no pass to cache. Give it `num_batches`.")
@@ -105,14 +104,14 @@ class ArraySource(CacheableSource):
         drop_nonfinite: bool = False,
     ) -> None:
         arrays, structure = array_data.read(data)
-        count, labels = _count(arrays, structure), None
+        outputs.require_all_numeric(arrays, structure)
+        count, labels = outputs.common_rows(arrays, structure, "`data` is read by rows"), None
         if outputs.is_tuple_of_parts(structure) and structure.num_children in (2, 3):
             labels = structure.unflatten(arrays)[1]
         passes = Passes(batch_size, shuffle=shuffle).over(count, drop_remainder, sampling, labels)
         # The step gets its rows' numbers among its arguments, as int32.
-        if arguments.flag("compiled", compiled) and (
-            passes.rows_at(0) > _MOST_ROWS or count > 2**31
-        ):
+        compiled = arguments.flag("compiled", compiled)
+        if compiled and (passes.rows_at(0) > _MOST_ROWS or count > 2**31):
             raise ValueError(
                 f"With compiled=True a batch may have {_MOST_ROWS} rows, and the data 2**31. Use "
                 f"compiled=False. Received: batch_size={batch_size}, and {count} rows"
@@ -120,26 +119,13 @@ class ArraySource(CacheableSource):
         if transform is not None:
             arguments.function("transform", transform, "transform(batch, rows)")
         super().__init__(
-            _ArraySteps(passes, arrays, structure, transform, bool(compiled)),
+            _ArraySteps(passes, arrays, structure, transform, compiled),
             seed,
             device,
             prefetch,
             isolated_stream=transform is None,  # then only this package's own work runs on it
             drop_nonfinite=drop_nonfinite,
         )
-
-
-def _count(arrays: list[Array], structure: outputs.Structure) -> int:
-    names = outputs.output_names(structure)
-    for name, array in zip(names, arrays, strict=True):
-        if isinstance(array.dtype, np.dtype):
-            outputs.require_numeric(name, array.dtype)
-        if len(array.shape) == 0 or array.shape[0] != arrays[0].shape[0]:
-            raise ValueError(
-                f"All arrays in `data` need the same number of rows. `{name}` has the shape "
-                f"{tuple(array.shape)}, and `{names[0]}` {tuple(arrays[0].shape)}."
-            )
-    return arrays[0].shape[0]
 
 
 @dataclasses.dataclass
@@ -153,8 +139,27 @@ class _ArraySteps(Steps):
     def __post_init__(self) -> None:
         self.has_users_routine, self.rows_are_items = self.transform is not None, True
 
-    def open(self, request: Request, runtime: Runtime) -> Routine:
-        return _Gathering(self, runtime)
+    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
+        device, passes = workspace.device, self.passes
+        start, epoch = passes.places(batch.step).start + batch.offset, batch.epoch or 0
+        places = slice(start, start + batch.size)
+
+        def upload_order() -> Array:
+            """In a pooled buffer, so that a new pass allocates nothing."""
+            return workspace.copy_of(passes.order(runtime, epoch), np.dtype(np.int64))
+
+        gathered = []
+        for array in (each.copy for each in self._data(runtime, device)):
+            rows = batch.empty((batch.size, *array.shape[1:]), array.dtype.newbyteorder("="))
+            if passes.shuffle:
+                order = runtime.keep(("order", device.name), upload_order, epoch)
+                device.gather(rows, array, order[places])
+            else:
+                device.copy(rows, array[places])
+            gathered.append(rows)
+        if self.is_compiled:
+            return OnDevice(batch, workspace).run_with(self._finish, gathered)
+        return self._finish(batch, gathered)
 
     def traceable(self, runtime: Runtime) -> Callable[["InStep"], Any]:
         def routine(batch: "InStep") -> Any:
@@ -164,20 +169,20 @@ class _ArraySteps(Steps):
                 return self.passes.order(runtime, epoch)[places] if self.passes.shuffle else places
 
             rows, epoch = np.arange(batch.size), batch.epoch or 0
-            return self.finish(batch, batch.gather(functools.partial(self.data, runtime), chosen))
+            return self._finish(batch, batch.gather(functools.partial(self._data, runtime), chosen))
 
         return routine
 
-    def finish(self, batch: Batch, gathered: list[Array]) -> Any:
+    def _finish(self, batch: Batch, gathered: list[Array]) -> Any:
         rows = self.structure.unflatten(gathered)
         return rows if self.transform is None else self.transform(batch, rows)
 
-    def data(self, runtime: Runtime, device: Device) -> list[Constant]:
+    def _data(self, runtime: Runtime, device: Device) -> list[Constant]:
         """The arrays on `device`, which is active."""
 
         def upload(array: Array) -> Constant:
             if self.transform is None and isinstance(array, np.ndarray):
-                dtype = upload_dtype([array], runtime, device)
+                dtype = upload_dtype([array], device)
                 array = array.astype(dtype) if dtype.itemsize < array.itemsize else array
             return Constant(device.keep_rows(array))
 
@@ -188,31 +193,3 @@ class _ArraySteps(Steps):
                 f"ArraySource keeps all its data on {device.name}, and they do not fit. "
                 f"{array_data.IF_TOO_LARGE}"
             ) from error
-
-
-@dataclasses.dataclass
-class _Gathering(Routine):
-    steps: _ArraySteps
-    runtime: Runtime
-
-    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
-        steps, device, passes = self.steps, workspace.device, self.steps.passes
-        start, epoch = passes.places(batch.step).start + batch.offset, batch.epoch or 0
-        places = slice(start, start + batch.size)
-
-        def upload_order() -> Array:
-            """In a pooled buffer, so that a new pass allocates nothing."""
-            return workspace.copy_of(passes.order(self.runtime, epoch), np.dtype(np.int64))
-
-        gathered = []
-        for array in (each.copy for each in steps.data(self.runtime, device)):
-            rows = batch.empty((batch.size, *array.shape[1:]), array.dtype.newbyteorder("="))
-            if passes.shuffle:
-                order = self.runtime.keep(("order", device.name), upload_order, epoch)
-                device.gather(rows, array, order[places])
-            else:
-                device.copy(rows, array[places])
-            gathered.append(rows)
-        if steps.is_compiled:
-            return run_on_device(steps.finish, batch, workspace, gathered)
-        return steps.finish(batch, gathered)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.compiled.step.on_device import run_on_device
+from keras_gpu_sources.compiled.step.traced_batch import OnDevice
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.runtime import Runtime
-from keras_gpu_sources.feed.steps import Passes, Request, Routine, Steps
+from keras_gpu_sources.feed.steps import Passes, Steps
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.sources.array_source import CacheableSource
 
@@ -88,7 +88,7 @@ class DeviceSource(CacheableSource):
 
 
 @dataclasses.dataclass
-class _DeviceSteps(Steps, Routine):
+class _DeviceSteps(Steps):
     passes: Passes
     is_compiled: bool = False
     generate: Any = None  # once bound
@@ -101,10 +101,7 @@ class _DeviceSteps(Steps, Routine):
     def traceable(self, runtime: Runtime) -> Callable[[Any], Any]:
         return self.generate
 
-    def open(self, request: Request, runtime: Runtime) -> Routine:
-        return self
-
-    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
         if self.is_compiled:
-            return run_on_device(self.generate, batch, workspace)
+            return OnDevice(batch, workspace).run_with(self.generate)
         return self.generate(batch)

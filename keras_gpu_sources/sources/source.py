@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.devices.base import DeviceName
-from keras_gpu_sources.feed.reader import Reader, ReadOptions
+from keras_gpu_sources.feed.reader import Reader
 from keras_gpu_sources.feed.runtime import State
 from keras_gpu_sources.feed.schedule import LAST_STEP, Schedule
-from keras_gpu_sources.feed.steps import Steps
+from keras_gpu_sources.feed.steps import ReadOptions, Steps
 from keras_gpu_sources.fitting.epochs import Epoch
 from keras_gpu_sources.keras_internals import epoch_iterator
 from keras_gpu_sources.keras_internals.keras_call import KerasCall
@@ -34,14 +34,13 @@ class Source(epoch_iterator.DirectDataset):
         drop_nonfinite: bool = False,
     ) -> None:
         super().__init__()
-        self.__steps, passes, why = steps, steps.passes, "each batch takes memory"
+        self.__steps, why = steps, "each batch takes memory"
         state = self.__state = State(
-            Schedule(passes.num_batches),
+            Schedule(steps.passes.num_batches),
             given_seed=None if seed is None else arguments.whole_number("seed", seed, 0, 2**64),
             device=None if device == "auto" else DeviceName.parse(device),
             prefetch=arguments.size("prefetch", prefetch, _MOST_PREFETCHED, why, minimum=0),
             isolated_stream=isolated_stream,
-            is_shuffled=passes.shuffle,
             drops_nonfinite=arguments.flag("drop_nonfinite", drop_nonfinite),
         )
         if steps.is_compiled and state.drops_nonfinite:
@@ -50,7 +49,9 @@ class Source(epoch_iterator.DirectDataset):
                 "could not report a batch with no finite row. Use compiled=False, or have the "
                 "routine give such rows a `sample_weight` of 0 and finite values."
             )
-        state.runtime()  # which refuses a device that cannot be used
+        # Asking for the CPU must not start the framework: it can be configured only until then.
+        if state.device and state.device != DeviceName("cpu"):
+            state.runtime().device(state.device)  # which refuses one that cannot be used
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -79,7 +80,7 @@ class Source(epoch_iterator.DirectDataset):
     @property
     def device(self) -> str:
         """Where batches are made, such as "cpu" or "cuda:0". Replicas are joined by commas."""
-        placement = self.__state.runtime().devices.latest or reader_of(self).placement()
+        placement = self.__state.runtime().placement or reader_of(self).placement()
         return ",".join(str(replica.device) for replica in placement.replicas)
 
     @property
@@ -151,13 +152,7 @@ class Source(epoch_iterator.DirectDataset):
                 "`source` must be a DeviceSource, SampleSource, ArraySource, ImageSource, "
                 f"ReplaySource or MixedSource. Received: {type(source)}"
             )
-        steps, state = source.__steps.bind(source), source.__state  # noqa: SLF001
-        known = [
-            getattr(source, "class_names", None),
-            *(r.class_names for r in steps.inner.values()),
-        ]
-        class_names = next((names for names in known if isinstance(names, list | tuple)), None)
-        return Reader(steps, state, source, class_names)
+        return Reader(source.__steps.bind(source), source.__state, source)  # noqa: SLF001
 
     def __open_epoch(self, call: KerasCall) -> Epoch:
         validation = reader_of(call.validation_x) if isinstance(call.validation_x, Source) else None

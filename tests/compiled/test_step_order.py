@@ -94,5 +94,5 @@ def test_many_lengths_of_loop_do_not_each_compile():
     data = source(stamp, num_batches=11)
     model.fit(data, steps_per_epoch=48, verbose=0)
     assert trained_steps(model) == list(range(48))
-    ((program,),) = [list(reader_of(data).state.runtime().keep("programs", dict).values())]
+    ((program,),) = [list(reader_of(data).runtime.keep("programs", dict).values())]
     assert program.loops[model.train_function][1] == {11, 5, 6, 8, 2, 1, 4}

@@ -11,7 +11,7 @@ from scipy import stats
 
 import keras_gpu_sources as kgs
 from keras_gpu_sources.devices.base import DeviceName
-from keras_gpu_sources.feed.reader import ReadOptions
+from keras_gpu_sources.feed.steps import ReadOptions
 from keras_gpu_sources.handover.base import Placement, Replica
 from keras_gpu_sources.sources.source import reader_of
 from tests.sources.helpers import host, on_cpu

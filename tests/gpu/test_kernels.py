@@ -332,8 +332,8 @@ def test_the_cache_trusts_only_helpers_that_were_compiled_for_a_cached_kernel(
 
 
 CACHED = """
-import json, sys, warnings, cupy, numpy as np
-from keras_gpu_sources.compiled.call import calls, gpu_entry
+import json, sys, warnings, cupy, numba, numpy as np
+from keras_gpu_sources.compiled.call import gpu_entry, words
 from keras_gpu_sources.kernels.launch import launch
 from numba.cuda import dispatcher
 warnings.filterwarnings("error", ".*not cached")
@@ -344,8 +344,8 @@ compiled, original = [], dispatcher.compile_cuda
 dispatcher.compile_cuda = lambda *args, **kws: compiled.append(1) or original(*args, **kws)
 out, in_step = cupy.zeros(12), cupy.zeros(12)
 launch(project.kernel, (out,), rows=1, block=1, stream=cupy.cuda.Stream.null)
-array = calls.Array(calls.Buffer(True, 0), out.dtype, 1)
-gpu_entry._load_numba(project.kernel, (array,), 0)((1,), (1,), (in_step, np.int64(12)))
+signature = words.Signature((numba.float64[::1],), (), (True, False))
+gpu_entry._load_numba(project.kernel, signature, 0)((1,), (1,), (in_step, np.int64(12)))
 print(json.dumps([out.tolist(), in_step.tolist(), bool(compiled)]))
 """
 

@@ -47,7 +47,7 @@ def _label(path, name):
 
 def launches():
     """Maps `file:name` to a list of (kernel, args)."""
-    found = {_label(gpu_entry.__file__, "_NOTHING"): [(gpu_entry._NOTHING, ())]}
+    found = {_label(gpu_entry.__file__, "NOTHING"): [(gpu_entry.NOTHING, ())]}
     for kernel, args in _package_launches():
         label = _label(kernel.py_func.__code__.co_filename, kernel.py_func.__name__)
         found.setdefault(label, []).append((kernel, args))

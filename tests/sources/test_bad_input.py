@@ -89,9 +89,9 @@ def test_a_bad_first_batch_is_refused_before_training(model, routine, error, mes
 @pytest.mark.parametrize(
     ("later", "error", "message"),
     [
-        ((ones(4, 1),) * 3, ValueError, r"was \(array, array\), and now it is \(array, array, a"),
-        ((ones(4, 1), ones(4, 1, dtype="int8")), TypeError, "`y` changed from float32 at step 0"),
-        ((ones(4, 1), ones(4)), ValueError, r"`y` had 2 axes.*\(4,\)"),
+        ((ones(4, 1),) * 3, ValueError, r"0 gives \(array, array\), and step 2 gives \(array, a"),
+        ((ones(4, 1), ones(4, 1, dtype="int8")), ValueError, "`y`.* 0 gives float32.*int8"),
+        ((ones(4, 1), ones(4)), ValueError, r"shape of `y`.*\(None, None\).*\(None,\)"),
         ((ones(4, 1), ones(3, 1)), ValueError, "same number of rows"),
     ],
 )

@@ -75,7 +75,7 @@ def test_it_shows_progress(capsys):
     [
         (stamp, None, ValueError, "endless.*`num_batches`"),
         (stamp, 2**50, MemoryError, r"A cache of \d+ rows does not fit on cpu.*8 bytes a row"),
-        (lambda b: b.zeros((4, b.step + 1)), 2, ValueError, "row shape of `x`.*pad"),
+        (lambda b: b.zeros((4, b.step + 1)), 2, ValueError, "shape of `x`.*pad"),
         (lambda b: b.zeros(5), 2, ValueError, "has 5 rows.*`batch.size`"),
     ],
 )

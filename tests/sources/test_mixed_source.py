@@ -67,9 +67,9 @@ def test_nested_batches_and_a_source_that_returns_fewer_rows():
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (lambda b: b.zeros((4, 2)), r"structure: `sources\[0\]` gives \(array, array\), and `sou"),
+        (lambda b: b.zeros((4, 2)), r"structure differs: `sources\[0\]` gives \(array, array\)"),
         (lambda b: (b.zeros((4, 2)), b.zeros(4, "int8")), "dtype of `y`.*float32.*int8"),
-        (lambda b: (b.zeros((4, 3)), b.zeros(4)), r"row shape of `x`.*\(2,\).*\(3,\)"),
+        (lambda b: (b.zeros((4, 3)), b.zeros(4)), r"shape of `x`.*\(None, 2\).*\(None, 3\)"),
         (lambda b: (b.zeros((4, 2)), b.zeros(3)), r"whole rows.*`y` has the shape \(3,\)"),
     ],
 )

@@ -253,7 +253,7 @@ class TestRefusals:
     @pytest.mark.parametrize(
         ("routine", "message"),
         [
-            (lambda b: b.zeros((b.size, b.step + 1)), r"row shape of `x`.*\(1,\).*\(2,\).*pad"),
+            (lambda b: b.zeros((b.size, b.step + 1)), r"shape of `x`.*None, 1\).*None, 2\).*pad"),
             (lambda b: b.zeros(b.size - 1), "has 3 rows, and not the 4.*drop_nonfinite"),
             (lambda b: {"a": b.zeros(b.size), "b": b.zeros(())}, r"`x\['b'\]` has the shape \(\)"),
         ],

@@ -68,7 +68,7 @@ def test_padded_boxes_train_in_augmented():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "if it is given `pad_to`"),
+        ({}, "give the source `pad_to`"),
         ({"pad_to": (None, 2)}, r"cannot be padded to \(2, 4\).*for item 1"),
         ({"pad_to": (None, {"boxs": 4})}, r"an entry for \['boxs'\]"),
         ({"pad_to": ((8, 8, 3, 1), 4)}, "lengths for its first axes"),

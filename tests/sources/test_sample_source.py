@@ -267,8 +267,8 @@ def test_an_exception_names_the_item(use_multiprocessing):
     ("samples", "error", "message"),
     [
         ([np.ones(2), np.ones(3)], ValueError, r"item 0 .*\(2,\), and item 1 .*\(3,\)"),
-        ([0, 0.5], ValueError, "item 0 gave int32.*item 1 gave float32"),
-        ([(1, 2), (1,)], ValueError, "differ in structure"),
+        ([0, 0.5], ValueError, "item 0 gives int32.*item 1 gives float32"),
+        ([(1, 2), (1,)], ValueError, "structure differs"),
         ([None, None], TypeError, "`return` missing"),
         (["a", "b"], TypeError, "arrays and numbers"),
     ],

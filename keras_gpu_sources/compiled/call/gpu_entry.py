@@ -11,8 +11,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from keras_gpu_sources import current_gpu
-from keras_gpu_sources.compiled.call import calls, unpacking
-from keras_gpu_sources.compiled.call.calls import Call, Parameter, Word
+from keras_gpu_sources.compiled.call import words
+from keras_gpu_sources.compiled.call.calls import Call
+from keras_gpu_sources.compiled.call.words import Signature, Word
 from keras_gpu_sources.kernels import launch_checks
 from keras_gpu_sources.kernels.c.parameters import INCLUDE
 from keras_gpu_sources.kernels.c.source import CudaKernel
@@ -45,33 +46,23 @@ extern "C" __global__ void __attribute__((launch_bounds({threads}))) kgs_entry({
   {name}({arguments});
 }}
 """
-_NOTHING = CudaKernel('extern "C" __global__ void kgs_nothing() {}', "kgs_nothing")
+NOTHING = CudaKernel('extern "C" __global__ void kgs_nothing() {}', "kgs_nothing")
 _OF_BOTH = ("debug", "fastmath", "lineinfo", "opt")
 _OF_KERNELS = ("launch_bounds", "link", "lto", "max_registers")
 
 
-def words(call: Call) -> list[Word]:
+@functools.lru_cache(maxsize=256)
+def load(call: Call, device: int) -> tuple[Any, list[Word]]:
+    """The entry as a CuPy `Function` on that GPU, which is never unloaded, and its words."""
     if isinstance(call.kernel, CudaKernel):
-        return list(map(calls.pointer, calls.leaves(call.parameters)))
-    return calls.numba_words(call.parameters)
-
-
-def load(call: Call, device: int) -> Any:
-    """The entry as a CuPy `Function` on that GPU. It is never unloaded."""
-    parameters = unpacking.types_only(call.parameters)
-    if isinstance(call.kernel, CudaKernel):
-        return _load_c(c_entry(call.kernel, parameters, call.shape.threads_per_block), device)
+        return load_c(c_entry(call), device), list(map(words.pointer, call.parameters))
     optional_cuda.require()
-    return _load_numba(call.kernel, parameters, device)
+    return _load_numba(call.kernel, call.signature(), device), words.for_numba(call.parameters)
 
 
-def load_nothing(device: int) -> Any:
-    """A kernel that does nothing, as a CuPy `Function` on that GPU."""
-    return _load_c(_NOTHING, device)
-
-
-def c_entry(kernel: CudaKernel, parameters: tuple[Parameter, ...], threads: int) -> CudaKernel:
-    kinds = ["array" if isinstance(p, calls.Array) else "value" for p in parameters]
+def c_entry(call: Call) -> CudaKernel:
+    kernel, threads = call.kernel, call.shape.threads_per_block
+    kinds = ["array" if isinstance(p, words.Array) else "value" for p in call.parameters]
     code = _C_ENTRY.format(
         code=kernel.code,
         name=kernel.name,
@@ -83,23 +74,18 @@ def c_entry(kernel: CudaKernel, parameters: tuple[Parameter, ...], threads: int)
 
 
 @functools.cache
-def numba_entry(kernel: Any, parameters: tuple[Parameter, ...]) -> tuple[Any, tuple[Any, ...]]:
-    """The entry as a Numba kernel that is yet to be compiled, and its signature."""
-    group, options = calls.Group(tuple, parameters), kernel.targetoptions
+def numba_entry(kernel: Any, signature: Signature) -> tuple[Any, tuple[Any, ...]]:
+    """The entry as a Numba kernel that is yet to be compiled, and its arguments' types."""
+    given, options = types.Tuple(signature.types), kernel.targetoptions
     # As pointers, and not as integers, the compiler knows them to be in global memory.
-    taken = types.Tuple(
-        [
-            types.CPointer(types.uint8) if word.kind == calls.POINTER else types.int64
-            for word in calls.numba_words(parameters)
-        ]
-    )
-    given = types.Tuple(calls.numba_types(parameters))
+    pointer = types.CPointer(types.uint8)
+    taken = types.Tuple([pointer if each else types.int64 for each in signature.is_pointer])
 
     @intrinsic
     def arguments(typing_context: Any, words: Any) -> Any:
-        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            loaded = iter(cgutils.unpack_tuple(builder, args[0]))
-            values = unpacking.unpack(context, builder, group, given, loaded)
+        def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            loaded = cgutils.unpack_tuple(builder, args[0])
+            values = signature.unpack(context, builder, given, loaded)
             return context.cast(builder, values, given, declared)
 
         return declared(words), codegen
@@ -117,7 +103,7 @@ def numba_entry(kernel: Any, parameters: tuple[Parameter, ...]) -> tuple[Any, tu
 
 
 @functools.cache
-def _load_c(entry: CudaKernel, device: int) -> Any:
+def load_c(entry: CudaKernel, device: int) -> Any:
     import cupy
 
     with current_gpu.using(device):
@@ -126,7 +112,7 @@ def _load_c(entry: CudaKernel, device: int) -> Any:
 
 
 @functools.cache
-def _load_numba(kernel: Any, parameters: tuple[Parameter, ...], device: int) -> Any:
+def _load_numba(kernel: Any, signature: Signature, device: int) -> Any:
     import cupy
 
     from keras_gpu_sources.kernels.gpu import numba_gpu
@@ -134,12 +120,12 @@ def _load_numba(kernel: Any, parameters: tuple[Parameter, ...], device: int) -> 
     def build() -> Any:
         cupy.cuda.runtime.setDevice(device)
         numba_gpu.introduce(device)
-        entry, signature = numba_entry(kernel, parameters)
-        on_gpu.attach(entry, kernel, parameters)
+        entry, taken = numba_entry(kernel, signature)
+        on_gpu.attach(entry, kernel, tuple(signature))
         try:
-            compiled = entry.compile(signature)
+            compiled = entry.compile(taken)
         except Exception as error:  # Not all of Numba's errors are of its own classes.
-            raise runner.compile_error(kernel, calls.numba_types(parameters), error) from None
+            raise runner.compile_error(kernel, signature.types, error) from None
         if compiled.cooperative:
             raise launch_checks.cooperative_in_step(kernel.py_func.__name__)
         # A cubin, since a driver refuses the PTX of a compiler that is newer than itself.

@@ -10,7 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from keras_gpu_sources.compiled.call import calls, records
+from keras_gpu_sources.compiled.call import records, words
 from keras_gpu_sources.compiled.call import xla_ffi as xla
 from keras_gpu_sources.kernels.cache import machine_code
 from keras_gpu_sources.kernels.cpu import thread, workers
@@ -106,12 +106,12 @@ def _new_job(frame: Any, record: int) -> int:
     for i in range(count):
         wanted = struct_at(record + 8 * records.WORDS + i * records.WORD_BYTES, records.WORD)
         kind, word = wanted.kind, wanted.number
-        if kind == calls.WORD_ADDRESS:
+        if kind == words.WORD_ADDRESS:
             word = job + 8 * (_WORDS + word)
-        elif kind != calls.LITERAL:
+        elif kind != words.LITERAL:
             buffers = frame.rets.rets if wanted.is_result else frame.args.args
             buffer = struct_at(peek(buffers, wanted.place), xla.Buffer)
-            word = peek(buffer.dims, word) if kind == calls.LENGTH else buffer.data + word
+            word = peek(buffer.dims, word) if kind == words.LENGTH else buffer.data + word
         poke(job, _WORDS + i, word)
     if peek(record, records.THREADS_PER_ROW):
         first = struct_at(peek(frame.rets.rets, 0), xla.Buffer)

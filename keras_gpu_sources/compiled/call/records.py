@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from keras_gpu_sources.compiled.call import cpu_entry, gpu_entry
-from keras_gpu_sources.compiled.call.calls import Call, Routine, Word
+from keras_gpu_sources.compiled.call.calls import Call, Routine
+from keras_gpu_sources.compiled.call.words import Word
 from keras_gpu_sources.kernels.cpu import workers
 
 MOST_GPUS, BUCKETS = 64, 256
@@ -34,30 +35,14 @@ WORD_BYTES = WORD.itemsize
 CPU_TABLE, GPU_TABLE = np.zeros(BUCKETS, np.int64), np.zeros(BUCKETS, np.int64)
 
 _numbers: dict[Call, int] = {}
-_taken: set[int] = set()
 _records: dict[tuple[int, bool], tuple[np.ndarray, Any]] = {}
 _lock = threading.RLock()
-
-
-def number_of(call: Call) -> int:
-    """The same in every run of a script, so that a cache of compiled programs can serve it."""
-    with _lock:
-        if call not in _numbers:
-            function = getattr(call.kernel, "py_func", None)
-            code = function.__code__.co_code if function else call.kernel.code
-            text = repr((call.name, code, call.parameters, call.results, call.shape))
-            number = int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
-            while number in _taken:  # closures share their code
-                number += 1
-            _taken.add(number)
-            _numbers[call] = number
-        return _numbers[call]
 
 
 def prepare(call: Call, gpus: Sequence[int]) -> int:
     """Compiles `call` for these GPUs, or with none for the CPU, and returns its number."""
     with _lock:
-        number = number_of(call)
+        number = _numbers[call] = _numbers.get(call) or _new_number(call)
         if (number, bool(gpus)) not in _records:
             table = GPU_TABLE if gpus else CPU_TABLE
             record, problem = _for_gpus(call, gpus) if gpus else _for_cpu(call)
@@ -69,11 +54,22 @@ def prepare(call: Call, gpus: Sequence[int]) -> int:
         return number
 
 
+def _new_number(call: Call) -> int:
+    """The same in every run of a script, so that a cache of compiled programs can serve it."""
+    kernel = call.kernel
+    is_routine, function = isinstance(kernel, Routine), getattr(kernel, "py_func", None)
+    code = function.__code__.co_code if function else kernel.words if is_routine else kernel.code
+    text = repr((call.name, code, call.parameters, call.results, call.shape))
+    number = int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+    while number in _numbers.values():  # closures share their code
+        number += 1
+    return number
+
+
 def _for_cpu(call: Call) -> tuple[np.ndarray, str]:
-    entry = cpu_entry.prepare(call)
-    record = _record(call, entry.words)
-    record[ENTRY], record[WHOLE_BLOCKS] = entry.address, entry.whole_blocks
-    record[SCRATCH_BYTES] = entry.scratch_bytes
+    address, words, whole_blocks, scratch_bytes = cpu_entry.prepare(call)
+    record = _record(call, words)
+    record[[ENTRY, WHOLE_BLOCKS, SCRATCH_BYTES]] = address, whole_blocks, scratch_bytes
     if isinstance(call.kernel, Routine):
         return record, "got no memory for its scratch rows, or arguments for another batch size."
     return record, (
@@ -84,12 +80,12 @@ def _for_cpu(call: Call) -> tuple[np.ndarray, str]:
 
 
 def _for_gpus(call: Call, gpus: Sequence[int]) -> tuple[np.ndarray, str]:
-    record = _record(call, gpu_entry.words(call))
+    record = _record(call, gpu_entry.load(call, gpus[0])[1])
     functions, if_no_rows = record[FUNCTIONS:IF_NO_ROWS], record[IF_NO_ROWS:WORDS]
     for gpu in gpus:
-        functions[gpu] = gpu_entry.load(call, gpu).ptr
+        functions[gpu] = gpu_entry.load(call, gpu)[0].ptr
         if call.threads_per_row:
-            if_no_rows[gpu] = gpu_entry.load_nothing(gpu).ptr
+            if_no_rows[gpu] = gpu_entry.load_c(gpu_entry.NOTHING, gpu).ptr
     return record, (
         "could not be launched. Its block may need more registers or shared memory than the GPU "
         "has: use a smaller `block`. Or an earlier kernel has failed."

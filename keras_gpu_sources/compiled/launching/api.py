@@ -6,8 +6,8 @@ from typing import Any
 import keras
 
 from keras_gpu_sources.compiled.launching import tensor_launch
-from keras_gpu_sources.compiled.launching.interface import Tensor
 from keras_gpu_sources.compiled.launching.tensor_launch import InOut, Out
+from keras_gpu_sources.handover.base import Tensor
 from keras_gpu_sources.ops.native import native
 
 __all__ = ["InOut", "Out", "launch"]

@@ -1,4 +1,4 @@
-"""Turns the arguments of `kgs.ops.launch` into a call of the backend's launcher."""
+"""Turns the arguments of `kgs.ops.launch`, or of a layer's vector routine, into a launch."""
 
 import dataclasses
 import operator
@@ -9,15 +9,16 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
 
 from keras_gpu_sources import arguments
-from keras_gpu_sources.compiled.call import calls
-from keras_gpu_sources.compiled.call.calls import Packing
-from keras_gpu_sources.compiled.call.describing import Description
-from keras_gpu_sources.compiled.launching import launcher
-from keras_gpu_sources.compiled.launching.interface import Tensor
+from keras_gpu_sources.compiled.backends import backend
+from keras_gpu_sources.compiled.call import calls, words
+from keras_gpu_sources.compiled.call.calls import Description, Packing
+from keras_gpu_sources.compiled.call.words import Word
 from keras_gpu_sources.devices.base import is_array, require_dense
+from keras_gpu_sources.handover.base import Tensor
 from keras_gpu_sources.keras_internals.tensor_like import TensorLike
 from keras_gpu_sources.kernels.c.source import Stamps
 from keras_gpu_sources.kernels.launch import name_of
+from keras_gpu_sources.kernels.launch_checks import LaunchShape
 from keras_gpu_sources.kernels.random.keys import KEY_DTYPE
 from keras_gpu_sources.ops.draws import KeyTensor
 
@@ -60,6 +61,27 @@ def run(kernel: Any, args: tuple[Any, ...], threads: Threads) -> tuple[Tensor, .
         raise
 
 
+def run_routine(name: str, address: int, shape: tuple, dtype: str, args: list[Any]) -> Tensor:
+    """See `ops/cpu/calling.py`. Each of `args` is a tensor or, like the first, some words."""
+
+    def words_of(buffer: words.Buffer, kind: calls.Result) -> list[Word]:
+        lengths = [Word(words.LENGTH, axis, buffer) for axis in range(len(kind.shape))]
+        head = Word(words.POINTER, 0, buffer), Word(words.LITERAL, np.dtype(kind.dtype).itemsize)
+        return [*head, *lengths, *[Word(words.LITERAL, 1)] * 4][:6]
+
+    result = calls.Result(tuple(n if isinstance(n, int) else None for n in shape), dtype)
+    taken, operands = words_of(words.Buffer(True, 0), result), list[Tensor]()
+    for arg in args:
+        if isinstance(arg, tuple):
+            taken += [Word(words.LITERAL, number) for number in arg]
+        else:
+            taken += words_of(words.Buffer(False, len(operands)), kind_of(arg))
+            operands.append(arg)
+    routine, one = calls.Routine(address, tuple(taken)), LaunchShape((1, 1, 1), (1, 1, 1), 0, 1)
+    call = calls.Call(routine, name, (), (result,), (), one, threads_per_row=args[0][1])
+    return backend.run(call, operands, [shape])[0]
+
+
 def kind_of(tensor: Tensor) -> calls.Result:
     if getattr(tensor.shape, "rank", 0) is None:
         raise ValueError(
@@ -69,11 +91,11 @@ def kind_of(tensor: Tensor) -> calls.Result:
     return calls.Result(tuple(tensor.shape), keras.backend.standardize_dtype(tensor.dtype))
 
 
-def read(description: Description, tensor: Tensor) -> calls.Array | calls.Value:
+def read(description: Description, tensor: Tensor) -> words.Array | words.Value:
     """A tensor that a kernel only reads."""
     kind = kind_of(tensor)
     buffer, dtype = description.read(tensor, kind), np.dtype(kind.dtype)
-    return calls.Array(buffer, dtype, len(kind.shape)) if kind.shape else calls.Value(buffer, dtype)
+    return words.Array(buffer, dtype, len(kind.shape)) if kind.shape else words.Value(buffer, dtype)
 
 
 class _Launch:
@@ -83,7 +105,7 @@ class _Launch:
         self._keys: list[Tensor] = []
         self._args = calls.map_leaves(self._with_tensors, args)
         self._packing = Packing()
-        on_gpu = launcher.uses_gpu(self._tensors + self._keys)
+        on_gpu = backend.uses_gpu(self._tensors + self._keys)
         self._description = Description(kernel, self._packing, _stamps, on_gpu)
         self._shapes: list[tuple] = []
 
@@ -95,17 +117,17 @@ class _Launch:
                 "`kgs.ops.Out(shape)` or `kgs.ops.InOut(tensor)` for each array that it writes."
             )
         call = self._description.finish(args, None, **_checked(threads)._asdict())
-        operands = [launcher.constant(self._packing.constants(), self._tensors + self._keys)]
+        operands = [backend.constant(self._packing.constants(), self._tensors + self._keys)]
         operands += self._description.operands
         copies = [
             _lengths(operands[i]) for i, result in call.aliases if result >= len(self._shapes)
         ]
-        return tuple(launcher.run(call, operands, self._shapes + copies)[: len(self._shapes)])
+        return tuple(backend.run(call, operands, self._shapes + copies)[: len(self._shapes)])
 
     def _with_tensors(self, arg: Any) -> Any:
         if isinstance(arg, InOut):
             return InOut(self._tensor(arg.tensor))
-        if launcher.is_symbolic_length(arg):
+        if backend.is_symbolic_length(arg):
             return keras.ops.convert_to_tensor(arg)
         if isinstance(arg, KeyTensor):
             arg = KeyTensor(arg.words)  # a traced routine's key makes its tensor when asked
@@ -135,26 +157,23 @@ class _Launch:
     def _described(self, arg: Any) -> Any:
         description = self._description
         if isinstance(arg, KeyTensor):
-            return calls.Value(description.read(arg.words, kind_of(arg.words)), KEY_DTYPE)
+            return words.Value(description.read(arg.words, kind_of(arg.words)), KEY_DTYPE)
         if isinstance(arg, InOut):
             kind, shape, start = kind_of(arg.tensor), _lengths(arg.tensor), arg.tensor
         elif isinstance(arg, Out):
-            shape, start = self._shape_of(arg), None
+            given, start = arg.shape if np.iterable(arg.shape) else (arg.shape,), None
+            shape = tuple(self._length(arg, axis, length) for axis, length in enumerate(given))
             known = tuple(None if keras.ops.is_tensor(length) else length for length in shape)
             kind = calls.Result(known, dtype_of(arg))
         else:
             return read(description, arg) if keras.ops.is_tensor(arg) else arg
         self._shapes.append(shape)
-        return calls.Array(description.write(kind, start), np.dtype(kind.dtype), len(shape))
-
-    def _shape_of(self, out: Out) -> tuple:
-        given = out.shape if np.iterable(out.shape) else (out.shape,)
-        return tuple(self._length(out, axis, length) for axis, length in enumerate(given))
+        return words.Array(description.write(kind, start), np.dtype(kind.dtype), len(shape))
 
     def _length(self, out: Out, axis: int, length: Any) -> Any:
         if length is None:
             length = length_like(self._tensors, axis, out)
-        if launcher.is_symbolic_length(length):
+        if backend.is_symbolic_length(length):
             return length
         try:
             length = operator.index(length)
@@ -186,7 +205,7 @@ def dtype_of(out: Out) -> str:
         is_numeric = False
     if not is_numeric:
         arguments.refuse("dtype", 'a numeric dtype, such as "float32"', out.dtype, TypeError)
-    if not launcher.holds(dtype):
+    if not backend.holds(dtype):
         arguments.refuse("dtype", "at most 32 bits wide, unless JAX_ENABLE_X64=1 is set", dtype)
     return dtype
 

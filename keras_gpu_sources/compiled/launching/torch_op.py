@@ -10,10 +10,11 @@ import keras
 import numpy as np
 import torch
 
+from keras_gpu_sources.compiled.backends.interface import no_export, no_gradient
+from keras_gpu_sources.compiled.backends.torch import device_of
 from keras_gpu_sources.compiled.launching import tensor_launch
-from keras_gpu_sources.compiled.launching.interface import Tensor, no_export, no_gradient
 from keras_gpu_sources.compiled.launching.tensor_launch import InOut, Out, Threads
-from keras_gpu_sources.compiled.launching.torch import device_of
+from keras_gpu_sources.handover.base import Tensor
 from keras_gpu_sources.keras_internals import exporting
 from keras_gpu_sources.kernels.launch import name_of
 from keras_gpu_sources.kernels.launch_checks import tuple_of

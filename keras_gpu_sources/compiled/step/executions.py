@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from keras_gpu_sources.compiled.step.loops import loops
+from keras_gpu_sources.compiled.backends import backend
 from keras_gpu_sources.compiled.step.tracing import Tracer
 from keras_gpu_sources.devices.base import copy_to_host
 from keras_gpu_sources.feed import faults
@@ -41,7 +41,7 @@ class Executions:
         check: Callable[[list[Any], Any, int], None],
     ) -> None:
         self._reader, self._call = reader, call
-        self._runs = _of_one_size(runs, reader.steps.passes)
+        self._runs = _of_one_size(runs, reader.passes)
         self._tracer, self._check = tracer, check
         self._variables = jax_state.variables_of(call)
         self._steps = range(0)  # left of this run
@@ -121,7 +121,7 @@ class Executions:
             self._reader.schedule.advance(len(steps))
         if (entry := tracer.program.loops.get(stock)) is None:
             model, method = weakref.proxy(call.model), call.method
-            loop = loops.loop(
+            loop = backend.loop(
                 call.model,
                 lambda *args: own_function.step_of(model, method)(*args),
                 tracer.program.make,

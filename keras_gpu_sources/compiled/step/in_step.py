@@ -11,28 +11,17 @@ import keras
 import numpy as np
 import numpy.typing as npt
 
-from keras_gpu_sources.compiled.call import calls
-from keras_gpu_sources.compiled.call.calls import Packing, PerStepValue, Slot, as_numba_takes
-from keras_gpu_sources.compiled.call.describing import Description
-from keras_gpu_sources.compiled.launching import launcher, tensor_launch
-from keras_gpu_sources.compiled.step.loops import loops
-from keras_gpu_sources.compiled.step.step_args import (
-    OFFSET,
-    SEED,
-    STEP,
-    Formula,
-    StepId,
-    StepKey,
-    StepNumber,
-    StepRows,
-)
+from keras_gpu_sources.compiled.backends import backend
+from keras_gpu_sources.compiled.call import calls, words
+from keras_gpu_sources.compiled.launching import tensor_launch
+from keras_gpu_sources.compiled.step import step_args
+from keras_gpu_sources.compiled.step.step_args import Formula, StepKey, StepNumber
 from keras_gpu_sources.compiled.step.traced_batch import Change, TracedArray, TracedBatch
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import faults, outputs, workspace
 from keras_gpu_sources.feed.batch import SEED_DTYPE, ShapeLike, as_dtype, as_shape
-from keras_gpu_sources.feed.workspace import Constant
-from keras_gpu_sources.handover.base import Tensor, active_handover
-from keras_gpu_sources.kernels.c.source import Stamps
+from keras_gpu_sources.feed.reader import Reader
+from keras_gpu_sources.handover.base import Placement, Tensor, active_handover
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 from keras_gpu_sources.kernels.random import keys
@@ -47,7 +36,7 @@ class Storage(NamedTuple):
     def of(cls, dtype: np.dtype, is_resident: bool = False) -> "Storage":
         is_number = dtype.kind in "biufc" or dtype.name == "bfloat16"
         # TensorFlow would take a GPU's int32 for host memory, if it came from outside the step.
-        if is_number and launcher.holds(dtype.name) and not (is_resident and dtype == np.int32):
+        if is_number and backend.holds(dtype.name) and not (is_resident and dtype == np.int32):
             return cls(dtype.name, ())
         if dtype.itemsize % 4:
             return cls("uint8", (dtype.itemsize,))
@@ -80,69 +69,48 @@ class NeedsTensors(BaseException):
 
 
 class _Cell:
-    def __init__(self, batch: "InStep", number: int, whole: np.ndarray, kind: Storage) -> None:
-        self.batch, self.number, self.whole, self.kind = batch, number, whole, kind
+    """What an array and all its views share."""
+
+    def __init__(self, number: int, whole: np.ndarray, kind: Storage) -> None:
+        self.number, self.whole, self.kind = number, whole, kind
         self.held = calls.Result((*whole.shape, *kind.tail), kind.dtype)
         self.content: Tensor | None = None
         self.is_written = self.is_constant = False
 
-    def tensor(self, array: TracedArray) -> Tensor:
-        return self.batch.tensor_of(array)
-
-    def changed(self, array: TracedArray, change: Change, result: Array) -> TracedArray:
-        changed = TracedArray(self, result, (*array.changes, change))
-        if result.size and not np.may_share_memory(result, self.whole):  # NumPy has copied it
-            return self.batch.copy_of(changed)
-        return changed
-
-    def row(self, array: TracedArray, index: StepNumber) -> TracedArray:
-        return self.batch.copy_of(array, index.apply(_place_among, index, len(array)))
-
-
-def _place_among(index: int, length: int) -> int:
-    return range(length)[index]
-
 
 class InStep(TracedBatch):
-    """`step_args` and `constants` are tensors. With no `constants`, those are zeros.
+    """The first replica's part of `step`. `args` and `constants` are tensors; missing ones are 0.
 
     The constants are the arrays that `data` gives, if `gather` is called, and then the residents.
     """
 
     def __init__(
         self,
-        rows: int,
-        epoch: int | None,
-        step_id: StepId,
-        *,
-        is_shared: bool,
-        device: Device,
-        stamps: Stamps,
-        step_args: Tensor | None = None,
-        constants: Sequence[Tensor] | None = None,
+        reader: Reader,
+        placement: Placement,
+        step: int,
+        args: Tensor | None = None,
+        constants: Sequence[Tensor] = (),
     ) -> None:
-        super().__init__(rows, epoch)
+        runtime, replica = reader.runtime, placement.replicas[0]
+        rows, length = placement.rows(replica, reader.passes.rows_at(step)), reader.num_batches
+        super().__init__(len(rows), length and step // length, runtime.device(replica.device))
         self.log: list[Hashable] = []
-        self.packing = Packing()
+        self.packing, self._stamps = calls.Packing(), runtime.residents.kernels
         self.residents: list[np.ndarray] = []
-        self.data: Callable[[Device], list[Constant]] | None = None
-        self._step_id, self._stamps = step_id, stamps
-        self._opened, self._device = device, device.name
-        self._step_args, self._constants, self._is_shared = (
-            step_args,
-            iter(constants or ()),
-            is_shared,
-        )
+        self.data: Callable[[Device], list[workspace.Constant]] | None = None
+        self._step_id = step_args.StepId(reader.seed, step, rows.start)
+        self._step_args, self._constants = args, iter(constants)
+        self._is_shared, self._cell_count = placement.shares > 1, 0
         self._resident_arrays: dict[int, TracedArray] = {}
-        self._slots: dict[int, Slot] = {}
-        self._cell_count = self._keys_given = 0
+        self._slots: dict[int, calls.Slot] = {}
         self._counter: TracedArray | None = None
-        self.step = self._number("batch.step", STEP)
-        self.offset = self._number("batch.offset", OFFSET) if is_shared else 0
+        self.step = self._number("batch.step", step_args.STEP)
+        self.offset = self._number("batch.offset", step_args.OFFSET) if self._is_shared else 0
 
     @property
     def seed(self) -> Any:
-        return self._number("batch.seed", SEED)
+        return self._number("batch.seed", step_args.SEED)
 
     @property
     def device(self) -> str:
@@ -151,10 +119,10 @@ class InStep(TracedBatch):
                 "With compiled=True one trace serves all replicas, so there is no `batch.device`. "
                 "Use compiled=False."
             )
-        return str(self._device)
+        return str(self._device.name)
 
     def empty(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> TracedArray:
-        return self._new(as_shape(shape), as_dtype(dtype))
+        return self._new(as_shape(shape), as_dtype(dtype), Storage.of(as_dtype(dtype)))
 
     def zeros(self, shape: ShapeLike, dtype: npt.DTypeLike = "float32") -> TracedArray:
         array = self.empty(shape, dtype)
@@ -164,48 +132,34 @@ class InStep(TracedBatch):
     def resident(self, array: np.ndarray) -> TracedArray:
         if id(array) not in self._resident_arrays:
             workspace.require_constant(array)
-            traced = self._new(array.shape, array.dtype.newbyteorder("="), is_resident=True)
-            cell = self._cell_of(traced)
-            cell.content = self._next_constant(*cell.held)
-            cell.is_constant = cell.is_written = True
+            traced = self._resident_arrays[id(array)] = self._next_constant(array)
+            traced.cell.is_constant = True
             self.residents.append(array)
-            self._resident_arrays[id(array)] = traced
         return self._resident_arrays[id(array)]
 
     def gather(
-        self, data: Callable[[Device], list[Constant]], chosen: Callable[[range, int], np.ndarray]
+        self,
+        data: Callable[[Device], list[workspace.Constant]],
+        chosen: Callable[[range, int], np.ndarray],
     ) -> list[TracedArray]:
         """The rows of each array that `chosen(steps, offset)` names. Call it before all else."""
-        self.data, places, gathered = data, None, []
-        first = self._slot_of(StepRows(self.size, chosen), lambda row: row).offset // 4
-        if self._step_args is not None:
-            places = loops.bitcast(self._step_args[first : first + self.size], "int32")
-        with self._opened.activate():
-            arrays = [each.copy for each in data(self._opened)]
-        for array in arrays:
-            dtype = array.dtype.newbyteorder("=")
-            gathered.append(self._new((self.size, *array.shape[1:]), dtype, is_resident=True))
-            cell = self._cell_of(gathered[-1])
-            whole = self._next_constant((len(array), *cell.held.shape[1:]), cell.held.dtype)
-            cell.content = None if whole is None else native.take(whole, places)
-            cell.is_written = True
-        return gathered
+        self.data = data
+        rows = self._words(step_args.StepRows(self.size, chosen), lambda row: row, self.size)
+        places = None if rows is None else backend.bitcast(rows, "int32")
+        with self._device.activate():
+            arrays = [each.copy for each in data(self._device)]
+        return [self._next_constant(array, (self.size,), places) for array in arrays]
 
     def new_key(self) -> Any:
         self._keys_given += 1
         return StepKey(self._keys_given - 1, self._key_tensor)
 
     def launch(
-        self,
-        kernel: Any,
-        *args: Any,
-        grid: ShapeLike | None = None,
-        block: ShapeLike | None = None,
-        shared_memory: int = 0,
+        self, kernel: Any, *args: Any, grid: Any = None, block: Any = None, shared_memory: int = 0
     ) -> None:
         self._require_open()
-        description = Description(kernel, self.packing, self._stamps, self._device.kind == "cuda")
-        buffers: dict[_Cell, calls.Buffer] = {}
+        description = calls.Description(kernel, self.packing, self._stamps, self._is_on_gpu())
+        buffers: dict[_Cell, words.Buffer] = {}
 
         def described(arg: Any) -> Any:
             if isinstance(arg, TracedArray):
@@ -214,12 +168,11 @@ class InStep(TracedBatch):
                     buffers[cell] = description.read(cell, cell.held, is_guarded=False)
                 elif cell not in buffers:
                     buffers[cell] = description.write(cell.held, cell if cell.is_written else None)
-                return calls.Array(buffers[cell], arg.dtype, arg.ndim, _view(arg, cell))
+                return _parameter(arg, buffers[cell])
             if keras.ops.is_tensor(arg):
                 self._require_tensors()
                 return tensor_launch.read(description, arg)
-            if not isinstance(arg, StepNumber):
-                self._refuse_foreign(description.name, arg)
+            self._refuse_foreign(kernel, arg)
             return arg
 
         args = calls.map_leaves(described, args)
@@ -235,7 +188,7 @@ class InStep(TracedBatch):
         self.log.append((call, tuple(cell.number for cell in buffers)))
         if self._step_args is not None:
             operands = [x.content if isinstance(x, _Cell) else x for x in description.operands]
-            results = launcher.run(
+            results = backend.run(
                 call, [self._step_args, *operands], [r.shape for r in call.results]
             )
             for cell, result in zip(written, results, strict=False):
@@ -248,44 +201,53 @@ class InStep(TracedBatch):
         self._require_tensors()
         return self._content(self._readable(array))
 
-    def copy_of(self, array: TracedArray, row: StepNumber | None = None) -> TracedArray:
-        """A new array with what `array`, or that row of it, holds now."""
-        original = self._cell_of(array)
-        copy = self._new(array.shape[row is not None :], array.dtype, kind=original.kind)
-        cell, content = self._cell_of(copy), self._content(array)
-        if row is not None:
-            place = self._read_number(row)
-            content = None if content is None else native.take(content, place)
-        # A write to a row would not reach the array that it is a view of in NumPy.
-        cell.content, cell.is_written, cell.is_constant = content, True, row is not None
-        return copy
+    def view_of(self, array: TracedArray, change: Change, result: Array) -> TracedArray:
+        view = TracedArray(self, result, array.cell, (*array.changes, change))
+        is_copied = result.size and not np.may_share_memory(result, array.cell.whole)  # by NumPy
+        return (
+            self._holding(self._content(view), view.shape, view.dtype, view.cell.kind)
+            if is_copied
+            else view
+        )
+
+    def row_of(self, array: TracedArray, index: StepNumber) -> TracedArray:
+        content = self._content(array)
+        place = self._read_number(index.apply(_place_among, index, len(array)))
+        content = None if content is None else native.take(content, place)
+        row = self._holding(content, array.shape[1:], array.dtype, array.cell.kind)
+        row.cell.is_constant = True  # a write would not reach `array`, as it does in NumPy
+        return row
 
     def _array_of(self, tensor: Tensor) -> TracedArray:
         self._require_tensors()
         dtype = keras.backend.standardize_dtype(tensor.dtype)
-        array = self._new(as_shape(tuple(tensor.shape)), np.dtype(dtype), kind=Storage(dtype, ()))
-        cell = self._cell_of(array)
-        cell.content, cell.is_written = loops.convert(tensor), True
+        shape = as_shape(tuple(tensor.shape))
+        return self._holding(backend.convert(tensor), shape, np.dtype(dtype), Storage(dtype, ()))
+
+    def _holding(self, content: Any, shape: tuple, dtype: np.dtype, kind: Storage) -> TracedArray:
+        array = self._new(shape, dtype, kind)
+        array.cell.content, array.cell.is_written = content, True
         return array
 
-    def _next_constant(self, shape: tuple, dtype: str) -> Tensor | None:
-        tensor = next(self._constants, None)
-        return (
-            loops.zeros(shape, dtype) if tensor is None and self._step_args is not None else tensor
-        )
+    def _next_constant(self, array: Array, rows: tuple = (), places: Any = None) -> TracedArray:
+        """`array`, or with `rows` so many of its rows, from `places`."""
+        kind = Storage.of(dtype := array.dtype.newbyteorder("="), is_resident=True)
+        content = next(self._constants, None)
+        if content is None and self._step_args is not None:
+            content = backend.zeros((*array.shape, *kind.tail), kind.dtype)
+        content = content if places is None else native.take(content, places)
+        return self._holding(content, (*rows, *array.shape[len(rows) :]), dtype, kind)
 
     def _seed_words(self, index: int) -> Tensor:
-        number = self._number("batch.keras_seed()", Formula(keys.make_keras_seed, (SEED, index)))
-        first = self._slot_of(number, np.uint64).offset // 4
-        return loops.bitcast(self._require_tensors()[first : first + 2], SEED_DTYPE)
+        self._require_tensors()
+        formula = Formula(keys.make_keras_seed, (step_args.SEED, index))
+        number = self._number("batch.keras_seed()", formula)
+        return backend.bitcast(self._words(number, np.uint64, 2), SEED_DTYPE)
 
     def _fault_counter(self) -> TracedArray:
         if self._counter is None:
             self._counter = self.zeros(2, "int32")
         return self._counter
-
-    def _is_on_gpu(self) -> bool:
-        return self._device.kind == "cuda"
 
     def _finish(self, result: Any) -> Any:
         """The batch, and the counter of faults if anything can write to it."""
@@ -302,8 +264,8 @@ class InStep(TracedBatch):
         else:
             self._require_tensors()
             dtype = np.dtype(keras.backend.standardize_dtype(leaf.dtype))
-            tensor = leaf.value if isinstance(leaf, StepNumber) else loops.convert(leaf)
-        wanted = active_handover().dtype_for(dtype, self._device)
+            tensor = leaf.value if isinstance(leaf, StepNumber) else backend.convert(leaf)
+        wanted = active_handover().dtype_for(dtype, self._device.name)
         return tensor if tensor is None or wanted == dtype else native.cast(tensor, wanted.name)
 
     def _readable(self, array: TracedArray) -> TracedArray:
@@ -312,8 +274,8 @@ class InStep(TracedBatch):
             return array
         outputs.require_numeric("an array of the batch", array.dtype)
         dtype = array.dtype
-        if not launcher.holds(dtype.name):
-            dtype = active_handover().dtype_for(dtype, self._device)
+        if not backend.holds(dtype.name):
+            dtype = active_handover().dtype_for(dtype, self._device.name)
         target = self.empty(array.shape, dtype)
         if target.size:
             self._launch_threads(convert, (target.ravel(), array.ravel()), target.size)
@@ -327,70 +289,68 @@ class InStep(TracedBatch):
         cell = self._cell_of(array)
         self.log.append((cell.number, repr(array.changes)))
         if not cell.is_written and self._step_args is not None:
-            cell.content = loops.zeros(*cell.held)
+            cell.content = backend.zeros(*cell.held)
         cell.is_written, content = True, cell.content
         for change in array.changes if content is not None else ():
             content = cell.kind.change(content, change)
         return content
 
-    def _new(
-        self, shape: tuple, dtype: np.dtype, is_resident: bool = False, kind: Storage | None = None
-    ) -> TracedArray:
+    def _new(self, shape: tuple, dtype: np.dtype, kind: Storage) -> TracedArray:
         self._require_open()
-        # Memory that is never touched costs nothing, and NumPy works out each view of it.
-        whole, kind = np.empty(shape, dtype), kind or Storage.of(dtype, is_resident)
         self._cell_count += 1
-        self.log.append((shape, dtype, kind, is_resident))
-        return TracedArray(_Cell(self, self._cell_count, whole, kind), whole)
+        self.log.append((shape, dtype, kind))
+        # Memory that is never touched costs nothing, and NumPy works out each view of it.
+        whole = np.empty(shape, dtype)
+        return TracedArray(self, whole, _Cell(self._cell_count, whole, kind))
 
     def _cell_of(self, array: TracedArray) -> _Cell:
-        cell = array.memory
-        if not (isinstance(cell, _Cell) and cell.batch is self and self._is_open):
-            raise self._used_too_late()
-        return cell
+        self._require_open(array)
+        return array.cell
 
     def _number(self, name: str, formula: Formula) -> Any:
         return StepNumber(name, formula, self._step_id, self._number_tensor)
 
     def _key_tensor(self, key: StepKey) -> Tensor:
         """For `kgs.ops.launch`."""
-        first = self._slot_of(key, as_numba_takes).offset // 4
-        return self._require_tensors()[first : first + 4]
+        self._require_tensors()
+        return self._words(key, calls.as_numba_takes, 4)
 
     def _number_tensor(self, number: StepNumber) -> Tensor:
         self._require_tensors()
         return self._read_number(number)
 
     def _read_number(self, number: StepNumber) -> Tensor | None:
-        dtype = number.dtype
-        slot = self._slot_of(number, np.float32 if dtype.kind == "f" else _as_int32)
-        self.log.append((slot.offset, dtype))
-        if self._step_args is None:
+        dtype, is_float = number.dtype.name, number.dtype.kind == "f"
+        word = self._words(number, np.float32 if is_float else _as_int32, 1)
+        self.log.append((self._slots[id(number)].offset, dtype))
+        if word is None:
             return None
-        return native.cast(
-            loops.bitcast(self._step_args[slot.offset // 4], slot.dtype.name), dtype.name
-        )
+        return native.cast(backend.bitcast(word[0], "float32" if is_float else "int32"), dtype)
 
-    def _slot_of(self, value: PerStepValue, convert: Callable[[Any], Any]) -> Slot:
-        """One for each value, however often the framework asks for its tensor."""
+    def _words(self, value: keys.PerStepValue, convert: Callable, count: int) -> Tensor | None:
+        """Its place among the step's arguments, which is one however often it is asked for."""
         self._require_open()
         if id(value) not in self._slots:
             self._slots[id(value)] = self.packing.add(value, convert)  # which keeps it alive
-        return self._slots[id(value)]
+        first = self._slots[id(value)].offset // 4
+        return None if self._step_args is None else self._step_args[first : first + count]
 
-    def _require_tensors(self) -> Tensor:
+    def _require_tensors(self) -> None:
         if self._step_args is None:
             raise NeedsTensors
-        return self._step_args
 
 
-def _view(array: TracedArray, cell: _Cell) -> calls.View | None:
+def _parameter(array: TracedArray, buffer: words.Buffer) -> words.Array:
     if not array.changes:
-        return None
-    host, flags = array.array, array.array.flags
+        return words.Array(buffer, array.dtype, array.ndim)
+    host, flags = array.array, array.flags
     layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
-    offset = host.ctypes.data - cell.whole.ctypes.data if host.size else 0
-    return calls.View(offset, host.shape, host.strides, layout)
+    offset = host.ctypes.data - array.cell.whole.ctypes.data if host.size else 0
+    return words.Array(buffer, host.dtype, host.ndim, offset, host.shape, host.strides, layout)
+
+
+def _place_among(index: int, length: int) -> int:
+    return range(length)[index]
 
 
 def _as_int32(value: Any) -> np.int32:

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from keras_gpu_sources.compiled.call.calls import Packing, PerStepValue, Slot
+from keras_gpu_sources.compiled.call.calls import Packing, Slot
 from keras_gpu_sources.keras_internals.tensor_like import TensorLike
 from keras_gpu_sources.kernels.random import keys
+from keras_gpu_sources.kernels.random.keys import PerStepValue
 from keras_gpu_sources.ops.draws import KeyTensor
 
 
@@ -162,7 +163,6 @@ class ArgsLayout:
             for slot in packing.slots
             if type(slot.value) is StepNumber
         ]
-        self.words = self._constants.size // 4
 
     def identity(self) -> Hashable:
         formulas = tuple(slot.value.identity() for slot in self._numbers)

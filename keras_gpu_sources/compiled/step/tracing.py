@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from keras_gpu_sources.compiled.backends import backend
 from keras_gpu_sources.compiled.step.in_step import InStep, NeedsTensors, Storage
-from keras_gpu_sources.compiled.step.loops import loops
-from keras_gpu_sources.compiled.step.step_args import MOST_WORDS, ArgsLayout, StepId
-from keras_gpu_sources.devices.base import Device, copy_to_host
+from keras_gpu_sources.compiled.step.step_args import MOST_WORDS, ArgsLayout
+from keras_gpu_sources.devices.base import Device, DeviceName, copy_to_host
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.reader import Reader, ReadOptions
-from keras_gpu_sources.feed.stages import Stage
+from keras_gpu_sources.feed.reader import Reader
+from keras_gpu_sources.feed.steps import ReadOptions, Stage
 from keras_gpu_sources.feed.workspace import Constant
 from keras_gpu_sources.handover.base import Placement, Tensor, active_handover
 from keras_gpu_sources.keras_internals.stateless import NotingScope
@@ -100,22 +100,9 @@ class Program:
 
     def __init__(self) -> None:
         self.loops: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-        self._traced: Callable[..., Any] | None = None
+        self.traced: Any = None  # set while the framework may trace `make`, as it sees fit
         this = weakref.proxy(self)
-        self.make = loops.compiled(lambda step_args, constants: this.trace(step_args, constants))
-
-    def trace(self, step_args: Tensor, constants: Sequence[Tensor]) -> Any:
-        assert self._traced is not None
-        return self._traced(step_args, constants)
-
-    @contextlib.contextmanager
-    def tracing(self, traced: Callable[..., Any]) -> Iterator[None]:
-        """Within this the framework may trace `make`, as it does whenever it sees fit."""
-        self._traced = traced
-        try:
-            yield
-        finally:
-            self._traced = None
+        self.make = backend.compiled(lambda args, constants: this.traced(args, constants))
 
 
 class Tracer:
@@ -132,8 +119,7 @@ class Tracer:
         extend: Callable[[Batch, Any], Any] | None = None,
     ) -> None:
         self.placement, self._reader, self._wrap = placement, reader, wrap
-        self._runtime = reader.state.runtime()
-        self._open = self._runtime.devices.open
+        self._runtime = reader.runtime
         routine = self._routine = reader.steps.traceable(self._runtime)
         if extend is not None:
             self._routine = lambda batch: extend(batch, routine(batch))
@@ -148,14 +134,17 @@ class Tracer:
 
     def begin(self, step: int) -> None:
         """Traces the routine as it is now, for the steps of this pass that have `step`'s rows."""
-        self._step, self.rows = step, self._reader.steps.rows_at(step)
+        self._step, self.rows = step, self._reader.passes.rows_at(step)
         self.trace = self._trace()
-        on_each = [self._constants_on(self._open(r.device)) for r in self.placement.replicas]
+        on_each = [self._constants_on(replica.device) for replica in self.placement.replicas]
         self.constants = list(map(list, zip(*on_each, strict=True)))
         programs: dict[Hashable, Program] = self._runtime.keep("programs", dict)
         placement = self.placement
         key = (self.trace.log, self.trace.graph, placement.replicas, placement.shares)
-        self.program = programs.pop(key) if key in programs else self._checked(Program())
+        is_new = key not in programs
+        self.program = Program() if is_new else programs.pop(key)
+        if is_new:
+            self._compare_with_ordinary()
         programs[key] = self.program
         if len(programs) > _PROGRAMS_KEPT:
             del programs[next(iter(programs))]
@@ -171,9 +160,12 @@ class Tracer:
         offsets = [placement.rows(replica, self.rows).start for replica in placement.replicas]
         return [self.trace.layout.table(steps, offset) for offset in offsets]
 
-    def tracing(self, program: Program | None = None) -> contextlib.AbstractContextManager[None]:
-        def traced(step_args: Tensor, constants: Sequence[Tensor]) -> Any:
-            batch = self._batch(step_args, constants)
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """`program.make` may be called only within this."""
+
+        def traced(args: Tensor, constants: Sequence[Tensor]) -> Any:
+            batch = InStep(self._reader, self.placement, self._step, args, constants)
             result = self._run(batch)
             if self._log_of(batch) != self.trace.log:
                 raise RuntimeError(
@@ -181,10 +173,14 @@ class Tracer:
                 )
             return result
 
-        return (program or self.program).tracing(traced)
+        self.program.traced = traced
+        try:
+            yield
+        finally:
+            self.program.traced = None
 
     def _trace(self) -> Trace:
-        batch, graph = self._batch(), None
+        batch, graph = InStep(self._reader, self.placement, self._step), None
         if not self._uses_tensors:
             try:
                 self._run(batch)  # a hundred times as fast as the framework's tracing
@@ -194,10 +190,10 @@ class Tracer:
 
             def traced(step_args: Tensor) -> Any:
                 nonlocal batch
-                batch = self._batch(step_args)
+                batch = InStep(self._reader, self.placement, self._step, step_args)
                 return self._run(batch)
 
-            graph = loops.fingerprint(traced, MOST_WORDS)
+            graph = backend.fingerprint(traced, MOST_WORDS)
         layout = ArgsLayout(batch.packing, self._reader.seed)
         return Trace(
             self._log_of(batch), graph, layout, batch.data, batch.residents, batch.returned
@@ -220,23 +216,9 @@ class Tracer:
             )
         return result
 
-    def _batch(self, step_args: Tensor | None = None, constants: Any = None) -> InStep:
-        reader, placement, step = self._reader, self.placement, self._step
-        rows = placement.rows(placement.replicas[0], self.rows)
-        return InStep(
-            len(rows),
-            reader.num_batches and step // reader.num_batches,
-            StepId(reader.seed, step, rows.start),
-            is_shared=placement.shares > 1,
-            device=self._open(placement.replicas[0].device),
-            stamps=self._runtime.residents.kernels,
-            step_args=step_args,
-            constants=constants,
-        )
-
-    def _constants_on(self, device: Device) -> list[Tensor]:
+    def _constants_on(self, name: DeviceName) -> list[Tensor]:
         """On a GPU each tensor shares the memory of the device's copy."""
-        trace, residents = self.trace, self._runtime.residents
+        trace, residents, device = self.trace, self._runtime.residents, self._runtime.device(name)
         with device.activate():
             constants = list(trace.data(device)) if trace.data else []
             constants += [residents.get(array, device, self._step) for array in trace.residents]
@@ -249,23 +231,20 @@ class Tracer:
                 (constant.tensor,) = active_handover().import_arrays([held], ready, device.name)
         return [constant.tensor for constant in constants]
 
-    def _checked(self, program: Program) -> Program:
+    def _compare_with_ordinary(self) -> None:
         """Makes an ordinary batch, for its checks, and compares the program's first one with it."""
         step, placement = self._step, self.placement
         options = ReadOptions(Placement(placement.replicas[:1], placement.shares), wrap=self._wrap)
 
         def ordinary() -> dict[str, np.ndarray]:
             (shard,) = self._reader.make(step, options)
-            with shard.device.activate():
-                arrays = list(map(shard.device.to_host, shard.arrays))
-            return dict(zip(outputs.output_names(shard.structure), arrays, strict=True))
+            return dict(zip(outputs.output_names(shard.structure), shard.to_host(), strict=True))
 
         expected = ordinary()
         self.require_unchanged("from one call to the next")
         # XLA rounds `keras.ops` otherwise, which a long simulation can blow up to any size.
         if not self._uses_tensors:
-            with self.tracing(program):
+            with self.tracing():
                 step_args = self.tables(range(step, step + 1))[0][0]
-                made, _ = program.make(step_args, [tensors[0] for tensors in self.constants])
+                made, _ = self.program.make(step_args, [tensors[0] for tensors in self.constants])
             require_alike(outputs.flatten(made)[0], expected, ordinary, step, _STATE)
-        return program

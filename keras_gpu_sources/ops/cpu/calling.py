@@ -28,9 +28,11 @@ def run(module: str, shape: Sequence[Any], *args: Any, dtype: str = "float32") -
     """The result of the `routine` in this module of `ops`, for tensors, floats and integers."""
     if not native.calls_directly():
         # `compiled` builds on `ops`, and needs Numba, which importing the layers must not.
-        api = importlib.import_module("keras_gpu_sources.compiled.launching.routines")
+        api = importlib.import_module("keras_gpu_sources.compiled.launching.tensor_launch")
         words = [_words(arg) if isinstance(arg, int | float) else arg for arg in args]
-        return api.launch(module, _address(module), shape, dtype, _header(args), words)
+        return api.run_routine(
+            module, _address(module), tuple(shape), dtype, [_header(args), *words]
+        )
 
     out = empty(shape, dtype)
     if out.size:

@@ -1,9 +1,13 @@
-"""What the sources that are made of other sources share."""
+"""How one source reads others. Each stream waits for the other's event, so the host need not."""
 
 import copy
 from typing import Any
 
-from keras_gpu_sources.feed.steps import Steps
+from keras_gpu_sources.feed.prefetch import Prefetch
+from keras_gpu_sources.feed.reader import Reader
+from keras_gpu_sources.feed.stages import Shard
+from keras_gpu_sources.feed.steps import ReadOptions, Steps
+from keras_gpu_sources.handover.base import Placement, Replica
 from keras_gpu_sources.sources.source import Source, reader_of
 
 
@@ -25,16 +29,61 @@ class CombinedSteps(Steps):
                         "a subclass of the outer source."
                     )
         self._sources = sources
-        self.batch_sizes = [source.batch_size for source in sources.values()]
-        self.least_prefetch = min(reader_of(source).prefetch for source in sources.values())
+        readers = list(map(reader_of, sources.values()))
+        self.parts = [reader.passes for reader in readers]
+        self.least_prefetch = min(reader.prefetch for reader in readers)
 
     def bind(self, source: Any) -> Steps:
         bound = copy.copy(self)
         bound.inner = {name: reader_of(inner) for name, inner in self._sources.items()}
-        for (name, reader), size in zip(bound.inner.items(), self.batch_sizes, strict=True):
-            if reader.batch_size != size:
+        for (name, reader), part in zip(bound.inner.items(), self.parts, strict=True):
+            if reader.batch_size != (size := part.batch_size):
                 raise ValueError(
                     f"The `batch_size` of `{name}` has changed from {size} to {reader.batch_size} "
                     "since another source was made of it. Make that source anew."
                 )
         return bound
+
+
+class InnerReader:
+    """Gives a source's steps before `stop`, in any order, and prefetches those that follow."""
+
+    def __init__(self, name: str, reader: Reader, stop: int, outer: ReadOptions) -> None:
+        # The outer source's shares, on this one's device if it has one.
+        replicas = [Replica(reader.state.device or d, n) for d, n in outer.placement.replicas]
+        try:
+            placement = reader.accept(Placement(tuple(replicas), outer.placement.shares))
+        except ValueError as error:
+            raise ValueError(f"The replicas cannot share `{name}`. {error}") from None
+        prefetch = reader.prefetch if outer.prefetch else 0
+        self._options = ReadOptions(placement, prefetch, may_substitute=outer.may_substitute)
+        self._name, self._reader, self._stop = name, reader, stop
+        self._prefetch: Prefetch[list[Shard]] | None = None
+        self._coming = range(0)
+
+    def take(self, step: int) -> list[Shard]:
+        prefetch = self._prefetch
+        if prefetch is None or not self._coming or self._coming.start != step:
+            prefetch = self._begin(step)
+        try:
+            shards = prefetch.take()
+        except BaseException as error:
+            self.close(error)
+            error.add_note(f"Raised by `{self._name}`, inside another source.")
+            raise
+        self._coming = self._coming[1:]
+        if not self._coming and self._options.prefetch and step + 1 < self._stop:
+            self._begin(step + 1)
+        return shards
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Any thread may call this. After Ctrl-C it also ends what is being made."""
+        prefetch, self._prefetch = self._prefetch, None
+        if prefetch is not None:
+            prefetch.close(error)
+
+    def _begin(self, step: int) -> Prefetch[list[Shard]]:
+        self.close()
+        self._coming = range(step, min(self._reader.schedule.pass_of(step).stop, self._stop))
+        prefetch = self._prefetch = self._reader.begin(self._coming, self._options)
+        return prefetch

@@ -1,5 +1,6 @@
 """A source that joins the batches of several."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -7,16 +8,15 @@ from typing import Any
 from keras_gpu_sources import arguments
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.inner_reader import InnerReader, borrowed
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.feed.stages import Shard
-from keras_gpu_sources.feed.steps import Passes, Request, Routine
+from keras_gpu_sources.feed.steps import Passes, ReadOptions, Routine
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.fitting import refusals
 from keras_gpu_sources.sources.array_source import CacheableSource
-from keras_gpu_sources.sources.combined.inner import CombinedSteps
+from keras_gpu_sources.sources.combined.inner import CombinedSteps, InnerReader
 from keras_gpu_sources.sources.source import Source, reader_of
-from keras_gpu_sources.sources.stored_rows import RowLayout
+from keras_gpu_sources.sources.stored_rows import borrowed
 
 _ALIKE = "Have all the sources give the same structure, dtypes and row shapes."
 
@@ -52,7 +52,9 @@ class MixedSource(CacheableSource):
             arguments.refuse("sources", "a list of sources", sources, TypeError)
         if not sources:
             arguments.refuse("sources", "a list of at least one source", sources)
-        steps = _MixedSteps(sources, num_batches)
+        steps = _MixedSteps({f"sources[{n}]": each for n, each in enumerate(sources)})
+        size = sum(part.batch_size for part in steps.parts)
+        steps.passes = _JoinedPasses(size, num_batches, parts=steps.parts)
         super().__init__(
             steps,
             sources[0].seed,  # it draws nothing itself
@@ -60,29 +62,29 @@ class MixedSource(CacheableSource):
             steps.least_prefetch if prefetch is None else prefetch,
             isolated_stream=True,  # only this package's own copies run on the stream
         )
-        for (a, first), (b, second) in itertools.combinations(
-            reader_of(self).steps.inner.items(), 2
-        ):
+        inner = reader_of(self).steps.inner
+        for (a, first), (b, second) in itertools.combinations(inner.items(), 2):
             refusals.require_same_classes(first, second, f"`{a}`", f"`{b}`")
 
 
-class _MixedSteps(CombinedSteps):
-    def __init__(self, sources: Sequence[Source], num_batches: int | None) -> None:
-        super().__init__({f"sources[{n}]": each for n, each in enumerate(sources)})
-        self.passes = Passes(sum(self.batch_sizes), num_batches)
+@dataclasses.dataclass
+class _JoinedPasses(Passes):
+    parts: Sequence[Passes] = ()
 
     def rows_at(self, step: int) -> int:
-        return sum(reader.steps.rows_at(step) for reader in self.inner.values())
+        return sum(part.rows_at(step) for part in self.parts)
 
     def rows_before(self, step: int) -> int:
-        return sum(reader.steps.rows_before(step) for reader in self.inner.values())
+        return sum(part.rows_before(step) for part in self.parts)
 
-    def open(self, request: Request, runtime: Runtime) -> Routine:
+
+class _MixedSteps(CombinedSteps):
+    def open(self, steps: range, options: ReadOptions, runtime: Runtime) -> Routine:
         if "distinct" not in runtime.done:
             for (a, first), (b, second) in itertools.combinations(self.inner.items(), 2):
                 refusals.require_other_data(first, second, None, f"`{a}`", f"`{b}`")
             runtime.done.add("distinct")
-        return _Joining({name: InnerReader(name, r, request) for name, r in self.inner.items()})
+        return _Joining({n: InnerReader(n, r, steps.stop, options) for n, r in self.inner.items()})
 
 
 class _Joining(Routine):
@@ -96,14 +98,17 @@ class _Joining(Routine):
         made = [reader.take(step) for reader in self._readers.values()]
         self._replicas = list(zip(*made, strict=True))
 
-    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
         shards, device = self._replicas.pop(0), workspace.device
-        first, *others = map(RowLayout.of, shards, (f"`{name}`" for name in self._readers))
+        first, *others = (
+            outputs.Layout.of(shard.arrays, shard.structure, f"`{name}`", free=1)
+            for name, shard in zip(self._readers, shards, strict=True)
+        )
         for other in others:
             first.require_same(other, _ALIKE)
         why = "A MixedSource joins whole rows"
         counts = [outputs.common_rows(shard.arrays, shard.structure, why) for shard in shards]
-        joined = [batch.empty((sum(counts), *shape), dtype) for shape, dtype in first.kinds]
+        joined = [batch.empty((sum(counts), *shape[1:]), dtype) for shape, dtype in first.kinds]
         with borrowed(list(shards), device):
             start = 0
             for shard, count in zip(shards, counts, strict=True):

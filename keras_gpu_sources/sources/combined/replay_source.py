@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import fractions
+import functools
 import math
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -12,15 +13,13 @@ import numpy as np
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.devices.base import Array, Device
-from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.faults import FaultCount, FaultCounts
-from keras_gpu_sources.feed.inner_reader import InnerReader, borrowed
 from keras_gpu_sources.feed.reader import Reader
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.feed.schedule import LAST_STEP
 from keras_gpu_sources.feed.stages import Shard
-from keras_gpu_sources.feed.steps import Passes, Request, Routine
+from keras_gpu_sources.feed.steps import Passes, ReadOptions, Routine
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Placement, Replica
 from keras_gpu_sources.kernels.cache.entries import cached
@@ -29,37 +28,35 @@ from keras_gpu_sources.kernels.numba.optional_cuda import cuda
 from keras_gpu_sources.kernels.random import samplers
 from keras_gpu_sources.kernels.random.keys import Key, make_key
 from keras_gpu_sources.sources.array_source import CacheableSource
-from keras_gpu_sources.sources.combined.inner import CombinedSteps
+from keras_gpu_sources.sources.combined.inner import CombinedSteps, InnerReader
 from keras_gpu_sources.sources.source import Source
-from keras_gpu_sources.sources.stored_rows import RowLayout, with_progress
+from keras_gpu_sources.sources.stored_rows import StoredRows, with_progress
 
-_ONE_SHAPE = "A replay buffer keeps all rows in one array, so pad them to fixed lengths."
 _IF_TOO_LARGE = "Lower `capacity`, or use smaller dtypes."
 
 
-class ReplayBuffer:
-    """Row `n` of `source`, counted over all its steps, lies at `n % length` on each of `devices`.
+class ReplayBuffer(StoredRows):
+    """The latest rows of `source`, which are counted over all its steps, on each of `devices`.
 
     Each device makes a share of a step, and gets the others' shares, since any row can come to any
     replica. Only the holder of the outer source's lock may call `hold`.
     """
 
     def __init__(self, source: Reader, devices: list[Device], capacity: int) -> None:
-        self.layout: RowLayout | None = None
-        self.rings: dict[Device, list[Array]] = {}
-        self.latest: int | None = None  # the outer step that last drew from it
         # Steps are kept whole, and the window's first and last may each stick out of it.
-        self.length = capacity + 2 * (source.batch_size - 1)
+        length = capacity + 2 * (source.batch_size - 1)
+        super().__init__(length, f"A replay buffer with capacity={capacity}", _IF_TOO_LARGE)
+        self.latest: int | None = None  # the outer step that last drew from it
         replicas = (Replica(device.name, share) for share, device in enumerate(devices))
         self.placement = Placement(tuple(replicas), len(devices))
-        self._steps, self._devices, self._capacity = source.steps, devices, capacity
+        self._passes, self._devices, self._capacity = source.passes, devices, capacity
         self._held = range(0)  # steps
         self._fault_counts = FaultCounts()
 
     def steps_before(self, row: int) -> int:
         """How many steps it takes to make all the rows before `row`."""
         steps = range(min(row + 1, LAST_STEP))
-        return bisect.bisect_left(steps, row, key=self._steps.rows_before)
+        return bisect.bisect_left(steps, row, key=self._passes.rows_before)
 
     def hold(
         self, first_row: int, take: Callable[[int], list[Shard]], verbose: bool
@@ -70,11 +67,8 @@ class ReplayBuffer:
         except ValueError:
             self._held = range(0)  # a GPU has only now told of a batch that must not be used
             raise
-        last_row = first_row + self._capacity - 1
-        first, last = (
-            self._step_of(first_row, self._held.start),
-            self._step_of(last_row, self._held.stop - 1),
-        )
+        first = self._step_of(first_row, self._held.start)
+        last = self._step_of(first_row + self._capacity - 1, self._held.stop - 1)
         kept = range(max(first, self._held.start), min(last + 1, self._held.stop))
         self._held, counts = kept or range(first, first), []
         before, after = range(first, self._held.start), range(self._held.stop, last + 1)
@@ -88,7 +82,7 @@ class ReplayBuffer:
         return counts
 
     def _step_of(self, row: int, guess: int) -> int:
-        before = self._steps.rows_before
+        before = self._passes.rows_before
         for step in (guess, guess + 1):
             if step >= 0 and before(step) <= row < before(step + 1):
                 return step
@@ -103,41 +97,19 @@ class ReplayBuffer:
         counts = [count for shard in shards for count in shard.fault_counts]
         FaultCounts(counts).settle()  # on the CPU a batch with a fault goes no further
         self._fault_counts += counts
-        rows, before = self._steps.rows_at(step), self._steps.rows_before(step)
-        shares = [self.placement.rows(replica, rows) for replica in self.placement.replicas]
-        for shard, share in zip(shards, shares, strict=True):
-            self._check(shard, len(share), step)
-        for device in self._devices:
-            with device.activate(), borrowed(shards, device):
-                for shard, share in zip(shards, shares, strict=True):
-                    self._write(device, shard, before + share.start)
+        rows, before = self._passes.rows_at(step), self._passes.rows_before(step)
+        for shard, replica in zip(shards, self.placement.replicas, strict=True):
+            share = self.placement.rows(replica, rows)
+            if (found := self.count(shard, step)) != len(share):
+                raise ValueError(
+                    f"Step {step} of `source` has {found} rows, and not the {len(share)} that were "
+                    "asked for. A replay buffer needs to know where each row belongs. Size the "
+                    "outputs with `batch.size`; for runs that fail, return NaN and pass "
+                    "drop_nonfinite=True."
+                )
+            for device in self._devices:
+                self.write(device, shard, before + share.start)
         return counts
-
-    def _check(self, shard: Shard, wanted: int, step: int) -> None:
-        rows = outputs.common_rows(
-            shard.arrays, shard.structure, "A replay buffer keeps whole rows"
-        )
-        if rows != wanted:
-            raise ValueError(
-                f"Step {step} of `source` has {rows} rows, and not the {wanted} that were asked "
-                "for. A replay buffer needs to know where each row belongs. Size the outputs with "
-                "`batch.size`; for runs that fail, return NaN and pass drop_nonfinite=True."
-            )
-        layout = RowLayout.of(shard, f"step {step}")
-        self.layout = self.layout or layout
-        self.layout.require_same(layout, _ONE_SHAPE)
-
-    def _write(self, device: Device, shard: Shard, row: int) -> None:
-        if device not in self.rings:
-            assert self.layout is not None
-            what = f"A replay buffer with capacity={self._capacity}"
-            self.rings[device] = self.layout.allocate(device, self.length, what, _IF_TOO_LARGE)
-        start = row % self.length
-        for ring, rows in zip(self.rings[device], shard.arrays, strict=True):
-            count = min(len(rows), self.length - start)
-            device.receive(ring[start : start + count], rows[:count])
-            if count < len(rows):
-                device.receive(ring[: len(rows) - count], rows[count:])
 
 
 # No routine asks for so many keys, so the draws are independent of a source with the same seed.
@@ -194,7 +166,15 @@ class ReplaySource(CacheableSource):
         prefetch: int | None = None,
         verbose: bool = True,
     ) -> None:
-        steps = _ReplaySteps(source, capacity, reuse, batch_size, num_batches, verbose)
+        steps = _ReplaySteps({"source": source})
+        steps.passes = Passes(source.batch_size if batch_size is None else batch_size, num_batches)
+        rows, steps.verbose = steps.passes.batch_size, arguments.flag("verbose", verbose)
+        steps.capacity = arguments.size("capacity", capacity, _MOST_ROWS, "each row takes memory")
+        if steps.capacity < rows:
+            expected = f"at least the {rows} rows of a batch, or rows must repeat in it"
+            arguments.refuse("capacity", expected, capacity)
+        # From its digits, so that reuse=1.1 advances by exactly 10 rows for 11.
+        steps.pace = rows / fractions.Fraction(repr(arguments.number("reuse", reuse, 1)))
         super().__init__(
             steps,
             source.seed if seed is None else seed,
@@ -205,42 +185,26 @@ class ReplaySource(CacheableSource):
 
 
 class _ReplaySteps(CombinedSteps):
-    def __init__(
-        self,
-        source: Source,
-        capacity: int,
-        reuse: float,
-        batch_size: int | None,
-        num_batches: int | None,
-        verbose: bool,
-    ) -> None:
-        super().__init__({"source": source})
-        self.passes = Passes(self.batch_sizes[0] if batch_size is None else batch_size, num_batches)
-        rows, self.verbose = self.passes.batch_size, arguments.flag("verbose", verbose)
-        self.capacity = arguments.size("capacity", capacity, _MOST_ROWS, "each row takes memory")
-        if self.capacity < rows:
-            expected = f"at least the {rows} rows of a batch, or rows must repeat in it"
-            arguments.refuse("capacity", expected, capacity)
-        # From its digits, so that reuse=1.1 advances by exactly 10 rows for 11.
-        self.pace = rows / fractions.Fraction(repr(arguments.number("reuse", reuse, 1)))
+    capacity: int
+    pace: fractions.Fraction  # the new rows of a step
+    verbose: bool
 
     def first_row(self, step: int) -> int:
         return math.floor(step * self.pace)
 
-    def open(self, request: Request, runtime: Runtime) -> Routine:
-        placement, latest, source = request.placement, runtime.devices.latest, self.inner["source"]
+    def open(self, steps: range, options: ReadOptions, runtime: Runtime) -> Routine:
+        placement, latest, source = options.placement, runtime.placement, self.inner["source"]
         if placement.spans_processes and latest and latest.shares == placement.shares:
             # To build the model TensorFlow reads one replica, which must not cost a second filling.
             placement = latest
         names = dict.fromkeys(replica.device for replica in placement.replicas)
-        devices = list(map(runtime.devices.open, names))
+        devices = list(map(runtime.device, names))
         # All readings share the buffer, unless the distribution has changed.
-        buffer = runtime.keep(
-            "buffer", lambda: ReplayBuffer(source, devices, self.capacity), devices
-        )
-        stop = buffer.steps_before(self.first_row(request.steps.stop - 1) + self.capacity)
-        own = Request(range(stop), buffer.placement, request.prefetch, may_substitute=True)
-        return _Drawing(self, buffer, InnerReader("source", source, own), runtime.seed)
+        make = functools.partial(ReplayBuffer, source, devices, self.capacity)
+        buffer = runtime.keep("buffer", make, devices)
+        stop = buffer.steps_before(self.first_row(steps.stop - 1) + self.capacity)
+        inner = InnerReader("source", source, stop, ReadOptions(buffer.placement, options.prefetch))
+        return _Drawing(self, buffer, inner)
 
 
 @dataclasses.dataclass
@@ -248,23 +212,21 @@ class _Drawing(Routine):
     steps: _ReplaySteps
     buffer: ReplayBuffer
     source: InnerReader
-    seed: int
     is_closed: bool = False
 
-    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
         buffer, device, first = self.buffer, workspace.device, self.steps.first_row(batch.step)
         is_jump = buffer.latest is None or abs(batch.step - buffer.latest) > _QUIET_STEPS
         workspace.fault_counts += buffer.hold(first, self._take, self.steps.verbose and is_jump)
         buffer.latest = batch.step
         places = batch.empty(batch.size, np.int64)
-        key = make_key(self.seed, batch.step, _KEY_INDEX, batch.offset)
+        key = make_key(runtime.seed, batch.step, _KEY_INDEX, batch.offset)
         args = places, key, first % buffer.length, self.steps.capacity, buffer.length
         launch(draw_places, args, rows=batch.size, stream=device.stream)
         drawn = []
-        for ring in buffer.rings[device]:
+        for ring in buffer.on[device]:
             drawn.append(batch.empty((batch.size, *ring.shape[1:]), ring.dtype))
             device.gather(drawn[-1], ring, places)
-        assert buffer.layout is not None
         return buffer.layout.structure.unflatten(drawn)
 
     def close(self, error: BaseException | None) -> None:

@@ -14,12 +14,13 @@ import optree
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.runtime import Runtime
-from keras_gpu_sources.feed.steps import Passes, Request, Routine, Steps
+from keras_gpu_sources.feed.steps import Passes, ReadOptions, Routine, Steps
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.sources.images import files, windows
 from keras_gpu_sources.sources.images.files import BadFile, ImageFile
 from keras_gpu_sources.sources.images.listing import Listing
 from keras_gpu_sources.sources.images.pixels import PixelFormat
+from keras_gpu_sources.sources.images.shared_rows import for_each
 from keras_gpu_sources.sources.images.windows import Cropping, Window
 from keras_gpu_sources.sources.thread_pool import ThreadPool
 
@@ -158,29 +159,29 @@ class ImageSteps(Steps):
         self.has_users_routine, self.rows_are_items = self.transform is not None, True
         self.cannot_be_cached = _FROZEN_CROP if self.options.cropping.p else ""
 
-    def open(self, request: Request, runtime: Runtime) -> Routine:
-        return _Loading(self, request, runtime)
+    def open(self, steps: range, options: ReadOptions, runtime: Runtime) -> Routine:
+        return _Loading(self, options.may_substitute, runtime)
 
 
 class _Loading(Routine):
     """Once its reading is closed, it stops waiting for files."""
 
-    def __init__(self, steps: ImageSteps, request: Request, runtime: Runtime) -> None:
-        self._steps, self._runtime = steps, runtime
-        skips = steps.options.skips and request.may_substitute
+    def __init__(self, steps: ImageSteps, may_substitute: bool, runtime: Runtime) -> None:
+        self._steps = steps
+        skips = steps.options.skips and may_substitute
         self._options = steps.options._replace(skips=skips, seed=runtime.seed)
         self._threads = ThreadPool.of(runtime, steps.threads)
         self._decoder = runtime.keep("decoder", steps.make_decoder)
         self._closed: futures.Future[None] = futures.Future()
 
-    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
         steps, options, size = self._steps, self._options, self._options.cropping
         shape = (size.height, size.width, options.pixels.channels)
         shape = (shape[2], *shape[:2]) if options.is_channels_first else shape
         images = batch.empty((batch.size, *shape), options.pixels.dtype)
         places = steps.passes.places(batch.step)[batch.offset : batch.offset + batch.size]
-        order = steps.passes.order(self._runtime, batch.epoch or 0)
-        run = functools.partial(self._threads.for_each, closed=self._closed)
+        order = steps.passes.order(runtime, batch.epoch or 0)
+        run = functools.partial(for_each, self._threads, closed=self._closed)
         rows = Rows(options, [int(order[place]) for place in places], batch, run)
 
         def fill(masks: np.ndarray | None = None) -> None:

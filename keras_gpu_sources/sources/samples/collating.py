@@ -1,10 +1,11 @@
 """Pads and stacks the samples that a `SampleSource`'s workers make."""
 
 import collections
+import dataclasses
 import functools
 import numbers
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent import futures
 from typing import Any
 
@@ -16,14 +17,15 @@ from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.feed.stages import upload_dtype
-from keras_gpu_sources.feed.steps import Routine
+from keras_gpu_sources.feed.steps import ReadOptions, Routine, Steps
 from keras_gpu_sources.feed.workspace import Workspace
-from keras_gpu_sources.sources.samples.items import StepTasks
-from keras_gpu_sources.sources.samples.making import Sample, Task
-from keras_gpu_sources.sources.samples.workers import Pool
+from keras_gpu_sources.sources.samples import workers
+from keras_gpu_sources.sources.samples.items import Items, StepTasks
+from keras_gpu_sources.sources.samples.making import Failure, Sample, SampleFunction, Task
 
 _LONGEST = "longest"
 _MOST_CELLS = 2**31 - 1  # of one padded array, over a batch
+_ALIKE = "The samples of a batch must be alike. Crop or cast them, or give the source `pad_to`."
 
 
 class Padding:
@@ -51,10 +53,8 @@ class Padding:
         """Replaces the arrays of `samples`, which have one structure."""
         structure = samples[0].structure
         paths = structure.paths()
-        for index, (path, name) in enumerate(
-            zip(paths, outputs.output_names(structure), strict=True)
-        ):
-            length = _entry("pad_to", self._lengths, path, paths)
+        for index, name in enumerate(outputs.output_names(structure)):
+            length = _entry("pad_to", self._lengths, path := paths[index], paths)
             if length is None:
                 continue
             of_boxes = path[-1:] if (*path[:-1], "boxes") in paths else ()
@@ -144,26 +144,43 @@ def _padded(array: np.ndarray, shape: tuple, fill: Any) -> np.ndarray:
 Chunks = list[tuple[list[Task], futures.Future[Any]]]
 
 
+@dataclasses.dataclass
+class SampleSteps(Steps):
+    function: SampleFunction
+    items: Items
+    workers: int
+    use_processes: bool
+    padding: Padding
+    skips: bool
+    transform: Callable[[Batch, Any], Any] | None
+
+    def __post_init__(self) -> None:
+        self.passes, self.rows_are_items = self.items.passes, self.items.passes.count is not None
+        self.has_users_routine = self.transform is not None
+
+    def open(self, steps: range, options: ReadOptions, runtime: Runtime) -> Routine:
+        return Collator(self, steps, options, runtime)
+
+
 class Collator(Routine):
     """The routine of a `SampleSource`: it keeps the workers busy, and stacks what they make."""
 
     def __init__(
-        self,
-        pool: Pool,
-        runtime: Runtime,
-        tasks: Iterator[StepTasks],
-        ahead: int,
-        padding: Padding,
-        transform: Callable[[Batch, Any], Any] | None,
+        self, source: SampleSteps, steps: range, options: ReadOptions, runtime: Runtime
     ) -> None:
-        self._padding = padding if padding.is_on else None
-        self._pool, self._runtime = pool, runtime
-        self._tasks, self._ahead, self._transform = tasks, ahead, transform
+        if options.placement.spans_processes:
+            source.padding.require_fixed_lengths()
+        self._source, self._runtime = source, runtime
+        skips = source.skips and (options.may_substitute or not source.rows_are_items)
+        self._tasks = source.items.tasks(steps, runtime, options.placement, skips)
+        # Far enough ahead that no worker idles while a batch waits for its slowest sample.
+        self._ahead = -(-source.workers // source.passes.batch_size) if options.prefetch else 0
+        self._pool = workers.start(source.function, source.workers, source.use_processes, runtime)
         self._submitted: collections.deque[tuple[StepTasks, Chunks]] = collections.deque()
         self._awaited: list[Task] = []
         self._samples: list[Sample] = []  # of this step, for the replicas that are yet to come
         self._closed: futures.Future[None] = futures.Future()  # so that one wait can cover both
-        pool.readers.add(id(self))
+        self._pool.readers.add(id(self))
 
     def close(self, error: BaseException | None) -> None:
         self._closed.set_result(None)
@@ -188,10 +205,9 @@ class Collator(Routine):
                 "out of memory. Run it with workers=1 to find the item, or use fewer workers."
             ) from error
         self._submitted.popleft()
-        if self._padding:  # before the replicas take their rows, which must have one shape
-            for sample in samples:
-                _require_same_structure(samples[0], sample)
-            self._padding.apply(samples)
+        if self._source.padding.is_on:  # before the replicas take their rows, which need one shape
+            _require_alike([sample._replace(arrays=[]) for sample in samples])
+            self._source.padding.apply(samples)
         self._samples = samples
 
     def _collect(self, chunks: Chunks) -> list[Sample]:
@@ -201,7 +217,9 @@ class Collator(Routine):
             if not future.done():
                 futures.wait((future, self._closed), return_when=futures.FIRST_COMPLETED)
                 self._require_open()
-            samples += self._pool.samples_of(future)
+            if isinstance(made := future.result(), Failure):
+                raise made.as_error()
+            samples += made
         self._require_open()  # once closed, the workers leave their chunks short
         self._awaited = []
         return samples
@@ -218,25 +236,21 @@ class Collator(Routine):
             for row, sample in zip(rows, made, strict=True):
                 samples[row] = sample
 
-    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
         samples, self._samples = self._samples[: batch.size], self._samples[batch.size :]
-        first = samples[0]
-        for sample in samples:
-            _require_alike(first, sample)
-        stacked = []
-        for index, (name, like) in enumerate(
-            zip(outputs.output_names(first.structure), first.arrays, strict=True)
-        ):
-            outputs.require_numeric(name, like.dtype)
+        first, transform, stacked = samples[0], self._source.transform, []
+        _require_alike(samples)
+        outputs.require_all_numeric(first.arrays, first.structure)
+        for index, like in enumerate(first.arrays):
             arrays = [sample.arrays[index] for sample in samples]
             dtype = like.dtype.newbyteorder("=")
-            if self._transform is None:
-                dtype = upload_dtype(arrays, self._runtime, workspace.device)
+            if transform is None:
+                dtype = upload_dtype(arrays, workspace.device)
             rows = batch.empty((batch.size, *like.shape), dtype)
             workspace.device.write(rows, functools.partial(np.stack, arrays, 0, casting="unsafe"))
             stacked.append(rows)
         result = first.structure.unflatten(stacked)
-        return result if self._transform is None else self._transform(batch, result)
+        return result if transform is None else transform(batch, result)
 
     def _submit(self) -> None:
         while len(self._submitted) <= self._ahead and (tasks := next(self._tasks, None)):
@@ -244,9 +258,9 @@ class Collator(Routine):
 
     def _hand_out(self, tasks: list[Task]) -> Chunks:
         self._require_open()
-        if self._padding:
+        if self._source.padding.is_on:
             tasks = [task._replace(is_padded=True) for task in tasks]
-        size = -(-len(tasks) // (2 * self._pool.count))
+        size = -(-len(tasks) // (2 * self._source.workers))
         chunks = [tasks[start : start + size] for start in range(0, len(tasks), size)]
         return [(c, self._pool.submit(self._runtime.seed, c, self._closed.done)) for c in chunks]
 
@@ -255,22 +269,9 @@ class Collator(Routine):
             raise futures.CancelledError  # which ends the prefetch thread, and which nobody reads
 
 
-def _require_same_structure(first: Sample, other: Sample) -> None:
-    if other.structure != first.structure:
-        raise ValueError(
-            f"Samples differ in structure: item {first.position} gave "
-            f"{outputs.sketch(first.structure)}, and item {other.position} gave "
-            f"{outputs.sketch(other.structure)}. Return the same structure for each."
-        )
-
-
-def _require_alike(first: Sample, other: Sample) -> None:
-    _require_same_structure(first, other)
-    for index, (a, b) in enumerate(zip(first.arrays, other.arrays, strict=True)):
-        if a.shape != b.shape or a.dtype != b.dtype:
-            raise ValueError(
-                f"Samples of one batch differ in `{outputs.output_names(first.structure)[index]}`: "
-                f"item {first.position} gave {a.dtype} of shape {a.shape}, and item "
-                f"{other.position} gave {b.dtype} of shape {b.shape}. Crop, pad or cast them "
-                "alike. The source pads them if it is given `pad_to`."
-            )
+def _require_alike(samples: list[Sample]) -> None:
+    first, *others = (
+        outputs.Layout.of(s.arrays, s.structure, f"item {s.position}") for s in samples
+    )
+    for other in others:
+        first.require_same(other, _ALIKE)

@@ -162,6 +162,8 @@ class StepTasks(list[Task]):
 _TF_INFINITE = -1  # tf.data.INFINITE_CARDINALITY
 _MOST_SAMPLES_IN_A_BATCH = 2**20  # each is a Python call, and about a kilobyte of objects
 _PATIENCE_SECONDS = 30.0
+# For each step, the positions of the items that are at hand, and what gives the item at one.
+_Windows = Iterator[tuple[range, Callable[[int], Any]]]
 
 
 def _iterate(items: Any) -> Iterator[Any]:
@@ -247,79 +249,64 @@ class Items:
             return _count_through(_iterate(items))
 
     def tasks(
-        self, steps: range, runtime: Runtime, placement: Placement, *, skips: bool = False
+        self, steps: range, runtime: Runtime, placement: Placement, skips: bool
     ) -> Iterator[StepTasks]:
         """For each of `steps`, which lie in one pass, the tasks for this process's rows."""
         # Items that share a file or a buffer must not be read by two readings at once.
-        lock, seed = runtime.keep("items", threading.RLock), runtime.seed
-
-        def rows(total: int) -> list[int]:
-            return [row for part in placement.replicas for row in placement.rows(part, total)]
-
-        passes, attempt = self.passes, 0 if skips else None
-        if passes.count is None or passes.num_batches is None:
-            for places in map(passes.places, steps):
-                numbers = [places[row] for row in rows(len(places))]
-                tasks = [task_for(int, number, number, attempt) for number in numbers]
-                yield StepTasks(tasks, seed, range(max(places.stop, MOST_ATTEMPTS)), int)
-            return
-        epoch = steps.start // passes.num_batches
-        order = passes.order(runtime, epoch)
-        by_position = getattr(self._given, "iloc", self._given)  # pandas indexes by label
-        # These hold their items. Anything else may hand out one buffer again and again.
-        holds_items = type(self._given) in (list, tuple, range) or hasattr(self._given, "__array__")
-        snapshot = (lambda item: item) if holds_items and self._is_sequence else Snapshots().take
-
-        def from_sequence(position: int) -> Any:
+        passes, lock = self.passes, runtime.keep("items", threading.RLock)
+        epoch, attempt = steps.start // (passes.num_batches or 1), 0 if skips else None
+        order, first = passes.order(runtime, epoch), epoch * (passes.count or 0)
+        windows: _Windows
+        if self._given is None:
+            windows = ((range(max(passes.places(n).stop, MOST_ATTEMPTS)), int) for n in steps)
+        elif self._is_sequence:
+            windows = self._indexed(steps, lock)
+        else:
+            windows = self._streamed(steps, skips)
+        for places in map(passes.places, steps):
+            rows = (row for part in placement.replicas for row in placement.rows(part, len(places)))
             with lock:
-                return snapshot(by_position[position])
-
-        streamed = None if self._is_sequence else self._windows(steps, snapshot, skips)
-        for step in steps:
-            places, first = passes.places(step), epoch * passes.count
-            with lock:
-                if streamed:
-                    spares, fetch = next(streamed)
-                else:
-                    self._require_count(len(self._given), places.stop)
-                    spares, fetch = range(passes.count), from_sequence
-                    if not self._takes_all:  # the later items are not to be used
-                        spares = spares[: passes.num_batches * passes.batch_size]
+                spares, fetch = next(windows)
                 tasks = [
-                    task_for(fetch, int(order[places[row]]), first + places[row], attempt)
-                    for row in rows(len(places))
+                    task_for(fetch, int(order[n]) if passes.shuffle else n, first + n, attempt)
+                    for n in map(places.__getitem__, rows)
                 ]
-            yield StepTasks(tasks, seed, spares if passes.shares is None else passes, fetch)
+            yield StepTasks(tasks, runtime.seed, spares if passes.shares is None else passes, fetch)
 
-    def _windows(
-        self, steps: range, snapshot: Callable[[Any], Any], skips: bool
-    ) -> Iterator[tuple[range, Callable[[int], Any]]]:
-        """The positions of an iterable that are at hand at each step, and what gives their items.
+    def _indexed(self, steps: range, lock: Any) -> _Windows:
+        items, passes, snapshots = self._given, self.passes, Snapshots()
+        by_position = getattr(items, "iloc", items)  # pandas indexes by label
+        # These hold their items. Anything else may hand out one buffer again and again.
+        holds_items = type(items) in (list, tuple, range) or hasattr(items, "__array__")
 
-        A short last batch may hold no good item, so skipping keeps the batch before at hand too.
-        """
-        first = steps.start - (skips and self.passes.places(steps.start).start > 0)
-        earlier: list[Any] = []
-        for step, items in enumerate(self._stream(range(first, steps.stop), snapshot), first):
-            places = self.passes.places(step)
-            window = range(places.start - len(earlier), places.stop)
-            if step in steps:
-                yield window, functools.partial(_item_at, earlier + items, window.start, skips)
-            earlier = items if skips else []
+        def fetch(position: int) -> Any:
+            with lock:
+                item = by_position[position]
+                return item if holds_items else snapshots.take(item)
 
-    def _stream(self, steps: range, snapshot: Callable[[Any], Any]) -> Iterator[list[Any]]:
-        passes, count = self.passes, self.passes.count or 0
-        iterator = itertools.islice(_iterate(self._given), passes.places(steps.start).start, None)
+        used = passes.count if self._takes_all else passes.rows_before(passes.num_batches or 0)
         for step in steps:
+            self._require_count(len(items), passes.places(step).stop)
+            yield range(used or 0), fetch
+
+    def _streamed(self, steps: range, skips: bool) -> _Windows:
+        """A short last batch may hold no good item, so skipping keeps the batch before at hand."""
+        passes, snapshots, earlier = self.passes, Snapshots(), list[Any]()
+        first = steps.start - (skips and passes.places(steps.start).start > 0)
+        iterator = itertools.islice(_iterate(self._given), passes.places(first).start, None)
+        for step in range(first, steps.stop):
             places = passes.places(step)
-            items = list(map(snapshot, itertools.islice(iterator, len(places))))
+            items = list(map(snapshots.take, itertools.islice(iterator, len(places))))
             found, is_last = places.start + len(items), passes.places(step + 1).start == 0
             if found < places.stop:
                 self._require_count(found, places.stop)
             if is_last and self._takes_all:  # a remainder that is dropped counts too
-                rest = sum(1 for _ in itertools.islice(iterator, count - found + 1))
-                self._require_count(found + rest, places.stop)
-            yield items
+                rest = itertools.islice(iterator, (passes.count or 0) - found + 1)
+                self._require_count(found + sum(1 for _ in rest), places.stop)
+            window = range(places.start - len(earlier), places.stop)
+            if step in steps:
+                yield window, functools.partial(_item_at, earlier + items, window.start, skips)
+            earlier = items if skips else []
 
     def _require_count(self, found: int, needed: int) -> None:
         """Where `num_batches` keeps only the first items, the others may come and go."""

@@ -172,14 +172,8 @@ class _WithoutConstructor(NamedTuple):
     error: Exception
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self.error), self.error.args, vars(self.error))
-
-
-def _rebuild(kind: type[Exception], args: tuple[Any, ...], state: dict[str, Any]) -> Exception:
-    error = kind.__new__(kind)
-    error.args = args
-    vars(error).update(state)
-    return error
+        kind = type(self.error)
+        return kind.__new__, (kind, *self.error.args), vars(self.error)
 
 
 class Failure(NamedTuple):

@@ -1,18 +1,16 @@
 """A source for a CPU function that makes one sample at a time."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from keras_gpu_sources import arguments
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.runtime import Runtime
-from keras_gpu_sources.feed.steps import Passes, Request, Routine, Steps
+from keras_gpu_sources.feed.steps import Passes
 from keras_gpu_sources.sources.array_source import CacheableSource
-from keras_gpu_sources.sources.samples.collating import Collator, Padding
+from keras_gpu_sources.sources.samples.collating import Padding, SampleSteps
 from keras_gpu_sources.sources.samples.items import Items
 from keras_gpu_sources.sources.samples.making import SampleFunction
-from keras_gpu_sources.sources.samples.workers import Workers
+from keras_gpu_sources.sources.samples.workers import pickled
 from keras_gpu_sources.sources.thread_pool import MOST_THREADS, worker_count
 
 _MOST_PROCESSES = 256
@@ -85,12 +83,12 @@ class SampleSource(CacheableSource):
         padding = Padding(pad_to, pad_value)
         use_processes = arguments.flag("use_multiprocessing", use_multiprocessing)
         count = worker_count(workers, _MOST_PROCESSES if use_processes else MOST_THREADS)
-        pool = Workers(function, count, use_processes)
+        if use_processes:
+            pickled("`function`", function)  # now, rather than at the first batch
         passes = Passes(batch_size, num_batches, shuffle=shuffle)
+        items = Items(items, passes, drop_remainder, sampling)
         super().__init__(
-            _SampleSteps(
-                Items(items, passes, drop_remainder, sampling), pool, padding, skips, transform
-            ),
+            SampleSteps(function, items, count, use_processes, padding, skips, transform),
             seed,
             device,
             prefetch,
@@ -98,26 +96,3 @@ class SampleSource(CacheableSource):
             drop_nonfinite=drop_nonfinite,
         )
         self.workers, self.use_multiprocessing = count, use_processes
-
-
-@dataclasses.dataclass
-class _SampleSteps(Steps):
-    items: Items
-    workers: Workers
-    padding: Padding
-    skips: bool
-    transform: Callable[[Batch, Any], Any] | None
-
-    def __post_init__(self) -> None:
-        self.passes, self.rows_are_items = self.items.passes, self.items.passes.count is not None
-        self.has_users_routine = self.transform is not None
-
-    def open(self, request: Request, runtime: Runtime) -> Routine:
-        if request.placement.spans_processes:
-            self.padding.require_fixed_lengths()
-        skips = self.skips and (request.may_substitute or not self.rows_are_items)
-        tasks = self.items.tasks(request.steps, runtime, request.placement, skips=skips)
-        # Far enough ahead that no worker idles while a batch waits for its slowest sample.
-        ahead = -(-self.workers.count // self.passes.batch_size) if request.prefetch else 0
-        pool = self.workers.pool(runtime)
-        return Collator(pool, runtime, tasks, ahead, self.padding, self.transform)

@@ -6,7 +6,6 @@ import io
 import itertools
 import mmap
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
@@ -19,7 +18,7 @@ from keras_gpu_sources.devices.finalisers import after_release
 from keras_gpu_sources.feed.runtime import Runtime
 from keras_gpu_sources.sources import WORKER_FLAG
 from keras_gpu_sources.sources.samples import making
-from keras_gpu_sources.sources.samples.making import Sample, SampleFunction, Task, make_samples
+from keras_gpu_sources.sources.samples.making import SampleFunction, Task, make_samples
 from keras_gpu_sources.sources.thread_pool import ThreadPool
 
 
@@ -41,7 +40,7 @@ class _FunctionPickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def _pickle(name: str, value: Any, pickler: type = _FunctionPickler) -> bytes:
+def pickled(name: str, value: Any, pickler: type = _FunctionPickler) -> bytes:
     try:
         pickler(file := io.BytesIO()).dump(value)
         return file.getvalue()
@@ -52,34 +51,17 @@ def _pickle(name: str, value: Any, pickler: type = _FunctionPickler) -> bytes:
         ) from error
 
 
-class Pool(ABC):
-    """One set of workers. They end once neither the source nor a reading holds it."""
-
-    def __init__(self, count: int) -> None:
-        self.count = count
+class Threads:
+    def __init__(self, function: SampleFunction, threads: ThreadPool) -> None:
+        self._function, self._threads = function, threads
         self.readers: set[int] = set()
 
-    @abstractmethod
     def give_up(self) -> None:
         """Has the next reading start other workers, since these may be stalled or dead."""
-
-    @abstractmethod
-    def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
-        """Starts on `tasks`, which may be left unfinished once `is_closed()`."""
-
-    def samples_of(self, future: Future[Any]) -> list[Sample]:
-        return future.result()
-
-
-class _Threads(Pool):
-    def __init__(self, function: SampleFunction, threads: ThreadPool) -> None:
-        super().__init__(threads.count)
-        self._function, self._threads = function, threads
-
-    def give_up(self) -> None:
         self._threads.is_given_up.set()
 
     def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
+        """The result is the samples, perhaps not all once `is_closed()`, or a `making.Failure`."""
         wanted = itertools.takewhile(lambda task: not is_closed(), tasks)
         return self._threads.submit(functools.partial(make_samples, self._function, seed, wanted))
 
@@ -92,7 +74,9 @@ class _CancellableFuture(loky.Future):
             super().set_exception(exception)
 
 
-class _Processes(Pool):
+class Processes:
+    """Like `Threads`. They end once neither the source nor a reading holds them."""
+
     def __init__(self, pickled_function: bytes, count: int) -> None:
         self._executor = loky.ProcessPoolExecutor(
             count,
@@ -103,7 +87,7 @@ class _Processes(Pool):
             # A framework that the function imports must not take the GPU's memory.
             env={WORKER_FLAG: "1", "CUDA_VISIBLE_DEVICES": ""},
         )
-        super().__init__(count)
+        self.readers: set[int] = set()
         self.is_given_up = False
         self._at_the_end = after_release(functools.partial(self._executor.shutdown, wait=False))
 
@@ -114,32 +98,20 @@ class _Processes(Pool):
             self._executor.shutdown(wait=False, kill_workers=True)
 
     def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
-        future = self._executor.submit(
-            making.make, seed, _pickle("An item", tasks, cloudpickle.Pickler)
-        )
+        sent = pickled("An item", tasks, cloudpickle.Pickler)
+        future = self._executor.submit(making.make, seed, sent)
         future.__class__ = _CancellableFuture
         return future
 
-    def samples_of(self, future: Future[Any]) -> list[Sample]:
-        if isinstance(result := future.result(), making.Failure):
-            raise result.as_error()
-        return result
 
-
-class Workers:
-    """Finds a source's pool, which is started when first needed, and again when it has to be."""
-
-    def __init__(self, function: SampleFunction, count: int, use_processes: bool) -> None:
-        self.count, self._function, self._use_processes = count, function, use_processes
-        if use_processes:
-            _pickle("`function`", function)  # now, rather than at the first batch
-
-    def pool(self, runtime: Runtime) -> Pool:
-        """Processes are replaced if the function's state has changed since they got their copy."""
-        if not self._use_processes:
-            return _Threads(self._function, ThreadPool.of(runtime, self.count))
-        pickled = _pickle("`function`", self._function)
-        start = functools.partial(_Processes, pickled, self.count)
-        if runtime.keep("processes", start, pickled).is_given_up:
-            runtime.drop("processes")
-        return runtime.keep("processes", start, pickled)
+def start(
+    function: SampleFunction, count: int, use_processes: bool, runtime: Runtime
+) -> Threads | Processes:
+    """A source keeps its workers. Processes are replaced if the function's state has changed."""
+    if not use_processes:
+        return Threads(function, ThreadPool.of(runtime, count))
+    state = pickled("`function`", function)
+    make = functools.partial(Processes, state, count)
+    if runtime.keep("processes", make, state).is_given_up:
+        runtime.drop("processes")
+    return runtime.keep("processes", make, state)

@@ -76,7 +76,7 @@ HOLDS = {
 
 def goes_wrong(framework, source):
     """Lets no check of the first step refuse the source, which would hide what the model sees."""
-    reader_of(source).state.runtime().done.add(("written", DeviceName("cuda")))
+    reader_of(source).runtime.done.add(("written", DeviceName("cuda")))
     return wrong_steps(framework, source) != []
 
 
@@ -106,7 +106,7 @@ def test_a_source_has_to_wait_until_another_has_copied_its_batch(framework, monk
     def wrong():
         free_old_sources()
         inner = source_of(routines.pooled(1), isolated_stream=True, prefetch=0)
-        device = reader_of(inner).state.runtime().devices.open(DeviceName("cuda"))
+        device = reader_of(inner).runtime.device(DeviceName("cuda"))
         if is_removed:
             monkeypatch.setattr(device, "continue_after", lambda ready: None)
         source = kgs.MixedSource([inner], num_batches=4)

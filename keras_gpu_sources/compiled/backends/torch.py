@@ -1,5 +1,6 @@
 """A launch on torch, which has no compiled program to enter: Python starts each one."""
 
+import enum
 import functools
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -10,14 +11,13 @@ import numpy as np
 import torch
 
 from keras_gpu_sources import current_gpu
-from keras_gpu_sources.compiled.call import calls, gpu_entry
-from keras_gpu_sources.compiled.call.calls import Buffer, Call
-from keras_gpu_sources.compiled.launching.interface import Tensor
+from keras_gpu_sources.compiled.call import gpu_entry, words
+from keras_gpu_sources.compiled.call.calls import Call, map_leaves
+from keras_gpu_sources.compiled.call.words import Buffer
+from keras_gpu_sources.handover.base import Tensor
 from keras_gpu_sources.kernels.c import on_cpu
 from keras_gpu_sources.kernels.c.source import CudaKernel
 from keras_gpu_sources.kernels.cpu import runner
-from keras_gpu_sources.kernels.launch_checks import tuple_of
-from keras_gpu_sources.kernels.random.keys import KEY_DTYPE, Key
 
 
 def device_of(tensors: Sequence[Tensor]) -> Any:
@@ -71,44 +71,36 @@ def run(call: Call, operands: list[Tensor], shapes: list[tuple]) -> list[Tensor]
 
 
 def _on_cpu(call: Call, buffers: dict[Buffer, Tensor], device: Any) -> None:
-    is_c = isinstance(call.kernel, CudaKernel)
-
-    def argument(parameter: calls.Parameter) -> Any:
-        if isinstance(parameter, calls.Group):
-            return tuple_of(parameter.kind, list(map(argument, parameter.items)))
-        if isinstance(parameter, calls.Member):
-            return parameter.value
+    def argument(parameter: words.Array | words.Value) -> Any:
         tensor = buffers[parameter.buffer]
-        data = tensor.reshape(-1).view(torch.uint8).numpy()
-        if isinstance(parameter, calls.Value):
-            value = np.frombuffer(data, parameter.dtype, 1, parameter.offset)[0]
-            return Key(*value) if parameter.dtype == KEY_DTYPE else value
-        array = np.ndarray(tensor.shape, parameter.dtype, data)
+        memory = tensor.reshape(-1).view(torch.uint8).numpy()
+        if isinstance(parameter, words.Value):
+            return parameter.read(memory)
+        array = np.ndarray(tensor.shape, parameter.dtype, memory)
         array.flags.writeable = parameter.buffer.is_result
         return array
 
-    args = tuple(map(argument, call.parameters))
-    if is_c:
+    values = map(argument, call.parameters)
+    if isinstance(call.kernel, CudaKernel):
         program = on_cpu.program(call.kernel)
-        pairs = zip(args, program.parameters, strict=True)
+        pairs = zip(values, program.parameters, strict=True)
         # A null pointer was packed as a number.
-        args = tuple(
-            None if p.is_pointer and not isinstance(a, np.ndarray) else a for a, p in pairs
-        )
-        program.launch(args, call.shape)
+        args = [None if p.is_pointer and not isinstance(a, np.ndarray) else a for a, p in pairs]
+        program.launch(tuple(args), call.shape)
     else:
-        runner.launch(call.kernel, args, call.shape)
+        args = map_leaves(lambda x: x if isinstance(x, enum.Enum) else next(values), call.examples)
+        runner.launch(call.kernel, tuple(args), call.shape)
 
 
 def _on_gpu(call: Call, buffers: dict[Buffer, Tensor], device: Any) -> None:
     import cupy
 
-    def value(word: calls.Word) -> Any:
+    def value(word: words.Word) -> Any:
         tensor = buffers[word.buffer]
-        is_length = word.kind == calls.LENGTH
+        is_length = word.kind == words.LENGTH
         return np.int64(tensor.shape[word.number] if is_length else tensor.data_ptr() + word.number)
 
-    function, shape = gpu_entry.load(call, device.index), call.shape
+    (function, taken), shape = gpu_entry.load(call, device.index), call.shape
     # On torch's own stream, which orders the kernel, and the reuse of its tensors' memory.
     handle = torch.cuda.current_stream(device).cuda_stream
     with current_gpu.using(device.index):
@@ -116,5 +108,4 @@ def _on_gpu(call: Call, buffers: dict[Buffer, Tensor], device: Any) -> None:
         stream = cupy.cuda.Stream.from_external(
             SimpleNamespace(__cuda_stream__=lambda: (0, handle))
         )
-        words = tuple(map(value, gpu_entry.words(call)))
-        function(shape.grid, shape.block, words, shape.shared_memory, stream)
+        function(shape.grid, shape.block, tuple(map(value, taken)), shape.shared_memory, stream)

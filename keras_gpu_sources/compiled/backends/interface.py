@@ -1,11 +1,19 @@
 """What each framework does its own way to run a kernel, and the refusals that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
-from keras_gpu_sources.compiled.call.calls import Call
+import numpy as np
 
-Tensor = Any
+from keras_gpu_sources.compiled.call.calls import Call
+from keras_gpu_sources.handover.base import Placement, Tensor
+
+# From a step's arguments and a tensor for each resident, to one replica's part of a batch and its
+# counter of faults or None.
+Make = Callable[[Any, list[Tensor]], Any]
+# From JAX's state, each replica's table of arguments and each resident on each replica, to the last
+# step's logs and a list of tensors that hold the code of any fault. It changes the state in place.
+Loop = Callable[[Any, list[np.ndarray], list[list[Tensor]]], Any]
 
 
 class Launcher(Protocol):
@@ -23,6 +31,23 @@ class Launcher(Protocol):
 
     def run(self, call: Call, operands: list[Tensor], shapes: list[tuple]) -> list[Tensor]:
         """The results. In their `shapes` a tensor stands for a length that is not yet known."""
+
+
+class Compiler(Launcher, Protocol):
+    """A framework that can put a whole routine in the model's step."""
+
+    zeros: Callable  # of a shape and a dtype
+    bitcast: Callable
+    convert: Callable  # an array to a tensor, with its own dtype if the framework has it
+
+    def compiled(self, make: Make) -> Make:
+        """`make` under XLA."""
+
+    def fingerprint(self, make: Callable[[Tensor], Any], words: int) -> Hashable:
+        """Traces `make`. Equal results mean equal operations and equal constants."""
+
+    def loop(self, model: Any, step: Callable[..., Any], make: Make, placement: Placement) -> Loop:
+        """Runs the model's `step` on the batch of each row. It must not keep `model` alive."""
 
 
 def no_gradient(kernel: str) -> str:
