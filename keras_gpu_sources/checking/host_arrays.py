@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from keras_gpu_sources.devices.cpu import is_device_memory
-from keras_gpu_sources.feed.workspace import Residents
+from keras_gpu_sources.feed.runtime import Residents
 
 
 class HostArrayWatch:

@@ -3,14 +3,14 @@
 import functools
 import pickle
 import random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_gpu_sources.checking.watched_batch import KernelLog, WatchedBatch
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.reader import Reader
-from keras_gpu_sources.feed.steps import ReadOptions, Stage
+from keras_gpu_sources.feed.steps import Make, ReadOptions
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.fitting.refusals import FitRules
 from keras_gpu_sources.handover.base import Placement
@@ -41,7 +41,7 @@ class Watcher:
         """With several `shares` the rows are made as by so many replicas, and joined."""
         run = Run(step, mark, {})
 
-        def record(parent: Stage, batch: WatchedBatch, workspace: Workspace) -> outputs.Flat:
+        def record(parent: Make, batch: Any, workspace: Workspace) -> outputs.Flat:
             arrays, structure = parent(batch, workspace)
             batch.check_guards("The routine")
             self.log.parameters.report("The routine")
@@ -59,7 +59,7 @@ class Watcher:
         (whole,) = self._reader.whole_placement().replicas
         options = ReadOptions(
             Placement(tuple(whole._replace(share=share) for share in range(shares)), shares),
-            wrap=lambda parent: functools.partial(record, parent),  # type: ignore[arg-type]
+            stages=[record],
             watched_batch=functools.partial(WatchedBatch, mark=mark, log=self.log),
         )
         self._reader.make(step, options)

@@ -19,18 +19,20 @@ from keras_gpu_sources.devices.base import (
 )
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.distributions import Distributions
-from keras_gpu_sources.feed.workspace import Residents, Workspace
+from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Tensor, active_handover
 from keras_gpu_sources.keras_internals.seeds import KerasSeed
 from keras_gpu_sources.kernels.launch import launch
 from keras_gpu_sources.kernels.random import fills, keys
 
 SEED_DTYPE = "uint32" if keras.config.backend() == "jax" else "int32"  # as `keras.random` takes it
+_MOST_STATES_PER_ROW = 2**26  # a gibibyte for each row
 
 
 def _from_python(value: Any) -> np.ndarray:
     is_plain = isinstance(value, int | float | complex) or (
-        isinstance(value, list | tuple) and not any(map(_has_axes, value))
+        isinstance(value, list | tuple)
+        and not any(is_array(x) and len(getattr(x, "shape", ())) for x in value)
     )
     if not is_plain or (array := np.asarray(value)).dtype.kind not in "biufc":
         raise TypeError(
@@ -38,13 +40,6 @@ def _from_python(value: Any) -> np.ndarray:
             f"several outputs, call it on each. Received: {type(value)}"
         )
     return array
-
-
-def _has_axes(value: Any) -> bool:
-    return is_array(value) and len(getattr(value, "shape", ())) > 0
-
-
-_MOST_STATES_PER_ROW = 2**26  # a gibibyte for each row
 
 
 def as_shape(shape: Any) -> Shape:
@@ -84,24 +79,11 @@ class Batch(Distributions):
         stream: The CuPy stream that is current during the call, or None on the CPU.
     """
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        residents: Residents,
-        rows: range,
-        seed: int,
-        step: int,
-        epoch: int | None,
-    ) -> None:
-        self.size = len(rows)
-        self.offset = rows.start
-        self.step = step
-        self.epoch = epoch
-        self._xp, self._device_name = workspace.device.xp, workspace.device.name
-        self.stream = workspace.device.stream
-        self._given_workspace = workspace
-        self._residents = residents
-        self._source_seed = seed
+    def __init__(self, workspace: Workspace, rows: range, step: int, epoch: int | None) -> None:
+        self.size, self.offset, self.step, self.epoch = len(rows), rows.start, step, epoch
+        self._given_workspace, device = workspace, workspace.device
+        self.stream, self._xp, self._device_name = device.stream, device.xp, device.name
+        self._residents, self._source_seed = workspace.runtime.residents, workspace.runtime.seed
         self._keys_given = self._seeds_given = 0
         self._trace = active_handover().current_trace()
 

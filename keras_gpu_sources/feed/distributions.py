@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
+from numpy.typing import DTypeLike
 
 from keras_gpu_sources.devices.base import Array, DeviceName, Shape, ShapeLike
 from keras_gpu_sources.kernels.random import fills
@@ -17,6 +17,8 @@ from keras_gpu_sources.kernels.random.keys import Key, PerStepValue
 Parameter = Any  # a number, or an array, a tensor or a list that broadcasts to the shape
 
 _REALS, _INTEGERS = ("float32", "float64"), ("int32", "int64")
+_COUNTING = "integers", "categorical", "poisson", "binomial"
+_BOUNDS = "low", "high", "rate", "n"  # the parameters that say how large the counts get
 _SURE_TO_FIT = 2e9  # a parameter whose draws fit int32
 _LONGEST_TUPLE = 32  # up to here a list travels as arguments, with no upload
 
@@ -43,7 +45,7 @@ class Distributions:
         shape: ShapeLike,
         low: Parameter = 0.0,
         high: Parameter = 1.0,
-        dtype: npt.DTypeLike = "float32",
+        dtype: DTypeLike = "float32",
     ) -> Array:
         """Uniform numbers in (`low`, `high`), as float32 or float64. `shape[0]` must be `size`."""
         return self._scaled("uniform", shape, dtype, low=low, high=high)
@@ -53,7 +55,7 @@ class Distributions:
         shape: ShapeLike,
         mean: Parameter = 0.0,
         stddev: Parameter = 1.0,
-        dtype: npt.DTypeLike = "float32",
+        dtype: DTypeLike = "float32",
     ) -> Array:
         """Normal numbers, as float32 or float64. `shape[0]` must be `size`."""
         return self._scaled("normal", shape, dtype, mean=mean, stddev=stddev)
@@ -70,63 +72,53 @@ class Distributions:
         """A float32 array of exponential numbers of rate 1."""
         return self._draw(Distribution.EXPONENTIAL, shape, "float32")
 
-    def gamma(
-        self, shape: ShapeLike, alpha: Parameter, *, dtype: npt.DTypeLike = "float32"
-    ) -> Array:
+    def gamma(self, shape: ShapeLike, alpha: Parameter, *, dtype: DTypeLike = "float32") -> Array:
         """Gamma numbers of shape `alpha` and scale 1, which are never 0."""
-        return self._draw(Distribution.GAMMA, shape, _one_of(_REALS, dtype), alpha=alpha)
+        return self._draw(Distribution.GAMMA, shape, dtype, alpha=alpha)
 
     def beta(
-        self, shape: ShapeLike, a: Parameter, b: Parameter, *, dtype: npt.DTypeLike = "float32"
+        self, shape: ShapeLike, a: Parameter, b: Parameter, *, dtype: DTypeLike = "float32"
     ) -> Array:
         """Beta numbers, which are never 0 or 1."""
-        return self._draw(Distribution.BETA, shape, _one_of(_REALS, dtype), a=a, b=b)
+        return self._draw(Distribution.BETA, shape, dtype, a=a, b=b)
 
     def integers(
-        self, shape: ShapeLike, low: Parameter, high: Parameter, *, dtype: npt.DTypeLike = "int32"
+        self, shape: ShapeLike, low: Parameter, high: Parameter, *, dtype: DTypeLike = "int32"
     ) -> Array:
         """Integers from `low` to `high - 1`, each with the same probability."""
-        dtype = _one_of(_INTEGERS, dtype)
-        _require_room(dtype, "low", low)
-        _require_room(dtype, "high", high, excluded=dtype == "int32")
         return self._draw(Distribution.INTEGERS, shape, dtype, low=low, high=high)
 
     def categorical(
-        self, shape: ShapeLike, weights: Parameter, *, dtype: npt.DTypeLike = "int32"
+        self, shape: ShapeLike, weights: Parameter, *, dtype: DTypeLike = "int32"
     ) -> Array:
         """Indices into the last axis of `weights`, whose other axes broadcast to `shape`."""
-        return self._draw(
-            Distribution.CATEGORICAL, shape, _one_of(_INTEGERS, dtype), weights=weights
-        )
+        return self._draw(Distribution.CATEGORICAL, shape, dtype, weights=weights)
 
-    def poisson(
-        self, shape: ShapeLike, rate: Parameter, *, dtype: npt.DTypeLike = "int32"
-    ) -> Array:
+    def poisson(self, shape: ShapeLike, rate: Parameter, *, dtype: DTypeLike = "int32") -> Array:
         """Poisson counts whose mean is `rate`."""
-        dtype = _one_of(_INTEGERS, dtype)
-        _require_room(dtype, "rate", rate)
         return self._draw(Distribution.POISSON, shape, dtype, rate=rate)
 
     def binomial(
-        self, shape: ShapeLike, n: Parameter, p: Parameter, *, dtype: npt.DTypeLike = "int32"
+        self, shape: ShapeLike, n: Parameter, p: Parameter, *, dtype: DTypeLike = "int32"
     ) -> Array:
         """The successes in `n` trials, each of which has the probability `p`."""
-        dtype = _one_of(_INTEGERS, dtype)
-        _require_room(dtype, "n", n)
         return self._draw(Distribution.BINOMIAL, shape, dtype, n=n, p=p)
 
     def _is_on_gpu(self) -> bool:
         return self._device_name.kind == "cuda"
 
     def _draw(
-        self, distribution: Distribution, shape: ShapeLike, dtype: str, **given: Parameter
+        self, distribution: Distribution, shape: ShapeLike, dtype: Any, **given: Parameter
     ) -> Array:
-        out, method = self._empty_rows(shape, dtype), distribution.name.lower()
+        method = distribution.name.lower()
+        dtype = _one_of(_INTEGERS if method in _COUNTING else _REALS, dtype)
+        for name in (name for name in given if name in _BOUNDS):
+            _require_room(dtype, name, given[name])
+        out = self._empty_rows(shape, dtype)
         parameters = [self._spread(method, name, value, out.shape) for name, value in given.items()]
         # A kernel that cannot fail gets a counter that nobody reads.
-        counter = (
-            self.empty(2, "int32") if _cannot_fail(distribution, given) else self._fault_counter()
-        )
+        is_safe = _cannot_fail(distribution, given)
+        counter = self.empty(2, "int32") if is_safe else self._fault_counter()
         key, on_gpu = self.new_key(), self._is_on_gpu()
         arrays.fill(distribution, out, key, parameters, counter, self._launch_threads, on_gpu)
         return out
@@ -225,9 +217,9 @@ def _one_of(names: tuple[str, str], dtype: Any) -> str:
     raise TypeError(f'`dtype` must be "{names[0]}" or "{names[1]}". Received: dtype={dtype!r}')
 
 
-def _require_room(dtype: str, name: str, value: Parameter, excluded: bool = False) -> None:
+def _require_room(dtype: str, name: str, value: Parameter) -> None:
     """A plain number shows at once that the results would not fit."""
-    limits = np.iinfo(dtype)
+    limits, excluded = np.iinfo(dtype), name == "high" and dtype == "int32"
     is_known = isinstance(value, numbers.Real) and math.isfinite(value)
     if is_known and not limits.min <= int(value) <= limits.max + excluded:
         remedy = 'Pass dtype="int64".' if dtype == "int32" else "No wider dtype is offered."

@@ -8,7 +8,7 @@ import numpy as np
 from keras_gpu_sources.devices.base import Array, DeviceName
 from keras_gpu_sources.feed import faults, outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.steps import Passes, Stage
+from keras_gpu_sources.feed.steps import Make, Passes
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.launch import launch
@@ -107,12 +107,12 @@ class FiniteRows:
     Where rows may not be replaced, one that is not finite is a fault.
     """
 
-    def __init__(self, parent: Stage, passes: Passes, may_replace: bool) -> None:
-        self._parent, self._passes, self._may_replace = parent, passes, may_replace
+    def __init__(self, passes: Passes, may_replace: bool) -> None:
+        self._passes, self._may_replace = passes, may_replace
         self._spares: dict[DeviceName, list[Array]] = {}
 
-    def __call__(self, batch: Batch, workspace: Workspace) -> outputs.Flat:
-        arrays, structure = self._parent(batch, workspace)
+    def __call__(self, parent: Make, batch: Batch, workspace: Workspace) -> outputs.Flat:
+        arrays, structure = parent(batch, workspace)
         device = workspace.device
         rows = outputs.common_rows(arrays, structure, "`drop_nonfinite` replaces whole rows")
         arrays = [a if device.address_of(a) else workspace.copy_of(a, a.dtype) for a in arrays]

@@ -1,7 +1,6 @@
 """Makes the next steps on a thread while the caller works on this one."""
 
 import contextlib
-import functools
 import itertools
 import queue
 import threading
@@ -14,6 +13,7 @@ from keras_gpu_sources.feed.schedule import Around
 from keras_gpu_sources.kernels.cpu import workers
 
 T = TypeVar("T")
+OnClose = Callable[[BaseException | None], None]
 
 # Keras never says that `fit` was interrupted, so a thread with nothing to do ends by itself.
 _IDLE_SECONDS = 1.0
@@ -22,8 +22,8 @@ _IDLE_SECONDS = 1.0
 class _Worker(Generic[T]):
     """Runs `make` on each requested step, in order. Its thread starts whenever there is work."""
 
-    def __init__(self, make: Callable[[int], T], settings: Around) -> None:
-        self._make, self._settings = make, settings
+    def __init__(self, make: Callable[[int], T], on_close: OnClose, settings: Around) -> None:
+        self.make, self._on_close, self._settings = make, [on_close], settings
         self._requests: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         self._lock = threading.Lock()
@@ -43,15 +43,19 @@ class _Worker(Generic[T]):
             raise error
         return value
 
-    def stop(self, is_interrupted: bool) -> None:
+    def close(self, error: BaseException | None = None) -> None:
         # Any thread may call this, also while an interrupted caller holds the lock.
-        self._stopped = True
+        try:
+            on_close, self._stopped = self._on_close.pop(), True
+        except IndexError:
+            return
         # Any stop but Ctrl-C lets a launch end, since it may be updating a routine's state.
-        if is_interrupted and (thread := self._thread) is not None:
+        if isinstance(error, KeyboardInterrupt) and (thread := self._thread) is not None:
             workers.cancel_launches_of(thread)
         self._requests.put(None)
         # The prefetch thread of a source that reads this one may be waiting for a result.
         self._results.put((None, CancelledError()))
+        on_close(error)
 
     def _run(self) -> None:
         with self._settings():
@@ -69,7 +73,7 @@ class _Worker(Generic[T]):
                 continue
             if step is not None:
                 try:
-                    self._results.put((self._make(step), None))
+                    self._results.put((self.make(step), None))
                 except BaseException as error:
                     self._results.put((None, error))
                     return
@@ -87,27 +91,26 @@ class Prefetch(Generic[T]):
         make: Callable[[int], T],
         steps: Iterable[int],
         depth: int,
-        on_close: Callable[[BaseException | None], None],
+        on_close: OnClose,
         settings: Around = contextlib.nullcontext,
     ) -> None:
-        self._make, self._remaining, self._depth = make, iter(steps), depth
-        self._worker, self._requested = _Worker(make, settings) if depth else None, 0
-        self._close = functools.partial(_close_once, [(self._worker, on_close)])
-        self._if_dropped = after_release(self._close)
-        if self._worker:
-            # One that is dropped is closed a little later. No step may begin meanwhile.
-            self._stops_at_once = OnRelease(setattr, self._worker, "_stopped", True)
-            self._request(self._worker)
+        self._worker = worker = _Worker(make, on_close, settings)
+        self._remaining, self._depth, self._requested = iter(steps), depth, 0
+        self._if_dropped = after_release(worker.close)
+        # One that is dropped is closed a little later. No step may begin meanwhile.
+        self._stops_at_once = OnRelease(setattr, worker, "_stopped", True)
+        if depth:
+            self._request()
 
     def take(self) -> T:
-        if self._worker is None:
-            return self._make(next(self._remaining))
-        self._request(self._worker)
+        if not self._depth:
+            return self._worker.make(next(self._remaining))
+        self._request()
         self._requested -= 1
         return self._worker.result()
 
     def close(self, error: BaseException | None = None) -> None:
-        self._close(error)
+        self._worker.close(error)
         self._if_dropped.cancel()
 
     def __enter__(self) -> Self:
@@ -116,17 +119,7 @@ class Prefetch(Generic[T]):
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         self.close(error)
 
-    def _request(self, worker: _Worker[T]) -> None:
+    def _request(self) -> None:
         for step in itertools.islice(self._remaining, self._depth + 1 - self._requested):
-            worker.request(step)
+            self._worker.request(step)
             self._requested += 1
-
-
-def _close_once(pending: list[Any], error: BaseException | None = None) -> None:
-    try:
-        worker, on_close = pending.pop()
-    except IndexError:
-        return
-    if worker is not None:
-        worker.stop(is_interrupted=isinstance(error, KeyboardInterrupt))
-    on_close(error)

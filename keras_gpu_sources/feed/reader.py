@@ -1,6 +1,7 @@
 """Takes a source's steps through the stages and the prefetch queue, and hands them over."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from keras_gpu_sources.feed.runtime import Meter, State
 from keras_gpu_sources.feed.schedule import Around, Hooks
 from keras_gpu_sources.feed.stages import Shard
 from keras_gpu_sources.feed.steps import ReadOptions, Stage, Steps
-from keras_gpu_sources.feed.unwritten import FirstStepChecked
+from keras_gpu_sources.feed.unwritten import check_first_step
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Placement, Replica
 
@@ -177,17 +178,14 @@ class _Shards:
         steps = range(steps.start - self._needs_step_before, steps.stop)
         self.routine = source.open(steps, options, runtime)
 
-        stage: Stage = stages.Outputs(self.routine, runtime, placement.shares > 1)
+        chain: list[Stage] = [stages.check_share] if placement.shares > 1 else []
         if options.watched_batch is None:
-            unchecked = {
-                ("written", replica.device) for replica in placement.replicas
-            } - runtime.done
-            if source.has_users_routine and unchecked:
-                stage = FirstStepChecked(stage, runtime)
-            stage = stages.Narrowed(stage, runtime)
-        if drops:
-            stage = FiniteRows(stage, source.passes, may_replace)
-        self._stage = options.wrap(stage) if options.wrap else stage
+            chain += [check_first_step] if source.has_users_routine else []
+            chain += [stages.narrowed]
+        chain += [FiniteRows(source.passes, may_replace)] if drops else []
+        self._make = functools.partial(stages.as_arrays, self.routine)
+        for stage in (*chain, *options.stages):
+            self._make = functools.partial(stage, self._make)
 
     def make(self, step: int) -> list[Shard]:
         counts = []
@@ -201,24 +199,18 @@ class _Shards:
             with runtime.lock:
                 for replica in placement.replicas:
                     where = f" on {replica.device}"
-                    workspace = Workspace(runtime.device(replica.device), counts)
-                    counts = []
-                    try:
-                        with workspace.device.activate():
-                            own = placement.rows(replica, rows)
-                            shards.append(self._shard(workspace, step, own))
-                    finally:
-                        workspace.close()
+                    workspace, counts = Workspace(runtime, replica.device, counts), []
+                    with contextlib.closing(workspace), workspace.device.activate():
+                        shards.append(self._shard(workspace, step, placement.rows(replica, rows)))
         except Exception as error:
             error.add_note(f"Raised while making step {step}{where}.")
             raise
         return shards
 
     def _shard(self, workspace: Workspace, step: int, rows: range) -> Shard:
-        runtime, device, length = self._runtime, workspace.device, self._passes.num_batches
-        epoch = length and step // length
-        batch = self._batch_class(workspace, runtime.residents, rows, runtime.seed, step, epoch)
-        arrays, structure = self._stage(batch, workspace)
+        device, length = workspace.device, self._passes.num_batches
+        batch = self._batch_class(workspace, rows, step, length and step // length)
+        arrays, structure = self._make(batch, workspace)
         arrays, leases = workspace.take_over(arrays)
         ready = workspace.finish(step)
         device.pool.allow_idle((self._in_flight + 4) * workspace.bytes_taken)

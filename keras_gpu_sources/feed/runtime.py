@@ -4,21 +4,88 @@ import copy
 import dataclasses
 import random
 import threading
+import warnings
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from keras_gpu_sources.devices import forks, open_device
-from keras_gpu_sources.devices.base import Device, DeviceName
+from keras_gpu_sources.devices.base import Array, Device, DeviceName
 from keras_gpu_sources.devices.pool import Fence
 from keras_gpu_sources.feed.outputs import Layout
 from keras_gpu_sources.feed.schedule import Schedule
-from keras_gpu_sources.feed.workspace import Residents
 from keras_gpu_sources.handover.base import Placement, active_handover
+from keras_gpu_sources.kernels.c.source import Stamps
 
 T = TypeVar("T")
-
 # In a forked child, dropping one could join threads that do not exist there.
 _parents_runtimes: list["Runtime"] = []
+_STEPS_BEFORE_WARNING = 2  # whose arrays have been dropped
+
+
+@dataclasses.dataclass(eq=False)
+class Constant:
+    """An array that stays on one device from step to step."""
+
+    copy: Array
+    tensor: object = None  # for a compiled step
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Resident(Constant):
+    original: "weakref.ref[np.ndarray]"
+    step: int
+
+
+def require_constant(array: object) -> None:
+    if not isinstance(array, np.ndarray) or array.dtype.hasobject:
+        raise TypeError(
+            "`batch.resident` takes a numeric NumPy array that is made once, outside the routine. "
+            f"Received: {type(array)}"
+        )
+
+
+class Residents:
+    """The arrays that one source's routine has passed to `batch.resident`.
+
+    A copy lasts as long as its array, and at least for its step: a routine may hold its address.
+    """
+
+    def __init__(self) -> None:
+        self.kernels = Stamps()  # CUDA C kernels stay as they first were, just as the arrays do
+        self.all: list[Resident] = []
+        self._by_id: dict[tuple[int, DeviceName], Resident] = {}
+        self._steps_wasted = 0
+
+    def get(self, array: np.ndarray, device: Device, step: int) -> Resident:
+        key = (id(array), device.name)
+        resident = self._by_id.get(key)
+        if resident is None or resident.original() is not array:  # an id can pass to another
+            require_constant(array)
+            self._drop_unreachable(step)
+            # A copy on the CPU too: a write through another view must not show on one device only.
+            resident = Resident(device.keep(array.copy()), original=weakref.ref(array), step=step)
+            array.flags.writeable = False
+            self._by_id[key] = resident
+            self.all.append(resident)
+        return resident
+
+    def _drop_unreachable(self, step: int) -> None:
+        kept = [each for each in self.all if each.original() is not None or each.step == step]
+        if len(kept) == len(self.all):
+            return
+        self.all = kept
+        self._by_id = {key: r for key, r in self._by_id.items() if r.original() is not None}
+        self._steps_wasted += 1
+        if self._steps_wasted == _STEPS_BEFORE_WARNING:
+            warnings.warn(
+                "`batch.resident` gets a new array at every step, or at many, and uploads each "
+                "one. Make the array once, outside the routine, and index the result: "
+                "`batch.resident(table)[i]`. For values that change, use `batch.asarray`.",
+                stacklevel=4,
+            )
 
 
 class Runtime:

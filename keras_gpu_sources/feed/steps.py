@@ -1,7 +1,7 @@
 """What a kind of source has to say: the rows of each step, and how a step is made."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -116,7 +116,8 @@ class Passes:
         return np.searchsorted(self.shares, generator.random(size), side="right")
 
 
-Stage = Callable[[Batch, Workspace], Flat]
+Make = Callable[[Batch, Workspace], Flat]  # one replica's rows
+Stage = Callable[[Make, Batch, Workspace], Flat]  # which calls the one before it
 
 
 class ReadOptions(NamedTuple):
@@ -124,7 +125,7 @@ class ReadOptions(NamedTuple):
 
     placement: Placement
     prefetch: int = 0
-    wrap: Callable[[Stage], Stage] | None = None  # adds the consumer's own stages
+    stages: Sequence[Stage] = ()  # its own, which come last
     batches_held: int = 1  # at once
     is_for_compiled_step: bool = False
     may_substitute: bool = True  # not for `predict`, whose rows have to be the user's own items
@@ -138,7 +139,7 @@ class Routine:
     def prepare(self, step: int) -> None:
         """Waits for what `step` needs. No lock is held, so a stall holds up no other reading."""
 
-    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
         """Returns one replica's rows. The source's lock is held, and the device is active."""
         raise NotImplementedError
 

@@ -4,7 +4,6 @@
 one large number. Narrow ones could hold any constant on purpose, so they get random bytes.
 """
 
-import dataclasses
 import math
 
 import numpy as np
@@ -12,30 +11,24 @@ import numpy as np
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.runtime import Runtime
-from keras_gpu_sources.feed.steps import Stage
+from keras_gpu_sources.feed.steps import Make
 from keras_gpu_sources.feed.workspace import Workspace
 
 _MOST_BYTES = 256 << 20  # of an array that is marked
 _FALSE_ALARM = 1e-7
 
 
-@dataclasses.dataclass
-class FirstStepChecked:
-    parent: Stage
-    runtime: Runtime
-
-    def __call__(self, batch: Batch, workspace: Workspace) -> outputs.Flat:
-        device = workspace.device
-        if ("written", device.name) in self.runtime.done:
-            return self.parent(batch, workspace)
-        workspace.mark = _mark
-        arrays, structure = self.parent(batch, workspace)
-        workspace.mark = None
-        for name, array in zip(outputs.output_names(structure), arrays, strict=True):
-            require_written(device, name, array, batch.step)
-        self.runtime.done.add(("written", device.name))
-        return arrays, structure
+def check_first_step(parent: Make, batch: Batch, workspace: Workspace) -> outputs.Flat:
+    device, done = workspace.device, workspace.runtime.done
+    if ("written", device.name) in done:
+        return parent(batch, workspace)
+    workspace.mark = _mark
+    arrays, structure = parent(batch, workspace)
+    workspace.mark = None
+    for name, array in zip(outputs.output_names(structure), arrays, strict=True):
+        require_written(device, name, array, batch.step)
+    done.add(("written", device.name))
+    return arrays, structure
 
 
 def _mark(device: Device, array: Array) -> None:

@@ -13,12 +13,11 @@ from keras_gpu_sources.compiled.step.traced_batch import TracedArray
 from keras_gpu_sources.devices.base import Array, DeviceName, Shape, is_array
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.steps import Stage
+from keras_gpu_sources.feed.steps import Make
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.kernels.cache.entries import cached
+from keras_gpu_sources.kernels.launch_checks import DEFAULT_BLOCK
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
-
-_BLOCK = 256
 
 
 @cached
@@ -65,24 +64,20 @@ class ClassWeights:
         self._table = _table(tuple(pairs))
         # With a sparse loss the last axis of a sequence or a mask holds labels, not classes.
         self._is_sparse = losses.is_sparse(loss)
+        self._tables: dict[DeviceName, list[Array]] = {}
 
-    def wrap(self, parent: Stage) -> Stage:
+    def __call__(self, parent: Make, batch: Batch, workspace: Workspace) -> outputs.Flat:
         """The stage that adds the weights to `(x, y)`."""
-        tables: dict[DeviceName, list[Array]] = {}
-
-        def weighted(batch: Batch, workspace: Workspace) -> outputs.Flat:
-            arrays, structure = parent(batch, workspace)
-            (x, y), device = _inputs_and_targets(structure.unflatten(arrays)), workspace.device
-            if device.name not in tables:
-                # In pooled memory, since freeing any other at each epoch's end would stall a GPU.
-                tables[device.name] = [workspace.copy_of(c, c.dtype) for c in self._table]
-            dtype = _readable_dtype(y.dtype)
-            is_readable = device.address_of(y) is not None and y.dtype == dtype
-            targets = y if is_readable else workspace.copy_of(y, dtype)
-            weights = self._weigh(batch, y.shape, targets.reshape, tables[device.name])
-            return outputs.flatten((x, y, weights))
-
-        return weighted
+        arrays, structure = parent(batch, workspace)
+        (x, y), device = _inputs_and_targets(structure.unflatten(arrays)), workspace.device
+        if device.name not in self._tables:
+            # In pooled memory, since freeing any other at each epoch's end would stall a GPU.
+            self._tables[device.name] = [workspace.copy_of(c, c.dtype) for c in self._table]
+        dtype = _readable_dtype(y.dtype)
+        is_readable = device.address_of(y) is not None and y.dtype == dtype
+        targets = y if is_readable else workspace.copy_of(y, dtype)
+        weights = self._weigh(batch, y.shape, targets.reshape, self._tables[device.name])
+        return outputs.flatten((x, y, weights))
 
     def add_traced(self, batch: Batch, data: Any) -> tuple[Any, Any, Any]:
         """The same, where `y` is a traced array or a tensor."""
@@ -99,7 +94,7 @@ class ClassWeights:
         weights = batch.empty(shape[:-1] if has_class_axis else shape)
         if weights.size:
             args = weights.reshape(-1), reshape_targets((weights.size, -1)), *table
-            batch.launch(weigh, *args, grid=-(-weights.size // _BLOCK), block=_BLOCK)
+            batch.launch(weigh, *args, grid=-(-weights.size // DEFAULT_BLOCK))
         return weights
 
 

@@ -3,18 +3,15 @@
 import contextlib
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 
 from keras_gpu_sources.compiled import step as compiled_step
-from keras_gpu_sources.feed import outputs
-from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.reader import Reader
 from keras_gpu_sources.feed.schedule import Around, FitStart
-from keras_gpu_sources.feed.steps import ReadOptions, Stage
-from keras_gpu_sources.feed.workspace import Workspace
+from keras_gpu_sources.feed.steps import ReadOptions
 from keras_gpu_sources.fitting import refusals
 from keras_gpu_sources.fitting.refusals import FitRules
 from keras_gpu_sources.handover.base import active_handover
@@ -28,7 +25,13 @@ class Epoch:
 
     def __init__(self, reader: Reader, call: KerasCall, validation: Reader | None) -> None:
         refusals.check_arguments(reader, call, validation)
-        self._reader, self._call, self._stages = reader, call, _StagesForKeras(call)
+        self._reader, self._call = reader, call
+        self._rules = FitRules(_needs_targets(call), needs_rows=call.method != "predict")
+        self._stages: list[Any] = [self._rules]
+        if call.class_weight is not None:
+            from keras_gpu_sources.fitting.class_weights import ClassWeights
+
+            self._stages.append(ClassWeights(call.class_weight, call.model.loss))
         self._is_training = call.method == "fit" and not call.is_building
         self._placement = reader.placement(call.model, call.method == "fit")
         self._variables = jax_state.variables_of(call)
@@ -49,7 +52,7 @@ class Epoch:
         options = ReadOptions(
             self._placement,
             reader.prefetch,
-            self._stages.wrap,
+            self._stages,
             batches_held=call.steps_per_execution,
             is_for_compiled_step=not _is_eager(call.model) and own_function.is_stock(call),
             may_substitute=call.method != "predict",
@@ -78,7 +81,7 @@ class Epoch:
 
     def _for_building(self) -> Iterator[Any]:
         placement = active_handover().placement_for_building(self._placement)
-        options = ReadOptions(placement, wrap=self._stages.wrap)
+        options = ReadOptions(placement, stages=self._stages)
         (batch,) = self._reader.read(self._reader.schedule.current_pass()[:1], options)
         # Keras may take a whole execution, and one more ahead. It trains on none of them.
         yield from itertools.repeat(batch, 2 * self._call.steps_per_execution + 1)
@@ -90,7 +93,7 @@ class Epoch:
         """With prefetch, only the hooks can use the model, and the routine for the first batch."""
         variables.begin()
         with variables.lent_beside_prefetch():
-            self._stages.after_first = variables.require_not_run
+            self._rules.after_first = variables.require_not_run
         try:
             yield from self._read(options, variables.lent_beside_prefetch)
         except Exception as error:
@@ -99,7 +102,7 @@ class Epoch:
 
     def _executions(self) -> own_function.Executions | None:
         """What takes the place of `batches` if the routine can run in the model's compiled step."""
-        reader, call, stages = self._reader, self._call, self._stages
+        reader, call = self._reader, self._call
         if not (reader.steps.is_compiled and own_function.can_replace(call)):
             return None
         if _is_eager(call.model):
@@ -118,8 +121,8 @@ class Epoch:
             runs = reader.schedule.training_runs(reader.hooks, self._length, contextlib.nullcontext)
         else:
             runs = iter([self._steps_to_read()])
-        tracer = Tracer(reader, self._placement, stages.wrap, stages.extend)
-        return Executions(reader, call, runs, tracer, stages.rules.require)
+        tracer = Tracer(reader, self._placement, self._stages)
+        return Executions(call, runs, tracer, self._rules.require)
 
 
 def _is_eager(model: Any) -> bool:
@@ -144,32 +147,3 @@ def _needs_targets(call: KerasCall) -> bool:
         return False
     methods = (getattr(call.model, step), call.model.compute_loss)
     return all(getattr(method, "__module__", "").startswith("keras.") for method in methods)
-
-
-class _StagesForKeras:
-    """Checks each batch against what this call needs, and adds the weights of `class_weight`."""
-
-    def __init__(self, call: KerasCall) -> None:
-        needs_rows = call.method != "predict"
-        self.rules = FitRules(needs_targets=_needs_targets(call), needs_rows=needs_rows)
-        self.after_first: Callable[[], None] | None = None  # called on the routine's thread
-        self._class_weights = None
-        if call.class_weight is not None:
-            from keras_gpu_sources.fitting.class_weights import ClassWeights
-
-            self._class_weights = ClassWeights(call.class_weight, call.model.loss)
-
-    def wrap(self, parent: Stage) -> Stage:
-        def checked(batch: Batch, workspace: Workspace) -> outputs.Flat:
-            arrays, structure = parent(batch, workspace)
-            if self.after_first is not None:
-                after_first, self.after_first = self.after_first, None
-                after_first()
-            self.rules.require(arrays, structure, batch.step)
-            return arrays, structure
-
-        return self._class_weights.wrap(checked) if self._class_weights else checked
-
-    def extend(self, batch: Batch, data: Any) -> Any:
-        """The same for a traced batch, whose checks come when the trace is done."""
-        return self._class_weights.add_traced(batch, data) if self._class_weights else data

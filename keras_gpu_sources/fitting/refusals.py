@@ -1,23 +1,35 @@
 """The batches, arguments and pairs of sources that `fit`, `evaluate` and `predict` refuse."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from keras_gpu_sources.devices.base import Array, copy_to_host
 from keras_gpu_sources.feed import outputs
+from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.reader import Reader
+from keras_gpu_sources.feed.steps import Make
+from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.keras_internals.keras_call import DataArguments, KerasCall
 
 
 class FitRules:
-    """Checks the batches of one source, which all have one structure."""
+    """The stage that checks the batches of one source, which all have one structure."""
 
-    def __init__(self, *, needs_targets: bool, needs_rows: bool) -> None:
+    def __init__(self, needs_targets: bool, needs_rows: bool) -> None:
         self._needs_targets, self._needs_rows = needs_targets, needs_rows
         self._inputs: int | None = None  # how many of the arrays belong to x
+        self.after_first: Callable[[], None] | None = None  # called on the routine's thread
+
+    def __call__(self, parent: Make, batch: Batch, workspace: Workspace) -> outputs.Flat:
+        arrays, structure = parent(batch, workspace)
+        if self.after_first is not None:
+            after_first, self.after_first = self.after_first, None
+            after_first()
+        self.require(arrays, structure, batch.step)
+        return arrays, structure
 
     def require(self, arrays: list[Array], structure: outputs.Structure, step: int) -> None:
         """Raises `ValueError` for a batch that Keras cannot use."""
@@ -129,8 +141,7 @@ def _origins(reader: Reader) -> Iterator[tuple[int, Reader]]:
 def _first_rows(reader: Reader, step: int) -> list[np.ndarray]:
     if reader.steps.cached:
         return list(map(copy_to_host, reader.steps.cached.first_rows))
-    (shard,) = reader.make(step)
-    return shard.to_host()
+    return reader.make(step)[0].to_host()
 
 
 def _are_equal(first: list[np.ndarray], second: list[np.ndarray]) -> bool:

@@ -13,10 +13,10 @@ from keras_gpu_sources.compiled.step.traced_batch import OnDevice
 from keras_gpu_sources.devices.base import Array, Device
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
-from keras_gpu_sources.feed.runtime import Runtime
+from keras_gpu_sources.feed.runtime import Constant, Runtime
 from keras_gpu_sources.feed.stages import upload_dtype
 from keras_gpu_sources.feed.steps import CachedRows, Passes, Steps
-from keras_gpu_sources.feed.workspace import Constant, Workspace
+from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.sources import array_data, stored_rows
 from keras_gpu_sources.sources.source import Source, reader_of
 
@@ -139,8 +139,8 @@ class _ArraySteps(Steps):
     def __post_init__(self) -> None:
         self.has_users_routine, self.rows_are_items = self.transform is not None, True
 
-    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
-        device, passes = workspace.device, self.passes
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
+        device, runtime, passes = workspace.device, workspace.runtime, self.passes
         start, epoch = passes.places(batch.step).start + batch.offset, batch.epoch or 0
         places = slice(start, start + batch.size)
 

@@ -101,7 +101,7 @@ class _DeviceSteps(Steps):
     def traceable(self, runtime: Runtime) -> Callable[[Any], Any]:
         return self.generate
 
-    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
         if self.is_compiled:
             return OnDevice(batch, workspace).run_with(self.generate)
         return self.generate(batch)

@@ -1,7 +1,6 @@
 """Turns the arguments of `kgs.ops.launch`, or of a layer's vector routine, into a launch."""
 
 import dataclasses
-import operator
 from typing import Any, NamedTuple
 
 import keras
@@ -173,15 +172,8 @@ class _Launch:
     def _length(self, out: Out, axis: int, length: Any) -> Any:
         if length is None:
             length = length_like(self._tensors, axis, out)
-        if backend.is_symbolic_length(length):
-            return length
-        try:
-            length = operator.index(length)
-        except TypeError:
-            arguments.refuse("shape", "made of integers", out.shape, TypeError)
-        if length < 0:
-            arguments.refuse("shape", "free of negative lengths", out.shape)
-        return length
+        is_symbolic = backend.is_symbolic_length(length)
+        return length if is_symbolic else arguments.whole_number("shape", length, minimum=0)
 
 
 def length_like(tensors: list[Tensor], axis: int, out: Out) -> Any:

@@ -10,7 +10,6 @@ from keras_gpu_sources.compiled.backends import backend
 from keras_gpu_sources.compiled.step.tracing import Tracer
 from keras_gpu_sources.devices.base import copy_to_host
 from keras_gpu_sources.feed import faults
-from keras_gpu_sources.feed.reader import Reader
 from keras_gpu_sources.feed.steps import Passes
 from keras_gpu_sources.handover.base import Tensor
 from keras_gpu_sources.keras_internals import jax_state, own_function
@@ -33,16 +32,10 @@ class Executions:
     """`runs` gives the steps, in a range for each pass, and fires the source's hooks between."""
 
     def __init__(
-        self,
-        reader: Reader,
-        call: KerasCall,
-        runs: Iterator[range],
-        tracer: Tracer,
-        check: Callable[[list[Any], Any, int], None],
+        self, call: KerasCall, runs: Iterator[range], tracer: Tracer, check: Callable[..., None]
     ) -> None:
-        self._reader, self._call = reader, call
-        self._runs = _of_one_size(runs, reader.passes)
-        self._tracer, self._check = tracer, check
+        self._call, self._tracer, self._check = call, tracer, check
+        self._runs = _of_one_size(runs, tracer.reader.passes)
         self._variables = jax_state.variables_of(call)
         self._steps = range(0)  # left of this run
         self._parts_run: int | None = None  # with this trace, if it still stands
@@ -115,10 +108,10 @@ class Executions:
         tracer, call, began = self._tracer, self._call, time.perf_counter()
         tables = tracer.tables(steps)
         if call.method == "fit":
-            meter = self._reader.state.meter
+            meter = tracer.reader.state.meter
             meter.seconds_waited += time.perf_counter() - began
             meter.rows += len(steps) * tracer.rows
-            self._reader.schedule.advance(len(steps))
+            tracer.reader.schedule.advance(len(steps))
         if (entry := tracer.program.loops.get(stock)) is None:
             model, method = weakref.proxy(call.model), call.method
             loop = backend.loop(
@@ -132,10 +125,8 @@ class Executions:
         with tracer.tracing():
             while left := len(tables[0]):
                 is_free = left in lengths or left == call.steps_per_execution
-                length = (
-                    left if is_free or len(lengths) < _FREE_LENGTHS else 1 << left.bit_length() - 1
-                )
-                lengths.add(length)
+                is_free |= len(lengths) < _FREE_LENGTHS
+                lengths.add(length := left if is_free else 1 << left.bit_length() - 1)
                 logs, codes = loop(state, [table[:length] for table in tables], tracer.constants)
                 self._fault_codes += [(steps, code) for code in codes]
                 tables = [table[length:] for table in tables]

@@ -18,9 +18,10 @@ from keras_gpu_sources.compiled.step import step_args
 from keras_gpu_sources.compiled.step.step_args import Formula, StepKey, StepNumber
 from keras_gpu_sources.compiled.step.traced_batch import Change, TracedArray, TracedBatch
 from keras_gpu_sources.devices.base import Array, Device
-from keras_gpu_sources.feed import faults, outputs, workspace
+from keras_gpu_sources.feed import faults, outputs
 from keras_gpu_sources.feed.batch import SEED_DTYPE, ShapeLike, as_dtype, as_shape
 from keras_gpu_sources.feed.reader import Reader
+from keras_gpu_sources.feed.runtime import Constant, require_constant
 from keras_gpu_sources.handover.base import Placement, Tensor, active_handover
 from keras_gpu_sources.kernels.cache.entries import cached
 from keras_gpu_sources.kernels.numba.optional_cuda import cuda
@@ -98,7 +99,7 @@ class InStep(TracedBatch):
         self.log: list[Hashable] = []
         self.packing, self._stamps = calls.Packing(), runtime.residents.kernels
         self.residents: list[np.ndarray] = []
-        self.data: Callable[[Device], list[workspace.Constant]] | None = None
+        self.data: Callable[[Device], list[Constant]] | None = None
         self._step_id = step_args.StepId(reader.seed, step, rows.start)
         self._step_args, self._constants = args, iter(constants)
         self._is_shared, self._cell_count = placement.shares > 1, 0
@@ -131,7 +132,7 @@ class InStep(TracedBatch):
 
     def resident(self, array: np.ndarray) -> TracedArray:
         if id(array) not in self._resident_arrays:
-            workspace.require_constant(array)
+            require_constant(array)
             traced = self._resident_arrays[id(array)] = self._next_constant(array)
             traced.cell.is_constant = True
             self.residents.append(array)
@@ -139,7 +140,7 @@ class InStep(TracedBatch):
 
     def gather(
         self,
-        data: Callable[[Device], list[workspace.Constant]],
+        data: Callable[[Device], list[Constant]],
         chosen: Callable[[range, int], np.ndarray],
     ) -> list[TracedArray]:
         """The rows of each array that `chosen(steps, offset)` names. Call it before all else."""
@@ -204,11 +205,9 @@ class InStep(TracedBatch):
     def view_of(self, array: TracedArray, change: Change, result: Array) -> TracedArray:
         view = TracedArray(self, result, array.cell, (*array.changes, change))
         is_copied = result.size and not np.may_share_memory(result, array.cell.whole)  # by NumPy
-        return (
-            self._holding(self._content(view), view.shape, view.dtype, view.cell.kind)
-            if is_copied
-            else view
-        )
+        if is_copied:
+            return self._holding(self._content(view), view.shape, view.dtype, view.cell.kind)
+        return view
 
     def row_of(self, array: TracedArray, index: StepNumber) -> TracedArray:
         content = self._content(array)

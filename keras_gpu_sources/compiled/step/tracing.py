@@ -1,11 +1,11 @@
 """Traces a routine, finds the compiled program for that trace, and makes sure that it is right."""
 
 import contextlib
-import dataclasses
+import functools
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,35 +16,19 @@ from keras_gpu_sources.devices.base import Device, DeviceName, copy_to_host
 from keras_gpu_sources.feed import outputs
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.reader import Reader
-from keras_gpu_sources.feed.steps import ReadOptions, Stage
-from keras_gpu_sources.feed.workspace import Constant
+from keras_gpu_sources.feed.runtime import Constant
+from keras_gpu_sources.feed.steps import ReadOptions
 from keras_gpu_sources.handover.base import Placement, Tensor, active_handover
 from keras_gpu_sources.keras_internals.stateless import NotingScope
 
 # Atomics add in any order. A last bit can tip a comparison over, so a rare cell may differ by more.
 _TOLERANCE, _SHARE_OF_OUTLIERS = 1e-4, 1e-3
-
-
-def require_alike(
-    traced: Sequence[Tensor],
-    ordinary: dict[str, np.ndarray],
-    make_again: Callable[[], dict[str, np.ndarray]],
-    step: int,
-    advice: str,
-) -> None:
-    for (name, expected), tensor in zip(ordinary.items(), traced, strict=True):
-        if (how := _difference(copy_to_host(tensor), expected)) is None:
-            continue
-        if _difference(make_again()[name], expected) is None:
-            raise RuntimeError(
-                f"`{name}` of step {step} is not the same when the routine is traced: {how}. A "
-                f"kernel may leave cells of `batch.empty` unwritten: run `kgs.check`. {advice}"
-            )
-        warnings.warn(
-            f"`{name}` differs each time that step {step} is made, so the traced routine could not "
-            "be compared with the ordinary one. Run `kgs.check` on the source.",
-            stacklevel=2,
-        )
+_PROGRAMS_KEPT = 8
+_STATE = (
+    "With compiled=True the routine's Python is traced, and does not run at each step, so its "
+    "state would stay frozen. Compute what changes from `batch.step` or `batch.epoch`, draw from "
+    "`batch.new_key()`, change attributes only between epochs, or use compiled=False."
+)
 
 
 def _difference(got: np.ndarray, expected: np.ndarray) -> str | None:
@@ -59,22 +43,11 @@ def _difference(got: np.ndarray, expected: np.ndarray) -> str | None:
         got, expected = got.astype(np.complex128), expected.astype(np.complex128)
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         wrong = ~np.isclose(got, expected, rtol=0, atol=tolerance * scale, equal_nan=True)
-    count = np.count_nonzero(wrong)
-    return (
-        f"{count} of {wrong.size} cells differ" if count > _SHARE_OF_OUTLIERS * wrong.size else None
-    )
+    count, size = np.count_nonzero(wrong), wrong.size
+    return f"{count} of {size} cells differ" if count > _SHARE_OF_OUTLIERS * size else None
 
 
-_PROGRAMS_KEPT = 8
-_STATE = (
-    "With compiled=True the routine's Python is traced, and does not run at each step, so its "
-    "state would stay frozen. Compute what changes from `batch.step` or `batch.epoch`, draw from "
-    "`batch.new_key()`, change attributes only between epochs, or use compiled=False."
-)
-
-
-@dataclasses.dataclass(frozen=True)
-class Trace:
+class Trace(NamedTuple):
     """What the routine does at each step, for as long as its Python state stays as it is."""
 
     log: Hashable  # its arrays, its launches and the layout of its step's arguments
@@ -84,12 +57,8 @@ class Trace:
     residents: list[np.ndarray]
     returned: outputs.Flat  # arrays of the right shapes
 
-    def equals(self, other: "Trace") -> bool:
-        def identity(trace: Trace) -> Hashable:
-            residents = tuple(map(id, trace.residents))
-            return trace.log, trace.graph, trace.layout.identity(), residents
-
-        return identity(self) == identity(other)
+    def identity(self) -> Hashable:
+        return self.log, self.graph, self.layout.identity(), tuple(map(id, self.residents))
 
 
 class Program:
@@ -106,23 +75,11 @@ class Program:
 
 
 class Tracer:
-    """Traces one routine, for one placement.
+    """Traces one routine, for one placement. Of `stages`, only those with `add_traced` enter."""
 
-    `extend` adds to what the routine returns, as the stages of `wrap` do for an ordinary batch.
-    """
-
-    def __init__(
-        self,
-        reader: Reader,
-        placement: Placement,
-        wrap: Callable[[Stage], Stage] | None = None,
-        extend: Callable[[Batch, Any], Any] | None = None,
-    ) -> None:
-        self.placement, self._reader, self._wrap = placement, reader, wrap
-        self._runtime = reader.runtime
-        routine = self._routine = reader.steps.traceable(self._runtime)
-        if extend is not None:
-            self._routine = lambda batch: extend(batch, routine(batch))
+    def __init__(self, reader: Reader, placement: Placement, stages: Sequence[Any] = ()) -> None:
+        self.reader, self.placement, self._stages = reader, placement, stages
+        self._runtime, self._routine = reader.runtime, reader.steps.traceable(reader.runtime)
         self._uses_tensors = False
         self.variables_read: set[int] = set()  # by id
         (first, *_), default = placement.replicas, active_handover().default_device()
@@ -134,7 +91,7 @@ class Tracer:
 
     def begin(self, step: int) -> None:
         """Traces the routine as it is now, for the steps of this pass that have `step`'s rows."""
-        self._step, self.rows = step, self._reader.passes.rows_at(step)
+        self._step, self.rows = step, self.reader.passes.rows_at(step)
         self.trace = self._trace()
         on_each = [self._constants_on(replica.device) for replica in self.placement.replicas]
         self.constants = list(map(list, zip(*on_each, strict=True)))
@@ -151,7 +108,7 @@ class Tracer:
         self.require_unchanged("from one call to the next")
 
     def require_unchanged(self, when: str) -> None:
-        if not self.trace.equals(self._trace()):
+        if self.trace.identity() != self._trace().identity():
             raise RuntimeError(f"What the routine does has changed {when}. {_STATE}")
 
     def tables(self, steps: range) -> list[np.ndarray]:
@@ -165,12 +122,10 @@ class Tracer:
         """`program.make` may be called only within this."""
 
         def traced(args: Tensor, constants: Sequence[Tensor]) -> Any:
-            batch = InStep(self._reader, self.placement, self._step, args, constants)
+            batch = InStep(self.reader, self.placement, self._step, args, constants)
             result = self._run(batch)
             if self._log_of(batch) != self.trace.log:
-                raise RuntimeError(
-                    f"What the routine does has changed since it was traced. {_STATE}"
-                )
+                raise RuntimeError(f"What the routine does has changed since its trace. {_STATE}")
             return result
 
         self.program.traced = traced
@@ -180,7 +135,7 @@ class Tracer:
             self.program.traced = None
 
     def _trace(self) -> Trace:
-        batch, graph = InStep(self._reader, self.placement, self._step), None
+        batch, graph = InStep(self.reader, self.placement, self._step), None
         if not self._uses_tensors:
             try:
                 self._run(batch)  # a hundred times as fast as the framework's tracing
@@ -190,11 +145,11 @@ class Tracer:
 
             def traced(step_args: Tensor) -> Any:
                 nonlocal batch
-                batch = InStep(self._reader, self.placement, self._step, step_args)
+                batch = InStep(self.reader, self.placement, self._step, step_args)
                 return self._run(batch)
 
             graph = backend.fingerprint(traced, MOST_WORDS)
-        layout = ArgsLayout(batch.packing, self._reader.seed)
+        layout = ArgsLayout(batch.packing, self.reader.seed)
         return Trace(
             self._log_of(batch), graph, layout, batch.data, batch.residents, batch.returned
         )
@@ -207,8 +162,14 @@ class Tracer:
         return tuple(slot[:2] for slot in batch.packing.slots), residents, batch.returned[1]
 
     def _run(self, batch: InStep) -> Any:
+        def routine(batch: Batch) -> Any:
+            data = self._routine(batch)
+            for stage in self._stages:
+                data = stage.add_traced(batch, data) if hasattr(stage, "add_traced") else data
+            return data
+
         with self._runtime.lock, NotingScope(self.variables_read) as scope:
-            result = batch.run(self._routine)
+            result = batch.run(routine)
         if scope.state_mapping:
             raise RuntimeError(
                 f"The routine changes a Keras variable, as a random layer does. {_STATE} A random "
@@ -234,17 +195,28 @@ class Tracer:
     def _compare_with_ordinary(self) -> None:
         """Makes an ordinary batch, for its checks, and compares the program's first one with it."""
         step, placement = self._step, self.placement
-        options = ReadOptions(Placement(placement.replicas[:1], placement.shares), wrap=self._wrap)
-
-        def ordinary() -> dict[str, np.ndarray]:
-            (shard,) = self._reader.make(step, options)
-            return dict(zip(outputs.output_names(shard.structure), shard.to_host(), strict=True))
-
-        expected = ordinary()
+        first = Placement(placement.replicas[:1], placement.shares)
+        make = functools.partial(self.reader.make, step, ReadOptions(first, stages=self._stages))
+        (shard,) = make()
         self.require_unchanged("from one call to the next")
         # XLA rounds `keras.ops` otherwise, which a long simulation can blow up to any size.
-        if not self._uses_tensors:
-            with self.tracing():
-                step_args = self.tables(range(step, step + 1))[0][0]
-                made, _ = self.program.make(step_args, [tensors[0] for tensors in self.constants])
-            require_alike(outputs.flatten(made)[0], expected, ordinary, step, _STATE)
+        if self._uses_tensors:
+            return
+        with self.tracing():
+            step_args = self.tables(range(step, step + 1))[0][0]
+            made, _ = self.program.make(step_args, [tensors[0] for tensors in self.constants])
+        traced, names = outputs.flatten(made)[0], outputs.output_names(shard.structure)
+        for n, expected in enumerate(shard.to_host()):
+            if (how := _difference(copy_to_host(traced[n]), expected)) is None:
+                continue
+            if _difference(make()[0].to_host()[n], expected) is None:
+                raise RuntimeError(
+                    f"`{names[n]}` of step {step} is not the same when the routine is traced: "
+                    f"{how}. A kernel may leave cells of `batch.empty` unwritten: run `kgs.check`. "
+                    + _STATE
+                )
+            warnings.warn(
+                f"`{names[n]}` differs each time that step {step} is made, so the traced routine "
+                "could not be compared with the ordinary one. Run `kgs.check` on the source.",
+                stacklevel=2,
+            )

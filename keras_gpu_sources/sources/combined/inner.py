@@ -1,6 +1,7 @@
 """How one source reads others. Each stream waits for the other's event, so the host need not."""
 
 import copy
+from concurrent.futures import CancelledError
 from typing import Any
 
 from keras_gpu_sources.feed.prefetch import Prefetch
@@ -59,9 +60,11 @@ class InnerReader:
         self._options = ReadOptions(placement, prefetch, may_substitute=outer.may_substitute)
         self._name, self._reader, self._stop = name, reader, stop
         self._prefetch: Prefetch[list[Shard]] | None = None
-        self._coming = range(0)
+        self._coming, self._is_closed = range(0), False
 
     def take(self, step: int) -> list[Shard]:
+        if self._is_closed:
+            raise CancelledError  # which ends the prefetch thread, and which nobody reads
         prefetch = self._prefetch
         if prefetch is None or not self._coming or self._coming.start != step:
             prefetch = self._begin(step)
@@ -78,12 +81,13 @@ class InnerReader:
 
     def close(self, error: BaseException | None = None) -> None:
         """Any thread may call this. After Ctrl-C it also ends what is being made."""
-        prefetch, self._prefetch = self._prefetch, None
-        if prefetch is not None:
-            prefetch.close(error)
+        self._is_closed = True
+        if self._prefetch is not None:
+            self._prefetch.close(error)
 
     def _begin(self, step: int) -> Prefetch[list[Shard]]:
-        self.close()
+        if self._prefetch is not None:
+            self._prefetch.close()
         self._coming = range(step, min(self._reader.schedule.pass_of(step).stop, self._stop))
         prefetch = self._prefetch = self._reader.begin(self._coming, self._options)
         return prefetch

@@ -98,7 +98,7 @@ class _Joining(Routine):
         made = [reader.take(step) for reader in self._readers.values()]
         self._replicas = list(zip(*made, strict=True))
 
-    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
         shards, device = self._replicas.pop(0), workspace.device
         first, *others = (
             outputs.Layout.of(shard.arrays, shard.structure, f"`{name}`", free=1)

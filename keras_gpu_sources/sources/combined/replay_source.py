@@ -5,8 +5,6 @@ import dataclasses
 import fractions
 import functools
 import math
-from collections.abc import Callable
-from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
@@ -58,9 +56,7 @@ class ReplayBuffer(StoredRows):
         steps = range(min(row + 1, LAST_STEP))
         return bisect.bisect_left(steps, row, key=self._passes.rows_before)
 
-    def hold(
-        self, first_row: int, take: Callable[[int], list[Shard]], verbose: bool
-    ) -> list[FaultCount]:
+    def hold(self, first_row: int, source: InnerReader, verbose: bool) -> list[FaultCount]:
         """Takes what is missing of `capacity` rows from `first_row` on. Returns its counters."""
         try:
             self._fault_counts.settle()
@@ -75,7 +71,7 @@ class ReplayBuffer(StoredRows):
         title = f"Filling the replay buffer of {self._capacity} rows"
         for steps in filter(None, (before, after)):
             for step in with_progress(steps, title, verbose):
-                counts += self._add(step, take(step))
+                counts += self._add(step, source.take(step))
                 if steps is after:
                     self._held = range(self._held.start, step + 1)
             self._held = range(first, self._held.stop)
@@ -212,15 +208,14 @@ class _Drawing(Routine):
     steps: _ReplaySteps
     buffer: ReplayBuffer
     source: InnerReader
-    is_closed: bool = False
 
-    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
         buffer, device, first = self.buffer, workspace.device, self.steps.first_row(batch.step)
         is_jump = buffer.latest is None or abs(batch.step - buffer.latest) > _QUIET_STEPS
-        workspace.fault_counts += buffer.hold(first, self._take, self.steps.verbose and is_jump)
+        workspace.fault_counts += buffer.hold(first, self.source, self.steps.verbose and is_jump)
         buffer.latest = batch.step
         places = batch.empty(batch.size, np.int64)
-        key = make_key(runtime.seed, batch.step, _KEY_INDEX, batch.offset)
+        key = make_key(workspace.runtime.seed, batch.step, _KEY_INDEX, batch.offset)
         args = places, key, first % buffer.length, self.steps.capacity, buffer.length
         launch(draw_places, args, rows=batch.size, stream=device.stream)
         drawn = []
@@ -230,10 +225,4 @@ class _Drawing(Routine):
         return buffer.layout.structure.unflatten(drawn)
 
     def close(self, error: BaseException | None) -> None:
-        self.is_closed = True
         self.source.close(error)
-
-    def _take(self, step: int) -> list[Shard]:
-        if self.is_closed:
-            raise CancelledError  # which ends the prefetch thread, and which nobody reads
-        return self.source.take(step)

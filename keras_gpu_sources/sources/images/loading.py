@@ -174,13 +174,13 @@ class _Loading(Routine):
         self._decoder = runtime.keep("decoder", steps.make_decoder)
         self._closed: futures.Future[None] = futures.Future()
 
-    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
         steps, options, size = self._steps, self._options, self._options.cropping
         shape = (size.height, size.width, options.pixels.channels)
         shape = (shape[2], *shape[:2]) if options.is_channels_first else shape
         images = batch.empty((batch.size, *shape), options.pixels.dtype)
         places = steps.passes.places(batch.step)[batch.offset : batch.offset + batch.size]
-        order = steps.passes.order(runtime, batch.epoch or 0)
+        order = steps.passes.order(workspace.runtime, batch.epoch or 0)
         run = functools.partial(for_each, self._threads, closed=self._closed)
         rows = Rows(options, [int(order[place]) for place in places], batch, run)
 

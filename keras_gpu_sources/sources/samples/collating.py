@@ -21,7 +21,7 @@ from keras_gpu_sources.feed.steps import ReadOptions, Routine, Steps
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.sources.samples import workers
 from keras_gpu_sources.sources.samples.items import Items, StepTasks
-from keras_gpu_sources.sources.samples.making import Failure, Sample, SampleFunction, Task
+from keras_gpu_sources.sources.samples.making import Sample, SampleFunction, Task
 
 _LONGEST = "longest"
 _MOST_CELLS = 2**31 - 1  # of one padded array, over a batch
@@ -217,9 +217,7 @@ class Collator(Routine):
             if not future.done():
                 futures.wait((future, self._closed), return_when=futures.FIRST_COMPLETED)
                 self._require_open()
-            if isinstance(made := future.result(), Failure):
-                raise made.as_error()
-            samples += made
+            samples += future.result()
         self._require_open()  # once closed, the workers leave their chunks short
         self._awaited = []
         return samples
@@ -236,7 +234,7 @@ class Collator(Routine):
             for row, sample in zip(rows, made, strict=True):
                 samples[row] = sample
 
-    def __call__(self, batch: Batch, workspace: Workspace, runtime: Runtime) -> Any:
+    def __call__(self, batch: Batch, workspace: Workspace) -> Any:
         samples, self._samples = self._samples[: batch.size], self._samples[batch.size :]
         first, transform, stacked = samples[0], self._source.transform, []
         _require_alike(samples)

@@ -3,14 +3,13 @@
 A worker process imports this module, so it must not import Keras.
 """
 
-import contextlib
+import copyreg
 import numbers
 import os
 import pickle
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -152,55 +151,26 @@ def _exit_with(parent: int) -> None:
     os._exit(1)
 
 
-def make(seed: int, pickled_tasks: bytes) -> "list[Sample] | Failure":
+def make(seed: int, pickled_tasks: bytes) -> list[Sample]:
     # Both are loaded here: the pool takes whatever it cannot load itself for a worker's death.
     try:
         if "loaded" not in _function:
             _function["loaded"] = pickle.loads(_function["pickled"])
         return make_samples(_function["loaded"], seed, pickle.loads(pickled_tasks))
     except Exception as error:
-        return Failure.of(error)
+        if not _survives_pickling(error):  # its constructor may not take its `args`
+            copyreg.pickle(kind := type(error), lambda e: (kind.__new__, (kind, *e.args), vars(e)))
+        if _survives_pickling(error):
+            raise
+        substitute = RuntimeError(f"A worker process raised {type(error).__name__}: {error}")
+        substitute.__notes__ = getattr(error, "__notes__", [])
+        raise substitute from error
 
 
-class WorkerError(Exception):
-    """The traceback of an exception in a worker process, as that exception's cause."""
-
-
-class _WithoutConstructor(NamedTuple):
-    """Pickles an exception whose constructor does not take its `args`."""
-
-    error: Exception
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        kind = type(self.error)
-        return kind.__new__, (kind, *self.error.args), vars(self.error)
-
-
-class Failure(NamedTuple):
-    """An exception on its way to the parent. Where it cannot be pickled, its text still arrives."""
-
-    pickled: bytes
-    text: str
-    notes: list[str]
-    trace: str
-
-    @classmethod
-    def of(cls, error: Exception) -> "Failure":
-        pickled = b""
-        for candidate in (error, _WithoutConstructor(error)):
-            with contextlib.suppress(Exception):
-                copy = pickle.loads(attempt := cloudpickle.dumps(candidate))
-                if type(copy) is type(error) and str(copy) == str(error):
-                    pickled = attempt
-                    break
-        text, trace = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
-        return cls(pickled, text, getattr(error, "__notes__", []), trace)
-
-    def as_error(self) -> Exception:
-        try:
-            error = pickle.loads(self.pickled)
-        except Exception:
-            error = RuntimeError(f"A worker process raised {self.text}")
-        vars(error)["__notes__"] = self.notes
-        error.__cause__ = WorkerError(f"\n{self.trace}")
-        return error
+def _survives_pickling(error: Exception) -> bool:
+    try:
+        copy = pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        return False
+    has_notes = hasattr(copy, "__notes__") == hasattr(error, "__notes__")
+    return type(copy) is type(error) and str(copy) == str(error) and has_notes

@@ -61,7 +61,7 @@ class Threads:
         self._threads.is_given_up.set()
 
     def submit(self, seed: int, tasks: list[Task], is_closed: Callable[[], bool]) -> Future[Any]:
-        """The result is the samples, perhaps not all once `is_closed()`, or a `making.Failure`."""
+        """Starts on `tasks`, which may be left unfinished once `is_closed()`."""
         wanted = itertools.takewhile(lambda task: not is_closed(), tasks)
         return self._threads.submit(functools.partial(make_samples, self._function, seed, wanted))
 
