@@ -41,11 +41,8 @@ def error_of(code: int, when: str) -> ValueError:
         if code == scaling.CODES[method]:
             return ValueError(f"`batch.{method}` could not draw a number at {when}. {rule}.")
     distribution = Distribution(code - 1)
-    fits = (
-        ""
-        if distribution in (Distribution.GAMMA, Distribution.BETA)
-        else ' Results beyond 32 bits need dtype="int64".'
-    )
+    is_real = distribution in (Distribution.GAMMA, Distribution.BETA)
+    fits = "" if is_real else ' Results beyond 32 bits need dtype="int64".'
     return ValueError(
         f"`batch.{distribution.name.lower()}` could not draw a number at {when}. "
         f"{RULES[distribution]}.{fits} `kgs.check` names the row."
@@ -80,11 +77,9 @@ class FaultCounts(list[FaultCount]):
             if meter is not None:
                 meter.rows_tested += len(rows)
                 meter.rows_dropped += dropped
-            self._require_finite_rows(step, rows, dropped, needed)
+            self._require_finite(step, rows, dropped, needed)
 
-    def _require_finite_rows(
-        self, step: int, rows: range, dropped: int, needed: int | None
-    ) -> None:
+    def _require_finite(self, step: int, rows: range, dropped: int, needed: int | None) -> None:
         advice = (
             "Narrow the routine's parameters, so that fewer of its runs fail. To see which output "
             "is at fault, run `kgs.check` on the source with drop_nonfinite=False."

@@ -16,7 +16,6 @@ from keras_gpu_sources.feed.runtime import Meter, State
 from keras_gpu_sources.feed.schedule import Around, Hooks
 from keras_gpu_sources.feed.stages import Shard
 from keras_gpu_sources.feed.steps import ReadOptions, Stage, Steps
-from keras_gpu_sources.feed.unwritten import check_first_step
 from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import Placement, Replica
 
@@ -145,7 +144,7 @@ class Reader:
         options = ReadOptions(self.placement(), self.prefetch)
         steps = self.schedule.begin_loop()
         batches = self.read(steps, options)
-        return batches if self.num_batches else self._noting(steps, batches)
+        return batches if self.num_batches else self.schedule.endless_loop(steps, batches)
 
     def train(
         self, count: int, options: ReadOptions, around_hooks: Around = contextlib.nullcontext
@@ -156,11 +155,6 @@ class Reader:
             for batch in self.read(steps, options, self.state.meter):
                 self.schedule.advance(1)
                 yield batch
-
-    def _noting(self, steps: range, batches: Iterator[Any]) -> Iterator[Any]:
-        for step, batch in enumerate(batches, steps.start):
-            self.schedule.note_looped(step)
-            yield batch
 
 
 class _Shards:
@@ -180,7 +174,7 @@ class _Shards:
 
         chain: list[Stage] = [stages.check_share] if placement.shares > 1 else []
         if options.watched_batch is None:
-            chain += [check_first_step] if source.has_users_routine else []
+            chain += [stages.check_first_step] if source.has_users_routine else []
             chain += [stages.narrowed]
         chain += [FiniteRows(source.passes, may_replace)] if drops else []
         self._make = functools.partial(stages.as_arrays, self.routine)

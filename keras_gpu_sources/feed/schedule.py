@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 LAST_STEP = 2**63 - 1
 
@@ -57,10 +57,11 @@ class Schedule:
         self._loops = steps.start, steps.stop if self._num_batches else steps.start
         return steps
 
-    def note_looped(self, step: int) -> None:
-        """An endless source's next loop goes on after `step`."""
-        if self._loops:
-            self._loops = self._loops[0], step + 1
+    def endless_loop(self, steps: range, batches: Iterator[Any]) -> Iterator[Any]:
+        """The next loop goes on after the last batch that this one has given."""
+        for step, batch in enumerate(batches, steps.start):
+            self._loops = self._loops and (self._loops[0], step + 1)
+            yield batch
 
     def begin_prediction(self) -> range:
         """The last loop's steps, which the next reads again, so that labels line up either way."""

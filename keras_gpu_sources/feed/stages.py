@@ -3,6 +3,7 @@
 the routine -> as_arrays -> check_first_step -> narrowed -> FiniteRows -> the consumer's own
 """
 
+import math
 import warnings
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from keras_gpu_sources.feed.workspace import Workspace
 from keras_gpu_sources.handover.base import active_handover
 from keras_gpu_sources.kernels.launch import launch
 
-_MOST_AXES = 64
+_MOST_AXES, _MOST_BYTES_MARKED, _FALSE_ALARM = 64, 256 << 20, 1e-7
 _ALIKE = "Lengths may vary from step to step, but not the structure, dtypes or numbers of axes."
 
 
@@ -59,6 +60,64 @@ def check_share(parent: Make, batch: Batch, workspace: Workspace) -> outputs.Fla
             f"{[array.shape for array in arrays]}"
         )
     return arrays, structure
+
+
+def check_first_step(parent: Make, batch: Batch, workspace: Workspace) -> outputs.Flat:
+    """Refuses a first step on a device in which the routine has left cells unwritten."""
+    device, done = workspace.device, workspace.runtime.done
+    if ("written", device.name) in done:
+        return parent(batch, workspace)
+    workspace.mark = _mark
+    arrays, structure = parent(batch, workspace)
+    workspace.mark = None
+    for name, array in zip(outputs.output_names(structure), arrays, strict=True):
+        require_written(device, name, array, batch.step)
+    done.add(("written", device.name))
+    return arrays, structure
+
+
+def _mark(device: Device, array: Array) -> None:
+    """Floats get a NaN that no arithmetic makes, and wide integers one large number.
+
+    Narrow ones could hold any constant on purpose, so they get random bytes.
+    """
+    if not 0 < array.nbytes <= _MOST_BYTES_MARKED:
+        return
+    if (byte := _constant_mark(array.dtype)) is not None:
+        device.fill_bytes(array, byte)
+    else:
+        device.copy(array, _random_mark(array.nbytes).view(array.dtype).reshape(array.shape))
+
+
+def require_written(device: Device, name: str, array: Array, step: int) -> None:
+    """Waits for `array`."""
+    if not 0 < array.nbytes <= _MOST_BYTES_MARKED:
+        return
+    data = np.ascontiguousarray(device.to_host(array)).reshape(-1).view(np.uint8)
+    byte = _constant_mark(array.dtype)
+    is_mark = data == (_random_mark(data.size) if byte is None else byte)
+    cells = is_mark.reshape(-1, array.itemsize).all(axis=1)
+    count = np.count_nonzero(cells)
+    by_chance = cells.size / 254.0**array.itemsize if array.dtype.kind in "biu" else 0.0
+    # Chernoff's bound on the chance of so many.
+    if count and math.e * by_chance / count < _FALSE_ALARM ** (1 / count):
+        first = tuple(map(int, np.unravel_index(cells.argmax(), array.shape)))
+        raise ValueError(
+            f"`{name}` has cells that were never written: about {count} of {cells.size} at step "
+            f"{step}, the first near {first}. `batch.empty` holds stale values. By default a "
+            "launch has a thread for each row, so loop over the row in the kernel or pass `grid`. "
+            "For padding use `batch.zeros`."
+        )
+
+
+def _constant_mark(dtype: np.dtype) -> int | None:
+    if dtype.kind not in "biu":
+        return 0xFF
+    return 0x7A if dtype.itemsize >= 4 else None
+
+
+def _random_mark(nbytes: int) -> np.ndarray:
+    return np.random.default_rng(0x6B6773).integers(2, 256, nbytes, np.uint8)
 
 
 def narrowed(parent: Make, batch: Batch, workspace: Workspace) -> outputs.Flat:

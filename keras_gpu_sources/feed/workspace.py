@@ -1,5 +1,6 @@
 """The memory behind a `Batch`: the pooled buffers of one call."""
 
+import dataclasses
 import itertools
 import math
 import weakref
@@ -14,13 +15,11 @@ from keras_gpu_sources.feed.faults import FaultCount
 from keras_gpu_sources.feed.runtime import Runtime
 
 
+@dataclasses.dataclass(slots=True, weakref_slot=True, eq=False)
 class _Claim:
     """Lives as long as an array that the routine got, or any view of that array."""
 
-    __slots__ = ("__weakref__", "_lease")
-
-    def __init__(self, lease: Lease) -> None:
-        self._lease = lease
+    lease: Lease
 
 
 class _Buffer(NamedTuple):
@@ -37,8 +36,7 @@ class Workspace:
         self.mark: Callable[[Device, Array], None] | None = None  # for each new array
         self.finite_rows: tuple[range, int | None] = range(0), 0  # those tested, and those needed
         self._counter: Array | None = None
-        self.is_open = True
-        self.bytes_taken = 0
+        self.is_open, self.bytes_taken = True, 0
         self._slots = itertools.count()
         self._given: dict[int, _Buffer] = {}  # by address
 

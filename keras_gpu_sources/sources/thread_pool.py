@@ -54,9 +54,7 @@ class ThreadPool:
         self._jobs.put((future, job))
         with self._lock:
             if self._started < self.count:
-                thread = threading.Thread(target=_serve, args=(self._jobs,), name="kgs-sample")
-                thread.daemon = True
-                thread.start()
+                threading.Thread(None, _serve, "kgs-sample", (self._jobs,), daemon=True).start()
                 self._started += 1
         return future
 

@@ -124,7 +124,7 @@ def _script_launches(path):
         exec(compile(ast.Module(_needed(statements, node.name), []), path, "exec"), scope)
         with (
             mock.patch("keras_gpu_sources.feed.batch.launch") as launch,
-            mock.patch("keras_gpu_sources.feed.unwritten.require_written"),
+            mock.patch("keras_gpu_sources.feed.stages.require_written"),
         ):
             kgs.DeviceSource(scope[node.name], batch_size=2, device="cpu").at(0)
         for kernel, args in (call.args for call in launch.call_args_list):

@@ -32,7 +32,7 @@ def _stablehlo(call: Call, number: int, operands: Sequence[Result]) -> str:
     names, kinds = [f"%a{i}" for i in range(len(operands))], list(map(_type, operands))
     signature = [f"{name}: {kind}" for name, kind in zip(names, kinds, strict=True)]
     ranks = [len(operand.shape) for operand in operands]
-    lines, shape_operands = [], ""
+    lines, indices = [], ""
     if is_dynamic(call):  # XLA reads each result's shape from an operand, which it then drops
         for i, result in enumerate(call.results):
             signature.append(f"%like{i}: {_type(Result((*result.shape, 0), 'float32'))}")
@@ -41,9 +41,7 @@ def _stablehlo(call: Call, number: int, operands: Sequence[Result]) -> str:
             kinds.append(f"tensor<{len(result.shape)}xi32>")
             ranks.append(1)
         places = list(range(len(operands), len(names)))
-        shape_operands = (
-            f", indices_of_shape_operands = dense<{places}> : tensor<{len(places)}xi64>"
-        )
+        indices = f", indices_of_shape_operands = dense<{places}> : tensor<{len(places)}xi64>"
 
     count, results = len(call.results), ", ".join(map(_type, call.results))
     aliases = ", ".join(
@@ -62,7 +60,7 @@ def _stablehlo(call: Call, number: int, operands: Sequence[Result]) -> str:
               output_operand_aliases = [{aliases}],
               operand_layouts = [{_c_orders(ranks)}],
               result_layouts = [{_c_orders([len(result.shape) for result in call.results])}]
-              {shape_operands}
+              {indices}
             }} : ({", ".join(kinds)}) -> ({results})
             return {", ".join(f"%r#{i}" for i in range(count))} : {results}
           }}
@@ -73,19 +71,14 @@ def _shape_of(i: int, result: Result) -> list[str]:
     like, rank = _type(Result((*result.shape, 0), "float32")), len(result.shape)
     if not rank:
         return [f"%shape{i} = stablehlo.constant dense<> : tensor<0xi32>"]
-    lines = []
-    for axis in range(rank):
-        lines += [
-            f"%n{i}_{axis} = stablehlo.get_dimension_size %like{i}, dim = {axis} "
-            f": ({like}) -> tensor<i32>",
-            f"%v{i}_{axis} = stablehlo.reshape %n{i}_{axis} : (tensor<i32>) -> tensor<1xi32>",
-        ]
-    parts, kinds = [f"%v{i}_{axis}" for axis in range(rank)], ["tensor<1xi32>"] * rank
-    return [
-        *lines,
-        f"%shape{i} = stablehlo.concatenate {', '.join(parts)}, dim = 0 "
-        f": ({', '.join(kinds)}) -> tensor<{rank}xi32>",
+    parts, kinds = [f"%v{i}_{axis}" for axis in range(rank)], ", ".join(["tensor<1xi32>"] * rank)
+    lengths = [
+        f"{part}n = stablehlo.get_dimension_size %like{i}, dim = {axis} : ({like}) -> tensor<i32>\n"
+        f"{part} = stablehlo.reshape {part}n : (tensor<i32>) -> tensor<1xi32>"
+        for axis, part in enumerate(parts)
     ]
+    joined = f"stablehlo.concatenate {', '.join(parts)}, dim = 0 : ({kinds}) -> tensor<{rank}xi32>"
+    return [*lengths, f"%shape{i} = {joined}"]
 
 
 def _type(kind: Result) -> str:

@@ -115,7 +115,7 @@ class Description:
         self._members: list[enum.Enum] = []
         self._declared: list[parameters.Parameter] | None = None
         if not is_numba_kernel(kernel):
-            self._kernel = stamps.of(kernel, self._source(kernel))
+            self._kernel = stamps.of(kernel, _source(kernel))
             self._declared = _declared(self._kernel, on_gpu)
 
     def read(self, tensor: Any, kind: Result, is_guarded: bool = True) -> Buffer:
@@ -132,7 +132,7 @@ class Description:
         return self._add_result(kind, None if start is None else self.read(start, kind))
 
     def finish(
-        self, args: tuple[Any, ...], rows: int | None, threads_per_row: int = 1, **options: Any
+        self, args: tuple, rows: int | None, grid: Any, block: Any, shared: Any, per_row: int = 1
     ) -> Call:
         """`args` has an `Array` or a `Value` for each tensor. `rows=None`: the first result's."""
         if self._declared is None:
@@ -142,16 +142,16 @@ class Description:
             launch_checks.check_count(self.name, len(self._declared), args)
             examples = ()
             self._parameters += map(self._for_c, range(len(args)), self._declared, args)
-        follows_result = rows is None and options["grid"] is None
+        follows_result = rows is None and grid is None
         if rows is None:
             rows = _known(self._results[0].shape or (1,))[0]
-        shape = launch_checks.launch_shape(max(rows, 1) * threads_per_row, **options)
+        shape = launch_checks.launch_shape(max(rows, 1) * per_row, grid, block, shared)
         arrays = [
             types.SimpleNamespace(shape=p.shape or _known(self._shapes[p.buffer][: p.ndim]))
             for p in self._parameters
             if isinstance(p, Array)
         ]
-        pitfalls.check(self._kernel, tuple(arrays), rows, options["grid"], shape)
+        pitfalls.check(self._kernel, tuple(arrays), rows, grid, shape)
         return Call(
             self._kernel,
             self.name,
@@ -159,23 +159,11 @@ class Description:
             tuple(self._results),
             tuple(self._aliases),
             shape,
-            threads_per_row if follows_result else 0,
+            per_row if follows_result else 0,
             examples,
             launch_checks.host_signature(self.name, examples),
             tuple(self._members),
         )
-
-    def _source(self, kernel: Any) -> Any:
-        if (source := source_of(kernel)) is None:
-            raise NotImplementedError(
-                f"Kernel `{self.name}` cannot run in a compiled step, because it comes from a "
-                "binary, from nvcc or from a name expression. Make it with "
-                "kgs.CudaKernel(code, name)."
-            )
-        require_no_variables(kernel)
-        if getattr(kernel, "enable_cooperative_groups", False):
-            raise launch_checks.cooperative_in_step(self.name)
-        return source
 
     def _add_result(self, kind: Result, start: Buffer | None) -> Buffer:
         buffer = Buffer(True, len(self._results))
@@ -222,6 +210,18 @@ class Description:
     def _packed(self, value: Any | PerStepValue, convert: Any) -> Value:
         slot = self._packing.add(value, convert)
         return Value(PACKED, slot.dtype, slot.offset)
+
+
+def _source(kernel: Any) -> Any:
+    if (source := source_of(kernel)) is None:
+        raise NotImplementedError(
+            f"Kernel `{name_of(kernel)}` cannot run in a compiled step, because it comes from a "
+            "binary, from nvcc or from a name expression. Make it with kgs.CudaKernel(code, name)."
+        )
+    require_no_variables(kernel)
+    if getattr(kernel, "enable_cooperative_groups", False):
+        raise launch_checks.cooperative_in_step(name_of(kernel))
+    return source
 
 
 def _known(shape: tuple) -> tuple[int, ...]:

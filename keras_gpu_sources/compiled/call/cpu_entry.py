@@ -67,9 +67,8 @@ def _stub(signature: words.Signature, is_cooperative: bool, frame_bytes: int) ->
 
         values = [array(kinds[0], plan, workers.PLAN_WORDS)]
         if is_cooperative:
-            threads = functools.reduce(
-                builder.mul, (word(plan, workers.BLOCK + i) for i in range(3))
-            )
+            block = [word(plan, workers.BLOCK + axis) for axis in range(3)]
+            threads = functools.reduce(builder.mul, block)
             frames = builder.add(scratch, I64(_REPORT_BYTES))
             status = builder.add(frames, builder.mul(threads, I64(frame_bytes)))
             values.append(array(kinds[1], frames, threads, frame_bytes))
@@ -81,9 +80,8 @@ def _stub(signature: words.Signature, is_cooperative: bool, frame_bytes: int) ->
         function_type = convention.get_function_type(types.int64, kinds)
         function = builder.inttoptr(word(given, count), function_type.as_pointer())
         outcome, _ = convention.call_function(builder, function, types.int64, kinds, values)
-        builder.store(
-            builder.zext(outcome.is_error, I64), addresses.word_at(builder, scratch, I64(0))
-        )
+        has_failed = builder.zext(outcome.is_error, I64)
+        builder.store(has_failed, addresses.word_at(builder, scratch, I64(0)))
         return I64(0)
 
     @intrinsic

@@ -110,10 +110,8 @@ def _unpack(context: Any, builder: Any, kind: Any, words: Iterator, members: Ite
     if not isinstance(kind, types.Array):
         return context.unpack_value(builder, kind, address)
 
-    array, shape = (
-        context.make_array(kind)(context, builder),
-        [next(words) for _ in range(kind.ndim)],
-    )
+    array = context.make_array(kind)(context, builder)
+    shape = [next(words) for _ in range(kind.ndim)]
     itemsize = I64(context.get_abi_sizeof(cell))
     strides = [
         functools.reduce(builder.mul, shape[axis + 1 :], itemsize)

@@ -115,7 +115,7 @@ class _Launch:
                 f"Kernel `{self._name}` has nothing to write to, since tensors are read-only. Pass "
                 "`kgs.ops.Out(shape)` or `kgs.ops.InOut(tensor)` for each array that it writes."
             )
-        call = self._description.finish(args, None, **_checked(threads)._asdict())
+        call = self._description.finish(args, None, *_checked(threads))
         operands = [backend.constant(self._packing.constants(), self._tensors + self._keys)]
         operands += self._description.operands
         copies = [

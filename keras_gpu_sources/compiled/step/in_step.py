@@ -183,15 +183,12 @@ class InStep(TracedBatch):
                 f"Kernel `{description.name}` has nothing to write to, since tensors and resident "
                 "arrays are read-only. Give it an array from `batch.empty` or `batch.zeros`."
             )
-        call = description.finish(
-            args, self.size, grid=grid, block=block, shared_memory=shared_memory
-        )
+        call = description.finish(args, self.size, grid, block, shared_memory)
         self.log.append((call, tuple(cell.number for cell in buffers)))
         if self._step_args is not None:
             operands = [x.content if isinstance(x, _Cell) else x for x in description.operands]
-            results = backend.run(
-                call, [self._step_args, *operands], [r.shape for r in call.results]
-            )
+            shapes = [result.shape for result in call.results]
+            results = backend.run(call, [self._step_args, *operands], shapes)
             for cell, result in zip(written, results, strict=False):
                 cell.content = result
         for cell in written:

@@ -16,6 +16,10 @@ from keras_gpu_sources.kernels.random import keys
 from keras_gpu_sources.kernels.random.keys import PerStepValue
 from keras_gpu_sources.ops.draws import KeyTensor
 
+MOST_WORDS = 2**18
+ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()  # noqa: SIM905
+OTHER_OPS = "lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"
+
 
 class StepId(NamedTuple):
     """Which part of which step is being made."""
@@ -124,24 +128,15 @@ class StepNumber(TensorLike, PerStepValue):
     __bool__ = __int__ = __float__ = __index__ = __array__ = __hash__ = _refuse  # type: ignore[assignment]
 
 
-def _define_operators() -> None:
-    def forward(function: Any) -> Any:
-        return lambda self, *other: self.apply(function, self, *other)
-
-    def backward(function: Any) -> Any:
-        return lambda self, other: self.apply(function, other, self)
-
-    for name in "add sub mul truediv floordiv mod pow lshift rshift and or xor".split():  # noqa: SIM905
-        setattr(StepNumber, f"__{name}__", forward(getattr(operator, f"__{name}__")))
-        setattr(StepNumber, f"__r{name}__", backward(getattr(operator, f"__{name}__")))
-    for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
-        setattr(StepNumber, f"__{name}__", forward(getattr(operator, name)))
+def _operator(name: str, is_reflected: bool = False) -> Callable[..., Any]:
+    function, order = getattr(operator, f"__{name}__"), -1 if is_reflected else 1
+    return lambda *inputs: inputs[0].apply(function, *inputs[::order])
 
 
-_define_operators()
-
-
-MOST_WORDS = 2**18
+for _name in (*ARITHMETIC, *OTHER_OPS):
+    setattr(StepNumber, f"__{_name}__", _operator(_name))
+for _name in ARITHMETIC:
+    setattr(StepNumber, f"__r{_name}__", _operator(_name, is_reflected=True))
 
 
 class ArgsLayout:

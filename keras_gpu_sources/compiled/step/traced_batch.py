@@ -11,7 +11,7 @@ import numpy.typing as npt
 import optree
 
 from keras_gpu_sources.compiled.call.calls import map_leaves
-from keras_gpu_sources.compiled.step.step_args import StepNumber
+from keras_gpu_sources.compiled.step.step_args import ARITHMETIC, OTHER_OPS, StepNumber
 from keras_gpu_sources.devices.base import Array, Device, ShapeLike, is_array
 from keras_gpu_sources.feed.batch import Batch
 from keras_gpu_sources.feed.workspace import Workspace
@@ -113,16 +113,12 @@ def _plain_index(part: Any) -> Any:
     return operator.index(part)
 
 
-def _refuse_arithmetic() -> None:
-    """XLA rounds otherwise than NumPy does, so these could not give compiled=False's batches."""
-    binary = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()  # noqa: SIM905
-    others = "lt le gt ge eq ne neg pos abs invert bool int float setitem".split()  # noqa: SIM905
-    protocols = ["array", "array_ufunc"]
-    for name in (*(side + name for name in binary for side in ("", "r", "i")), *others, *protocols):
-        setattr(TracedArray, f"__{name}__", TracedArray._refuse)  # noqa: SLF001
-
-
-_refuse_arithmetic()
+# XLA rounds otherwise than NumPy does, so these could not give compiled=False's batches.
+for _name in (
+    *(side + name for name in (*ARITHMETIC, "matmul") for side in ("", "r", "i")),
+    *(*OTHER_OPS, "bool", "int", "float", "setitem", "array", "array_ufunc"),
+):
+    setattr(TracedArray, f"__{_name}__", TracedArray._refuse)  # noqa: SLF001
 
 
 class TracedBatch(Batch, ABC):

@@ -31,6 +31,10 @@ from keras_gpu_sources.sources.source import Source
 from keras_gpu_sources.sources.stored_rows import StoredRows, with_progress
 
 _IF_TOO_LARGE = "Lower `capacity`, or use smaller dtypes."
+# No routine asks for so many keys, so the draws are independent of a source with the same seed.
+_KEY_INDEX = 2**63
+_MOST_ROWS = 2**40
+_QUIET_STEPS = 16  # a move by no more shows no progress, so that training shows none
 
 
 class ReplayBuffer(StoredRows):
@@ -106,12 +110,6 @@ class ReplayBuffer(StoredRows):
             for device in self._devices:
                 self.write(device, shard, before + share.start)
         return counts
-
-
-# No routine asks for so many keys, so the draws are independent of a source with the same seed.
-_KEY_INDEX = 2**63
-_MOST_ROWS = 2**40
-_QUIET_STEPS = 16  # a move by no more shows no progress, so that training shows none
 
 
 @cached

@@ -26,6 +26,7 @@ from keras_gpu_sources.sources.samples.making import Sample, SampleFunction, Tas
 _LONGEST = "longest"
 _MOST_CELLS = 2**31 - 1  # of one padded array, over a batch
 _ALIKE = "The samples of a batch must be alike. Crop or cast them, or give the source `pad_to`."
+Chunks = list[tuple[list[Task], futures.Future[Any]]]
 
 
 class Padding:
@@ -139,9 +140,6 @@ def _padded(array: np.ndarray, shape: tuple, fill: Any) -> np.ndarray:
     result = np.full(shape, fill, array.dtype)
     result[tuple(map(slice, array.shape))] = array
     return result
-
-
-Chunks = list[tuple[list[Task], futures.Future[Any]]]
 
 
 @dataclasses.dataclass

@@ -27,6 +27,13 @@ _UNCHANGING = (str, bytes, numbers.Number, types.NoneType, range, slice, enum.En
 _BUFFERS = (bytearray, array.array, set)
 # Anything larger is more likely one table that all items refer to than a buffer.
 _MOST_BYTES_COPIED = 64 << 20
+_MOST_ATTEMPTS = 32
+_SUBSTITUTE = 2  # keeps these draws apart from a seed's samples and permutations
+_TF_INFINITE = -1  # tf.data.INFINITE_CARDINALITY
+_MOST_SAMPLES_IN_A_BATCH = 2**20  # each is a Python call, and about a kilobyte of objects
+_PATIENCE_SECONDS = 30.0
+# For each step, the positions of the items that are at hand, and what gives the item at one.
+_Windows = Iterator[tuple[range, Callable[[int], Any]]]
 
 
 def _is_read_only(value: Any) -> bool:
@@ -118,15 +125,9 @@ class Snapshots:
         return record
 
 
-MOST_ATTEMPTS = 32
-
-# Keeps these draws apart from a seed's samples and permutations.
-_SUBSTITUTE = 2
-
-
-def task_for(fetch: Callable[[int], Any], position: int, number: int, attempt: int | None) -> Task:
+def _task(fetch: Callable[[int], Any], position: int, number: int, attempt: int | None) -> Task:
     """`attempt` is None where failures are not skipped. The last attempt may not fail either."""
-    may_fail = attempt is not None and attempt < MOST_ATTEMPTS
+    may_fail = attempt is not None and attempt < _MOST_ATTEMPTS
     try:
         return Task(fetch(position), position, number, attempt or 0, may_fail)
     except Exception as error:
@@ -154,16 +155,9 @@ class StepTasks(list[Task]):
         if isinstance(spares, Passes):
             position = int(spares.draw(generator, attempt)[-1])
         else:  # without replacement, so that among a few items the one good one is found
-            order = generator.choice(len(spares), min(len(spares), MOST_ATTEMPTS), replace=False)
+            order = generator.choice(len(spares), min(len(spares), _MOST_ATTEMPTS), replace=False)
             position = spares[int(order[failed.attempt % len(order)])]
-        return task_for(self._fetch, position, failed.number, attempt)
-
-
-_TF_INFINITE = -1  # tf.data.INFINITE_CARDINALITY
-_MOST_SAMPLES_IN_A_BATCH = 2**20  # each is a Python call, and about a kilobyte of objects
-_PATIENCE_SECONDS = 30.0
-# For each step, the positions of the items that are at hand, and what gives the item at one.
-_Windows = Iterator[tuple[range, Callable[[int], Any]]]
+        return _task(self._fetch, position, failed.number, attempt)
 
 
 def _iterate(items: Any) -> Iterator[Any]:
@@ -258,7 +252,7 @@ class Items:
         order, first = passes.order(runtime, epoch), epoch * (passes.count or 0)
         windows: _Windows
         if self._given is None:
-            windows = ((range(max(passes.places(n).stop, MOST_ATTEMPTS)), int) for n in steps)
+            windows = ((range(max(passes.places(n).stop, _MOST_ATTEMPTS)), int) for n in steps)
         elif self._is_sequence:
             windows = self._indexed(steps, lock)
         else:
@@ -268,7 +262,7 @@ class Items:
             with lock:
                 spares, fetch = next(windows)
                 tasks = [
-                    task_for(fetch, int(order[n]) if passes.shuffle else n, first + n, attempt)
+                    _task(fetch, int(order[n]) if passes.shuffle else n, first + n, attempt)
                     for n in map(places.__getitem__, rows)
                 ]
             yield StepTasks(tasks, runtime.seed, spares if passes.shares is None else passes, fetch)
