@@ -32,7 +32,7 @@ epidemic_in_c = kgs.CudaKernel(
 
 
 def check(routine, **options):
-    return kgs.check(kgs.DeviceSource(routine, batch_size=4, num_batches=9, **options))
+    return kgs.check(kgs.DeviceSource(routine, batch_size=4, num_batches=9, seed=0, **options))
 
 
 @pytest.mark.colab
