@@ -17,8 +17,6 @@ from keras_gpu_sources.kernels.random.keys import Key, PerStepValue
 Parameter = Any  # a number, or an array, a tensor or a list that broadcasts to the shape
 
 _REALS, _INTEGERS = ("float32", "float64"), ("int32", "int64")
-_COUNTING = "integers", "categorical", "poisson", "binomial"
-_BOUNDS = "low", "high", "rate", "n"  # the parameters that say how large the counts get
 _SURE_TO_FIT = 2e9  # a parameter whose draws fit int32
 _LONGEST_TUPLE = 32  # up to here a list travels as arguments, with no upload
 
@@ -74,47 +72,51 @@ class Distributions:
 
     def gamma(self, shape: ShapeLike, alpha: Parameter, *, dtype: DTypeLike = "float32") -> Array:
         """Gamma numbers of shape `alpha` and scale 1, which are never 0."""
-        return self._draw(Distribution.GAMMA, shape, dtype, alpha=alpha)
+        return self._draw(Distribution.GAMMA, shape, _one_of(_REALS, dtype), alpha=alpha)
 
     def beta(
         self, shape: ShapeLike, a: Parameter, b: Parameter, *, dtype: DTypeLike = "float32"
     ) -> Array:
         """Beta numbers, which are never 0 or 1."""
-        return self._draw(Distribution.BETA, shape, dtype, a=a, b=b)
+        return self._draw(Distribution.BETA, shape, _one_of(_REALS, dtype), a=a, b=b)
 
     def integers(
         self, shape: ShapeLike, low: Parameter, high: Parameter, *, dtype: DTypeLike = "int32"
     ) -> Array:
         """Integers from `low` to `high - 1`, each with the same probability."""
+        dtype = _one_of(_INTEGERS, dtype)
+        _require_room(dtype, "low", low)
+        _require_room(dtype, "high", high, excluded=dtype == "int32")
         return self._draw(Distribution.INTEGERS, shape, dtype, low=low, high=high)
 
     def categorical(
         self, shape: ShapeLike, weights: Parameter, *, dtype: DTypeLike = "int32"
     ) -> Array:
         """Indices into the last axis of `weights`, whose other axes broadcast to `shape`."""
+        dtype = _one_of(_INTEGERS, dtype)
         return self._draw(Distribution.CATEGORICAL, shape, dtype, weights=weights)
 
     def poisson(self, shape: ShapeLike, rate: Parameter, *, dtype: DTypeLike = "int32") -> Array:
         """Poisson counts whose mean is `rate`."""
+        dtype = _one_of(_INTEGERS, dtype)
+        _require_room(dtype, "rate", rate)
         return self._draw(Distribution.POISSON, shape, dtype, rate=rate)
 
     def binomial(
         self, shape: ShapeLike, n: Parameter, p: Parameter, *, dtype: DTypeLike = "int32"
     ) -> Array:
         """The successes in `n` trials, each of which has the probability `p`."""
+        dtype = _one_of(_INTEGERS, dtype)
+        _require_room(dtype, "n", n)
         return self._draw(Distribution.BINOMIAL, shape, dtype, n=n, p=p)
 
     def _is_on_gpu(self) -> bool:
         return self._device_name.kind == "cuda"
 
     def _draw(
-        self, distribution: Distribution, shape: ShapeLike, dtype: Any, **given: Parameter
+        self, distribution: Distribution, shape: ShapeLike, dtype: str, **given: Parameter
     ) -> Array:
-        method = distribution.name.lower()
-        dtype = _one_of(_INTEGERS if method in _COUNTING else _REALS, dtype)
-        for name in (name for name in given if name in _BOUNDS):
-            _require_room(dtype, name, given[name])
-        out = self._empty_rows(shape, dtype)
+        out, method = self._empty_rows(shape, dtype), distribution.name.lower()
         parameters = [self._spread(method, name, value, out.shape) for name, value in given.items()]
         # A kernel that cannot fail gets a counter that nobody reads.
         is_safe = _cannot_fail(distribution, given)
@@ -217,9 +219,9 @@ def _one_of(names: tuple[str, str], dtype: Any) -> str:
     raise TypeError(f'`dtype` must be "{names[0]}" or "{names[1]}". Received: dtype={dtype!r}')
 
 
-def _require_room(dtype: str, name: str, value: Parameter) -> None:
+def _require_room(dtype: str, name: str, value: Parameter, excluded: bool = False) -> None:
     """A plain number shows at once that the results would not fit."""
-    limits, excluded = np.iinfo(dtype), name == "high" and dtype == "int32"
+    limits = np.iinfo(dtype)
     is_known = isinstance(value, numbers.Real) and math.isfinite(value)
     if is_known and not limits.min <= int(value) <= limits.max + excluded:
         remedy = 'Pass dtype="int64".' if dtype == "int32" else "No wider dtype is offered."

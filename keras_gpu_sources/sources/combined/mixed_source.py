@@ -52,9 +52,7 @@ class MixedSource(CacheableSource):
             arguments.refuse("sources", "a list of sources", sources, TypeError)
         if not sources:
             arguments.refuse("sources", "a list of at least one source", sources)
-        steps = _MixedSteps({f"sources[{n}]": each for n, each in enumerate(sources)})
-        size = sum(part.batch_size for part in steps.parts)
-        steps.passes = _JoinedPasses(size, num_batches, parts=steps.parts)
+        steps = _MixedSteps(sources, num_batches)
         super().__init__(
             steps,
             sources[0].seed,  # it draws nothing itself
@@ -79,6 +77,11 @@ class _JoinedPasses(Passes):
 
 
 class _MixedSteps(CombinedSteps):
+    def __init__(self, sources: Sequence[Source], num_batches: int | None) -> None:
+        super().__init__({f"sources[{n}]": each for n, each in enumerate(sources)})
+        size = sum(part.batch_size for part in self.parts)
+        self.passes = _JoinedPasses(size, num_batches, parts=self.parts)
+
     def open(self, steps: range, options: ReadOptions, runtime: Runtime) -> Routine:
         if "distinct" not in runtime.done:
             for (a, first), (b, second) in itertools.combinations(self.inner.items(), 2):

@@ -160,15 +160,7 @@ class ReplaySource(CacheableSource):
         prefetch: int | None = None,
         verbose: bool = True,
     ) -> None:
-        steps = _ReplaySteps({"source": source})
-        steps.passes = Passes(source.batch_size if batch_size is None else batch_size, num_batches)
-        rows, steps.verbose = steps.passes.batch_size, arguments.flag("verbose", verbose)
-        steps.capacity = arguments.size("capacity", capacity, _MOST_ROWS, "each row takes memory")
-        if steps.capacity < rows:
-            expected = f"at least the {rows} rows of a batch, or rows must repeat in it"
-            arguments.refuse("capacity", expected, capacity)
-        # From its digits, so that reuse=1.1 advances by exactly 10 rows for 11.
-        steps.pace = rows / fractions.Fraction(repr(arguments.number("reuse", reuse, 1)))
+        steps = _ReplaySteps(source, capacity, reuse, batch_size, num_batches, verbose)
         super().__init__(
             steps,
             source.seed if seed is None else seed,
@@ -179,9 +171,24 @@ class ReplaySource(CacheableSource):
 
 
 class _ReplaySteps(CombinedSteps):
-    capacity: int
-    pace: fractions.Fraction  # the new rows of a step
-    verbose: bool
+    def __init__(
+        self,
+        source: Source,
+        capacity: int,
+        reuse: float,
+        batch_size: int | None,
+        num_batches: int | None,
+        verbose: bool,
+    ) -> None:
+        super().__init__({"source": source})
+        self.passes = Passes(source.batch_size if batch_size is None else batch_size, num_batches)
+        rows, self.verbose = self.passes.batch_size, arguments.flag("verbose", verbose)
+        self.capacity = arguments.size("capacity", capacity, _MOST_ROWS, "each row takes memory")
+        if self.capacity < rows:
+            expected = f"at least the {rows} rows of a batch, or rows must repeat in it"
+            arguments.refuse("capacity", expected, capacity)
+        # From its digits, so that reuse=1.1 advances by exactly 10 rows for 11.
+        self.pace = rows / fractions.Fraction(repr(arguments.number("reuse", reuse, 1)))
 
     def first_row(self, step: int) -> int:
         return math.floor(step * self.pace)
