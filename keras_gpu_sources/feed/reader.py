@@ -194,8 +194,12 @@ class _Shards:
                 for replica in placement.replicas:
                     where = f" on {replica.device}"
                     workspace, counts = Workspace(runtime, replica.device, counts), []
-                    with contextlib.closing(workspace), workspace.device.activate():
-                        shards.append(self._shard(workspace, step, placement.rows(replica, rows)))
+                    try:
+                        with workspace.device.activate():
+                            own = placement.rows(replica, rows)
+                            shards.append(self._shard(workspace, step, own))
+                    finally:
+                        workspace.close()
         except Exception as error:
             error.add_note(f"Raised while making step {step}{where}.")
             raise

@@ -266,8 +266,11 @@ class Collator(Routine):
 
 
 def _require_alike(samples: list[Sample]) -> None:
-    first, *others = (
-        outputs.Layout.of(s.arrays, s.structure, f"item {s.position}") for s in samples
-    )
-    for other in others:
-        first.require_same(other, _ALIKE)
+    def layout(sample: Sample) -> outputs.Layout:
+        return outputs.Layout.of(sample.arrays, sample.structure, f"item {sample.position}")
+
+    first = layout(samples[0])
+    for sample in samples:
+        kinds = [(array.shape, array.dtype) for array in sample.arrays]
+        if sample.structure != first.structure or kinds != first.kinds:
+            first.require_same(layout(sample), _ALIKE)
